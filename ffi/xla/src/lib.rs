@@ -1,0 +1,1 @@
+//! The bridge between XLA's FFI handlers and the runtime.

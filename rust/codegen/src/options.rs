@@ -1,0 +1,124 @@
+//! What goes into a GPU compilation, and what comes out.
+
+use std::fmt;
+
+use tilecall_ir::Span;
+
+/// The instruction set to generate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Target {
+    Sm80,
+    Sm86,
+    Sm89,
+    /// Uses `sm_90a` instructions, which no other generation runs.
+    Sm90,
+}
+
+impl Target {
+    pub const ALL: [Self; 4] = [Self::Sm80, Self::Sm86, Self::Sm89, Self::Sm90];
+
+    /// The target for a compute capability such as 86. Newer GPUs run the sm_80 code.
+    pub fn for_capability(capability: u32) -> Option<Self> {
+        match capability {
+            ..80 => None,
+            86..89 => Some(Self::Sm86),
+            89 => Some(Self::Sm89),
+            90 => Some(Self::Sm90),
+            _ => Some(Self::Sm80),
+        }
+    }
+
+    /// The most shared memory that one program can have on such a GPU.
+    pub fn shared_limit(self) -> u32 {
+        match self {
+            Self::Sm80 => 163 << 10,
+            Self::Sm86 | Self::Sm89 => 99 << 10,
+            Self::Sm90 => 227 << 10,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sm80 => "sm_80",
+            Self::Sm86 => "sm_86",
+            Self::Sm89 => "sm_89",
+            Self::Sm90 => "sm_90",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct GpuOptions {
+    pub target: Target,
+    /// A power of two, up to 32.
+    pub num_warps: u32,
+    /// How many iterations' loads are in flight. Stages that do not fit are dropped.
+    pub num_stages: u32,
+    /// Whether a multiplication may be fused into an addition.
+    pub fp_fusion: bool,
+    pub max_registers: Option<u32>,
+    /// The shared memory that the device gives one program, in bytes.
+    pub shared_limit: u32,
+}
+
+impl GpuOptions {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            num_warps: 4,
+            num_stages: 3,
+            fp_fusion: true,
+            max_registers: None,
+            shared_limit: target.shared_limit(),
+        }
+    }
+}
+
+/// Supplies the bytes of `libdevice.10.bc`. It is called only for a kernel that needs them.
+pub type Libdevice<'a> = &'a dyn Fn() -> Option<&'a [u8]>;
+
+/// One parameter of the PTX entry point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaunchParam {
+    /// The kernel parameter at this position, as its bytes in memory.
+    Argument(usize),
+    /// A `u32` added to the block index along axis 1 or 2. CUDA limits those axes to 65,535
+    /// blocks, so a longer grid is launched in parts.
+    GridOffset(u8),
+    /// The `u32` length of the whole grid along axis 1 or 2.
+    GridLength(u8),
+}
+
+#[derive(Clone, Debug)]
+pub struct GpuKernel {
+    pub ptx: String,
+    /// The name of the entry point in `ptx`.
+    pub entry: String,
+    pub params: Vec<LaunchParam>,
+    /// Threads per block, all along x.
+    pub threads: u32,
+    /// Dynamic shared memory per block.
+    pub shared_bytes: u32,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error(
+        "the kernel needs {needed} bytes of shared memory and the GPU has {available}; \
+         use smaller blocks"
+    )]
+    SharedMemory { needed: u32, available: u32 },
+    #[error("the GPU back end does not support {what}")]
+    Unsupported { what: String, span: Option<Span> },
+    #[error(
+        "`{symbol}` needs NVIDIA's libdevice.10.bc, which was not found; \
+         run `pip install nvidia-nvvm` or set CUDA_HOME"
+    )]
+    NoLibdevice { symbol: String },
+    #[error("{0}")]
+    Options(String),
+    #[error("internal compiler error: {0}")]
+    Internal(String),
+}

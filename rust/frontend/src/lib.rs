@@ -1,0 +1,1 @@
+//! Triton-language source to tile IR.

@@ -1,0 +1,64 @@
+//! What a launch guarantees about its arguments, and compiled code may therefore rely on.
+//!
+//! The front end never sees these, so an argument's value cannot change what compiles. They are
+//! coarse on purpose: each distinct set of facts is compiled separately.
+
+use crate::{DType, Element};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ArgFacts {
+    /// The integer is 1.
+    pub one: bool,
+    /// The integer, or the address in bytes, is a multiple of 16.
+    pub multiple_of_16: bool,
+    /// The integer is in `0..SMALL_LIMIT`, which proves most index arithmetic non-negative.
+    pub small: bool,
+}
+
+impl ArgFacts {
+    pub const SMALL_LIMIT: i128 = 1 << 30;
+
+    /// The facts about an argument with these bits. Floats and bools have none.
+    pub fn of(element: Element, bits: u64) -> Self {
+        match element {
+            Element::Pointer(_) => {
+                Self { multiple_of_16: bits.is_multiple_of(16), ..Self::default() }
+            }
+            Element::Number(dtype) if dtype.is_int() => Self::of_integer(dtype, bits),
+            Element::Number(_) => Self::default(),
+        }
+    }
+
+    fn of_integer(dtype: DType, bits: u64) -> Self {
+        let value = dtype.int_value(bits);
+        Self {
+            one: value == 1,
+            multiple_of_16: value % 16 == 0,
+            small: (0..Self::SMALL_LIMIT).contains(&value),
+        }
+    }
+}
+
+/// Every pointer argument is also aligned to its element; the runtime refuses one that is not.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LaunchFacts {
+    /// One per kernel parameter.
+    pub args: Vec<ArgFacts>,
+    /// No grid axis is longer than this: a value of [`Self::grid_limit_of`].
+    pub grid_limit: u32,
+    /// No argument that the kernel writes through overlaps another argument.
+    pub disjoint: bool,
+}
+
+impl LaunchFacts {
+    /// What holds for every launch.
+    pub fn unknown(params: usize) -> Self {
+        let args = vec![ArgFacts::default(); params];
+        Self { args, grid_limit: i32::MAX as u32, disjoint: false }
+    }
+
+    pub fn grid_limit_of(grid: [u32; 3]) -> u32 {
+        let fits = |limit: &u32| grid.iter().all(|length| length <= limit);
+        [1 << 16, 1 << 20].into_iter().find(fits).unwrap_or(i32::MAX as u32)
+    }
+}

@@ -1,0 +1,241 @@
+//! A kernel: arenas of values, instructions and blocks, named by typed indices.
+
+use std::ops::{Index, IndexMut};
+
+use smallvec::SmallVec;
+
+use crate::{Op, Type};
+
+macro_rules! entity {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(u32);
+
+        impl $name {
+            /// The position in its arena, for side tables.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+
+            fn push<T>(arena: &mut Vec<T>, item: T) -> Self {
+                arena.push(item);
+                Self(arena.len() as u32 - 1)
+            }
+        }
+    };
+}
+
+entity! {
+    /// A block's parameter or an instruction's result.
+    Value
+}
+entity! {
+    /// An instruction.
+    Inst
+}
+entity! {
+    /// A list of instructions. It sees the values of the blocks around it.
+    Block
+}
+entity! {
+    /// A [`Location`] in the source.
+    Span
+}
+
+pub type Values = SmallVec<[Value; 3]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Definition {
+    /// The result of an instruction at this position.
+    Result(Inst, usize),
+    /// The parameter of a block at this position.
+    Param(Block, usize),
+}
+
+#[derive(Clone, Debug)]
+pub struct InstData {
+    pub op: Op,
+    pub args: Values,
+    /// Grown only by [`Kernel::add_result`].
+    pub results: Values,
+    pub blocks: SmallVec<[Block; 2]>,
+    pub span: Option<Span>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct BlockData {
+    /// Grown only by [`Kernel::add_block_param`].
+    pub params: Values,
+    pub insts: Vec<Inst>,
+    /// What the block hands back to its instruction.
+    pub yields: Values,
+}
+
+/// A run-time parameter of the kernel: a scalar number or pointer.
+#[derive(Clone, Debug)]
+pub struct Param {
+    pub name: String,
+    pub value: Value,
+    /// Whether code may be specialised on the argument's value or alignment.
+    pub specialize: bool,
+}
+
+/// Where an instruction came from. It never affects generated code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub file: String,
+    pub function: String,
+    /// Counted from 1.
+    pub line: u32,
+    /// The source line, trimmed.
+    pub text: String,
+    /// The call that this function was inlined at.
+    pub caller: Option<Span>,
+}
+
+/// Arenas only grow: an instruction that no block lists is simply unreachable.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub name: String,
+    params: Vec<Param>,
+    values: Vec<(Type, Definition)>,
+    insts: Vec<InstData>,
+    blocks: Vec<BlockData>,
+    locations: Vec<Location>,
+}
+
+impl Kernel {
+    /// The outermost block. Its parameters are the kernel's, and it yields nothing.
+    pub const BODY: Block = Block(0);
+
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            params: Vec::new(),
+            values: Vec::new(),
+            insts: Vec::new(),
+            blocks: vec![BlockData::default()],
+            locations: Vec::new(),
+        }
+    }
+
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    pub fn locations(&self) -> &[Location] {
+        &self.locations
+    }
+
+    /// The length of a side table indexed by [`Value::index`].
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    /// The length of a side table indexed by [`Inst::index`].
+    pub fn inst_count(&self) -> usize {
+        self.insts.len()
+    }
+
+    pub fn ty(&self, value: Value) -> &Type {
+        &self.values[value.index()].0
+    }
+
+    pub fn definition(&self, value: Value) -> Definition {
+        self.values[value.index()].1
+    }
+
+    /// The instruction that computes `value`, unless it is a block's parameter.
+    pub fn producer(&self, value: Value) -> Option<&InstData> {
+        match self.definition(value) {
+            Definition::Result(inst, _) => Some(&self[inst]),
+            Definition::Param(..) => None,
+        }
+    }
+
+    /// The bits of a constant, or of a tile that repeats one.
+    pub fn constant(&self, value: Value) -> Option<u64> {
+        let inst = self.producer(value)?;
+        match inst.op {
+            Op::Const(bits) => Some(bits),
+            Op::Broadcast | Op::Reshape | Op::Permute(_) => self.constant(inst.args[0]),
+            _ => None,
+        }
+    }
+
+    /// Every instruction in `block` and below it, in program order, each before its own blocks.
+    pub fn walk(&self, block: Block) -> Vec<Inst> {
+        let mut order = Vec::new();
+        let mut pending: Vec<Inst> = self[block].insts.iter().rev().copied().collect();
+        while let Some(inst) = pending.pop() {
+            order.push(inst);
+            for &inner in self[inst].blocks.iter().rev() {
+                pending.extend(self[inner].insts.iter().rev());
+            }
+        }
+        order
+    }
+
+    pub fn add_param(&mut self, name: impl Into<String>, ty: Type, specialize: bool) -> Value {
+        let value = self.add_block_param(Self::BODY, ty);
+        self.params.push(Param { name: name.into(), value, specialize });
+        value
+    }
+
+    pub fn add_block(&mut self) -> Block {
+        Block::push(&mut self.blocks, BlockData::default())
+    }
+
+    pub fn add_block_param(&mut self, block: Block, ty: Type) -> Value {
+        let definition = Definition::Param(block, self[block].params.len());
+        let value = Value::push(&mut self.values, (ty, definition));
+        self[block].params.push(value);
+        value
+    }
+
+    /// Makes an instruction with no results yet, which no block lists yet.
+    pub fn add_inst(
+        &mut self,
+        op: Op,
+        args: &[Value],
+        blocks: &[Block],
+        span: Option<Span>,
+    ) -> Inst {
+        let (args, blocks) = (args.into(), blocks.into());
+        Inst::push(&mut self.insts, InstData { op, args, results: Values::new(), blocks, span })
+    }
+
+    pub fn add_result(&mut self, inst: Inst, ty: Type) -> Value {
+        let definition = Definition::Result(inst, self[inst].results.len());
+        let value = Value::push(&mut self.values, (ty, definition));
+        self[inst].results.push(value);
+        value
+    }
+
+    pub fn add_location(&mut self, location: Location) -> Span {
+        Span::push(&mut self.locations, location)
+    }
+}
+
+macro_rules! arena {
+    ($key:ty => $field:ident: $item:ty) => {
+        impl Index<$key> for Kernel {
+            type Output = $item;
+
+            fn index(&self, key: $key) -> &$item {
+                &self.$field[key.index()]
+            }
+        }
+
+        impl IndexMut<$key> for Kernel {
+            fn index_mut(&mut self, key: $key) -> &mut $item {
+                &mut self.$field[key.index()]
+            }
+        }
+    };
+}
+
+arena!(Inst => insts: InstData);
+arena!(Block => blocks: BlockData);
+arena!(Span => locations: Location);

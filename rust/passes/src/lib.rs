@@ -1,0 +1,9 @@
+//! Simplification and analyses of the tile IR, shared by the compiling back ends.
+
+mod index;
+mod origins;
+mod simplify;
+
+pub use index::{AxisFacts, IndexAnalysis};
+pub use origins::{Origins, PointerOrigins};
+pub use simplify::simplify;

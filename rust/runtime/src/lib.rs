@@ -1,0 +1,1 @@
+//! Call descriptions, the kernel cache, the tuner and launches.
