@@ -1,0 +1,91 @@
+"""Fixtures that run one test on every back end, and have NVIDIA's assembler judge its PTX."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+KERNEL_TESTS = Path(__file__).parent / "kernels"
+CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+BACKENDS = ["interpret", "emulate-sm_80", "emulate-sm_90", CUDA]
+
+# JAX would otherwise take most of the GPU's memory, once in each test process.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@functools.cache
+def has_gpu():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    started = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+    return started and count.value > 0
+
+
+@functools.cache
+def find_ptxas():
+    if found := os.environ.get("TILECALL_PTXAS") or shutil.which("ptxas"):
+        return found
+    nvidia = importlib.util.find_spec("nvidia")
+    for folder in nvidia.submodule_search_locations if nvidia else []:
+        for found in Path(folder).glob("*/bin/ptxas"):
+            return found
+    pytest.fail("ptxas was not found; run `pip install nvidia-cuda-nvcc`")
+
+
+def assemble(path):
+    target = re.search(r"^\.target\s+(\w+)", path.read_text(), re.MULTILINE)[1]
+    command = [find_ptxas(), f"--gpu-name={target}", "--output-file", os.devnull, path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        pytest.fail(f"ptxas refused {path}:\n{result.stderr}", pytrace=False)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not has_gpu():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+def pytest_generate_tests(metafunc):
+    """Gives `backend` to the tests that ask for it, and to every test under tests/kernels/.
+
+    A test can choose fewer with `@pytest.mark.parametrize("backend", [...], indirect=True)`.
+    """
+    test = metafunc.definition
+    if test.path.is_relative_to(KERNEL_TESTS) and "backend" not in metafunc.fixturenames:
+        metafunc.fixturenames.insert(0, "backend")
+    chosen = any(mark.args[0] == "backend" for mark in test.iter_markers("parametrize"))
+    if "backend" in metafunc.fixturenames and not chosen:
+        metafunc.parametrize("backend", BACKENDS, indirect=True)
+
+
+@pytest.fixture
+def assembled_ptx(monkeypatch, tmp_path_factory):
+    """Sends the PTX of every kernel that the test compiles through ptxas."""
+    folder = tmp_path_factory.getbasetemp() / "ptx"
+    folder.mkdir(exist_ok=True)
+    monkeypatch.setenv("TILECALL_DUMP_DIR", str(folder))
+    yield
+    # Moved out, so that each file is judged once and a refused one can still be read.
+    judged = folder.with_name("judged-ptx")
+    judged.mkdir(exist_ok=True)
+    for path in [path.replace(judged / path.name) for path in sorted(folder.glob("*.ptx"))]:
+        assemble(path)
+
+
+@pytest.fixture
+def backend(request, monkeypatch, assembled_ptx):
+    """Runs eager launches on host arrays on each back end in turn, and gives its name."""
+    name, _, target = request.param.partition("-")
+    monkeypatch.setenv("TILECALL_BACKEND", name)
+    if target:
+        monkeypatch.setenv("TILECALL_EMULATE_TARGET", target)
+    return request.param
