@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.util
+import inspect
 import os
 import re
 import shutil
@@ -60,10 +61,9 @@ def pytest_generate_tests(metafunc):
     A test can choose fewer with `@pytest.mark.parametrize("backend", [...], indirect=True)`.
     """
     test = metafunc.definition
-    if test.path.is_relative_to(KERNEL_TESTS) and "backend" not in metafunc.fixturenames:
-        metafunc.fixturenames.insert(0, "backend")
+    asks = "backend" in inspect.signature(metafunc.function).parameters
     chosen = any(mark.args[0] == "backend" for mark in test.iter_markers("parametrize"))
-    if "backend" in metafunc.fixturenames and not chosen:
+    if (asks or test.path.is_relative_to(KERNEL_TESTS)) and not chosen:
         metafunc.parametrize("backend", BACKENDS, indirect=True)
 
 
@@ -81,11 +81,12 @@ def assembled_ptx(monkeypatch, tmp_path_factory):
         assemble(path)
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def backend(request, monkeypatch, assembled_ptx):
-    """Runs eager launches on host arrays on each back end in turn, and gives its name."""
-    name, _, target = request.param.partition("-")
+    """Chooses the back end of launches on host arrays, and gives its name."""
+    backend = getattr(request, "param", "interpret")
+    name, _, target = backend.partition("-")
     monkeypatch.setenv("TILECALL_BACKEND", name)
     if target:
         monkeypatch.setenv("TILECALL_EMULATE_TARGET", target)
-    return request.param
+    return backend
