@@ -1,0 +1,117 @@
+//! Compile-time values, as they cross between the host and the front end.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tilecall_ir::{DType, Type};
+
+use crate::{Builtin, Function, HostError, Module};
+
+/// A value that is known while compiling. `True`, `1` and `1.0` are three different constants.
+#[derive(Clone, Debug)]
+pub enum Constant {
+    None,
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Str(String),
+    /// A dtype (a scalar number type), a `tl.pointer_type` (a scalar pointer type) or a
+    /// `tl.block_type` (a tile type).
+    Type(Type),
+    /// A tuple or a list.
+    Tuple(Vec<Constant>),
+    /// An instance of a named tuple class, with one item for each field.
+    NamedTuple(Arc<Fields>, Vec<Constant>),
+    /// A named tuple class, which a kernel may call on run-time values.
+    NamedTupleClass(Arc<Fields>),
+    /// Something that the language provides, such as `tl.load`. See [`Constant::from_path`].
+    Builtin(Builtin),
+    Module(Module),
+    /// `tl.constexpr(value)`.
+    Constexpr(Box<Constant>),
+    /// A jit function or a lambda. Calls to it are compiled.
+    Function(Function),
+    /// Anything else: a user's module, an enum member, a `constexpr_function`.
+    Host(Arc<dyn HostObject>),
+}
+
+/// The name and fields of a named tuple class.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fields {
+    pub class: String,
+    pub names: Vec<String>,
+}
+
+/// An object that only the host understands. An implementation that caches compiled kernels should
+/// record each answer, as it does those of its [`crate::Scope`].
+pub trait HostObject: Send + Sync + std::any::Any {
+    /// The object as Python's `str` shows it.
+    fn describe(&self) -> String;
+
+    /// `object.name`, or `None` if there is no such attribute.
+    fn attribute(&self, name: &str) -> Result<Option<Constant>, HostError>;
+
+    /// The attributes to suggest when one is misspelled.
+    fn attribute_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// `object(*args, **keywords)`. Only calls whose arguments are all constant get here.
+    fn call(
+        &self,
+        _args: &[Constant],
+        _keywords: &[(String, Constant)],
+    ) -> Result<Constant, HostError> {
+        Err(format!("{} cannot be called in a kernel", self.describe()).into())
+    }
+
+    /// `object == other`. To recognise its own kind, an implementation can upcast a
+    /// [`Constant::Host`] to `dyn Any`.
+    fn equals(&self, other: &Constant) -> Result<bool, HostError>;
+
+    /// `bool(object)`.
+    fn is_true(&self) -> Result<bool, HostError> {
+        Ok(true)
+    }
+}
+
+impl Constant {
+    /// What a dotted path names: a module (`tl.extra.libdevice`), a function (`tl.load`,
+    /// `tilecall.cdiv`, `math.log2`, `builtins.min`), a dtype (`tl.float32`) or another member
+    /// (`tl.constexpr`, `tl.PropagateNan.ALL`). It is a [`Module::path`], alone or followed by one
+    /// of that module's [`Module::names`].
+    pub fn from_path(path: &str) -> Option<Self> {
+        if let Some(module) = Module::from_path(path) {
+            return Some(Self::Module(module));
+        }
+        let (module, name) = path.rsplit_once('.')?;
+        Module::from_path(module)?.member(name)
+    }
+}
+
+impl fmt::Debug for dyn HostObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.describe())
+    }
+}
+
+macro_rules! constant_from {
+    ($($source:ty => $make:expr),* $(,)?) => {$(
+        impl From<$source> for Constant {
+            fn from(value: $source) -> Self {
+                $make(value)
+            }
+        }
+    )*};
+}
+
+constant_from! {
+    bool => Self::Bool,
+    i32 => |value| Self::Int(i128::from(value)),
+    u32 => |value| Self::Int(i128::from(value)),
+    i64 => |value| Self::Int(i128::from(value)),
+    f64 => Self::Float,
+    &str => |value| Self::Str(String::from(value)),
+    DType => |value| Self::Type(Type::scalar(value)),
+    Function => Self::Function,
+}

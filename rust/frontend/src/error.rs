@@ -1,0 +1,113 @@
+//! Why a kernel was refused, and where.
+
+use std::fmt;
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// A long call chain shows this many frames from each end.
+const FRAMES_AT_EACH_END: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The source is not Python.
+    Syntax,
+    /// A name or attribute does not exist.
+    Name,
+    /// The kernel breaks a rule of the language.
+    Invalid,
+    /// Valid Python or Triton that tilecall does not compile.
+    Unsupported,
+    /// A `tl.static_assert` failed. An autotuner skips the configuration.
+    StaticAssert,
+    /// The kernel is too large, too deep or too long to unroll.
+    Limit,
+    /// A [`crate::Scope`] or [`crate::HostObject`] failed.
+    Host,
+}
+
+/// A place in the source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub file: String,
+    pub function: String,
+    /// Counted from 1.
+    pub line: u32,
+    /// The whole line.
+    pub text: String,
+    /// The bytes of `text` that are to blame.
+    pub columns: Range<usize>,
+}
+
+/// It displays as a full report: the message, the quoted source, the call chain and a remedy.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Report>);
+
+#[derive(Clone, Debug)]
+struct Report {
+    kind: ErrorKind,
+    message: String,
+    remedy: Option<String>,
+    frames: Vec<Frame>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Report { kind, message: message.into(), remedy: None, frames: Vec::new() }))
+    }
+
+    pub(crate) fn pending() -> Self {
+        Self::new(ErrorKind::Unsupported, "the front end compiles nothing yet")
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What is wrong, in one line.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+
+    /// The faulty line, then each call that led to it, ending in the kernel.
+    pub fn frames(&self) -> &[Frame] {
+        &self.0.frames
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let frames = self.frames();
+        let hidden = FRAMES_AT_EACH_END..frames.len().saturating_sub(FRAMES_AT_EACH_END);
+        let mut groups = vec![Group::with_title(Level::ERROR.primary_title(self.message()))];
+        for (depth, frame) in frames.iter().enumerate() {
+            if hidden.contains(&depth) {
+                if depth == hidden.start {
+                    let title = format!("and {} more calls", hidden.len());
+                    groups.push(Group::with_title(Level::NOTE.secondary_title(title)));
+                }
+                continue;
+            }
+            let blame = AnnotationKind::Primary.span(frame.columns.clone());
+            let snippet = Snippet::source(&frame.text)
+                .path(&frame.file)
+                .line_start(frame.line as usize)
+                .annotation(blame.label(format!("in {}", frame.function)));
+            let group = match depth {
+                0 => groups.remove(0),
+                _ => Group::with_title(Level::NOTE.secondary_title("called from here")),
+            };
+            groups.push(group.element(snippet));
+        }
+        if let Some(remedy) = self.remedy() {
+            groups.push(Group::with_title(Level::HELP.secondary_title(remedy)));
+        }
+        f.write_str(&Renderer::plain().term_width(400).render(&groups))
+    }
+}
+
+impl std::error::Error for Error {}

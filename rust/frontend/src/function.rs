@@ -1,0 +1,102 @@
+//! Functions written in the kernel language, and the scopes that they are compiled against.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tilecall_ir::DType;
+
+use crate::{Constant, Error};
+
+/// A failure on the host's side. It becomes an [`Error`] at the expression that caused it.
+pub type HostError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a function sees around it.
+///
+/// The front end asks only for names on the branches that it compiles. So if a scope records its
+/// answers, a compiled kernel is current for exactly as long as they all stay the same.
+pub trait Scope: Send + Sync {
+    /// A variable of an enclosing function, or else a global. On `None` the front end tries
+    /// Python's builtins (`range`, `min`, `float`), which it provides itself.
+    fn lookup(&self, name: &str) -> Result<Option<Constant>, HostError>;
+
+    /// The names to suggest when one is misspelled.
+    fn names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The default of a parameter, as the host evaluated it when the function was defined. On
+    /// `None` the front end evaluates the default's source in this scope.
+    fn default(&self, _parameter: &str) -> Result<Option<Constant>, HostError> {
+        Ok(None)
+    }
+
+    /// The annotation of a parameter, in the same way. A string is taken as its source.
+    fn annotation(&self, _parameter: &str) -> Result<Option<Constant>, HostError> {
+        Ok(None)
+    }
+
+    /// Receives each line that `tl.static_print` writes while this scope's kernel is compiled.
+    fn print(&self, line: &str) {
+        tracing::info!("{line}");
+    }
+}
+
+/// The text of one function, and where it came from.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// One `def`, which may be indented and whose decorators are ignored, or one `lambda`.
+    pub text: String,
+    pub file: String,
+    /// The line of `file` that `text` starts on, counted from 1.
+    pub first_line: u32,
+}
+
+/// A parameter of a [`Function`].
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub name: String,
+    /// Whether it is annotated `tl.constexpr`.
+    pub constexpr: bool,
+    /// The number type that it is annotated with; plain `int`, `float` and `bool` count.
+    pub dtype: Option<DType>,
+    pub default: Option<Constant>,
+}
+
+/// A jit function or a lambda: source and scope. Clones share one function. It is parsed when it
+/// is first used, so a function that is never called may be invalid.
+#[derive(Clone)]
+pub struct Function(Arc<(Source, Arc<dyn Scope>)>);
+
+impl Function {
+    pub fn new(source: Source, scope: Arc<dyn Scope>) -> Self {
+        Self(Arc::new((source, scope)))
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.0.0
+    }
+
+    pub fn scope(&self) -> &Arc<dyn Scope> {
+        &self.0.1
+    }
+
+    /// The parameters, in the order that they are declared.
+    pub fn parameters(&self) -> Result<Vec<Parameter>, Error> {
+        Err(Error::pending())
+    }
+}
+
+/// Functions are equal if they have the same text at the same place and share one scope. So a host
+/// that makes one scope for each of its function objects gets `f == g` and `f is g` right.
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        let (a, b) = (self.source(), other.source());
+        Arc::ptr_eq(self.scope(), other.scope()) && a.first_line == b.first_line && a.text == b.text
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<function at {}:{}>", self.source().file, self.source().first_line)
+    }
+}
