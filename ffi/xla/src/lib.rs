@@ -1,1 +1,50 @@
-//! The bridge between XLA's FFI handlers and the runtime.
+//! XLA's custom-call handlers, which run [`Call`]s.
+//!
+//! A host registers each of [`handlers`] once, with FFI API version 1 (the typed FFI). A custom call
+//! then takes its target and attributes from [`CustomCall::new`].
+
+use std::ffi::c_void;
+
+use tilecall_runtime::{Call, Digest, Error};
+
+/// The target for calls with one candidate. CUDA graphs can capture it.
+pub const TARGET: &str = "tilecall";
+/// The target for calls that tune at their first execution, which cannot be captured.
+pub const TUNING_TARGET: &str = "tilecall_tune";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Platform {
+    Cpu,
+    Cuda,
+}
+
+/// The `XLA_FFI_Handler`s of one target on one platform. They report their own traits.
+#[derive(Clone, Copy, Debug)]
+pub struct Handler {
+    pub target: &'static str,
+    pub platform: Platform,
+    /// Loads code ahead of `execute`, which also works alone.
+    pub initialize: Option<*mut c_void>,
+    pub execute: *mut c_void,
+}
+
+/// Both targets on both platforms.
+pub fn handlers() -> Vec<Handler> {
+    Vec::new()
+}
+
+/// The target of a `stablehlo.custom_call`, and its two string attributes, named as these fields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CustomCall {
+    pub target: &'static str,
+    pub description: Vec<u8>,
+    pub digest: String,
+}
+
+impl CustomCall {
+    pub fn new(call: &Call) -> Result<Self, Error> {
+        let description = call.encode()?;
+        let target = if call.candidates.len() == 1 { TARGET } else { TUNING_TARGET };
+        Ok(Self { target, digest: Digest::of(&description).to_string(), description })
+    }
+}

@@ -1,1 +1,32 @@
-//! Call descriptions, the kernel cache, the tuner and launches.
+//! Runs kernels: launches, the kernel cache, the tuner and the call descriptions that XLA carries.
+//!
+//! A [`Program`] is a verified kernel. A [`Launch`] gives it options, a grid and arguments, and runs
+//! on the [`Backend`] that the caller picks, compiling on first use. [`tune`] picks the fastest of
+//! several launches. A [`Call`] is a set of launches as plain data, with XLA's buffers as arguments.
+//!
+//! Everything here may be called from any thread.
+
+mod args;
+mod backend;
+mod cache;
+mod call;
+mod cuda;
+mod digest;
+mod error;
+mod launch;
+mod libdevice;
+mod program;
+mod tuner;
+
+pub use args::{Access, Arg, Buffer};
+pub use backend::{Backend, Stream, parse_target};
+pub use cache::{CacheInfo, cache_info, clear_caches};
+pub use call::{Alias, Binding, BufferType, Call, CallBuffer, Candidate};
+pub use cuda::{DeviceInfo, device_count, device_info, device_of};
+pub use digest::Digest;
+pub use error::Error;
+pub use launch::{Launch, Options};
+pub use libdevice::add_libdevice_root;
+pub use program::Program;
+pub use tilecall_codegen::{CompileError, GpuKernel, Target};
+pub use tuner::{Contender, Trial, Tuning, tune, tuned};

@@ -1,0 +1,59 @@
+//! Where a launch runs.
+
+use tilecall_codegen::Target;
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    /// The interpreter, on host memory.
+    Interpret,
+    /// A GPU, on its own memory. Launches are queued on the stream and not waited for.
+    Cuda(Stream),
+    /// The GPU with this ordinal, on host memory that is copied there and back.
+    CudaOnHost { device: u32 },
+    /// The PTX emulator, on host memory. It needs the cargo feature `emulator`.
+    Emulate(Target),
+}
+
+/// A CUDA stream of the caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stream {
+    /// A `CUstream`. Zero is the default stream.
+    pub handle: usize,
+    /// The ordinal of the GPU whose primary context owns the stream: see [`crate::device_of`].
+    /// Without one the stream says which context is its own, and for the default stream that is
+    /// the calling thread's.
+    pub device: Option<u32>,
+}
+
+impl Backend {
+    /// The back end for host memory that `TILECALL_BACKEND` names: `interpret` (the default),
+    /// `cuda` or `emulate`. The last emulates `TILECALL_EMULATE_TARGET`, by default `sm_90`.
+    pub fn from_env() -> Result<Self, Error> {
+        match setting("TILECALL_BACKEND").as_deref() {
+            None | Some("interpret") => Ok(Self::Interpret),
+            Some("cuda") => Ok(Self::CudaOnHost { device: 0 }),
+            Some("emulate") => {
+                let target = setting("TILECALL_EMULATE_TARGET");
+                Ok(Self::Emulate(target.as_deref().map_or(Ok(Target::Sm90), parse_target)?))
+            }
+            Some(other) => Err(Error::Invalid(format!(
+                "TILECALL_BACKEND is `{other}`; use `interpret`, `cuda` or `emulate`"
+            ))),
+        }
+    }
+}
+
+/// The target with a name such as `sm_90`.
+pub fn parse_target(name: &str) -> Result<Target, Error> {
+    Target::ALL.into_iter().find(|target| target.to_string() == name).ok_or_else(|| {
+        let known = Target::ALL.map(|target| target.to_string()).join(", ");
+        Error::Invalid(format!("unknown target `{name}`; use one of {known}"))
+    })
+}
+
+fn setting(name: &str) -> Option<String> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into_owned())
+}

@@ -1,0 +1,76 @@
+//! A custom call as plain data: what a program compiled by XLA carries.
+
+use tilecall_ir::DType;
+
+use crate::{Digest, Error, Options, Program};
+
+/// Everything needed to run a kernel on XLA's buffers, in a process that never saw its source.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// A label for people.
+    pub name: String,
+    /// The user's bytes, carried and never read.
+    pub metadata: Vec<u8>,
+    /// Calls with one key share a winner: see [`crate::tune`]. Several candidates need one.
+    pub tuning_key: Option<Digest>,
+    pub operands: Vec<BufferType>,
+    pub results: Vec<BufferType>,
+    pub aliases: Vec<Alias>,
+    /// At least one. With several, the first execution times them.
+    pub candidates: Vec<Candidate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BufferType {
+    pub dtype: DType,
+    pub elements: u64,
+}
+
+/// A result that XLA keeps in an operand's memory. Binding either one gives that memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alias {
+    pub operand: usize,
+    pub result: usize,
+}
+
+/// One way to compute the call's results.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    /// Names the configuration, in the same way in every call with one tuning key.
+    pub config: String,
+    pub program: Program,
+    pub options: Options,
+    pub grid: [u32; 3],
+    /// One per kernel parameter.
+    pub bindings: Vec<Binding>,
+    /// The results that are set to zero before every launch.
+    pub zeroed: Vec<usize>,
+}
+
+/// Where a kernel parameter's value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binding {
+    /// The bits of a number, in the parameter's type. Higher bits are ignored.
+    Scalar(u64),
+    Operand(usize),
+    Result(usize),
+}
+
+/// A dense array that XLA hands to a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallBuffer {
+    pub address: u64,
+    pub ty: BufferType,
+}
+
+impl Call {
+    /// Checks the call and writes its description. Equal calls give equal bytes.
+    pub fn encode(&self) -> Result<Vec<u8>, Error> {
+        Err(Error::Internal("descriptions are not implemented".into()))
+    }
+
+    /// Reads and checks a description.
+    pub fn decode(_description: &[u8]) -> Result<Self, Error> {
+        Err(Error::Internal("descriptions are not implemented".into()))
+    }
+}
