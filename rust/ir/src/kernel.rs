@@ -138,6 +138,11 @@ impl Kernel {
         self.insts.len()
     }
 
+    /// The length of a side table indexed by [`Block::index`].
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
+    }
+
     pub fn ty(&self, value: Value) -> &Type {
         &self.values[value.index()].0
     }
