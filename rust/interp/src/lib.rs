@@ -1,18 +1,45 @@
 //! The reference interpreter of the tile IR.
+//!
+//! It runs a kernel on host memory, a whole tile at a time. Pointers are real addresses, and each
+//! remembers the argument that it was derived from, so an access that strays from that argument is
+//! refused even when it lands in another one.
 
+mod arithmetic;
+mod cast;
+mod combine;
+mod dot;
 mod error;
+mod execute;
+mod float;
+mod lanes;
 mod launch;
+mod libdevice;
+mod machine;
+mod memory;
+mod shape;
 
 pub use error::{Access, Fault, FaultKind, RunError, Trace};
+pub use float::{float_bits, float_value};
 pub use launch::{Argument, Buffer, Hooks, Observer};
 use tilecall_ir::Kernel;
 
 /// Runs a verified kernel's programs in order on this thread, with axis 0 changing fastest.
 pub fn run(
-    _kernel: &Kernel,
-    _grid: [u32; 3],
-    _args: &[Argument<'_>],
-    _hooks: Hooks<'_>,
+    kernel: &Kernel,
+    grid: [u32; 3],
+    args: &[Argument<'_>],
+    hooks: Hooks<'_>,
 ) -> Result<(), RunError> {
-    Err(RunError::Unsupported { what: "running kernels".into(), trace: Trace::default() })
+    let mut machine = machine::Machine::new(kernel, grid, args, hooks)?;
+    if grid.contains(&0) {
+        return Ok(());
+    }
+    for z in 0..grid[2] {
+        for y in 0..grid[1] {
+            for x in 0..grid[0] {
+                machine.run_program([x, y, z])?;
+            }
+        }
+    }
+    Ok(())
 }

@@ -1,0 +1,202 @@
+//! Runs an instruction that has no blocks.
+
+use std::fmt::Write;
+use std::mem::take;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+use tilecall_ir::{DType, Inst, InstData, Op, Value};
+
+use crate::float::float_value;
+use crate::lanes::{Lanes, NO_ORIGIN, Register, coordinates};
+use crate::machine::Machine;
+use crate::memory::{Outcome, Request};
+use crate::shape::Around;
+use crate::{FaultKind, arithmetic, cast, dot, shape};
+
+impl Machine<'_, '_> {
+    pub fn execute(&mut self, id: Inst) -> Outcome {
+        let inst = &self.kernel[id];
+        let Some(&result) = inst.results.first() else { return self.perform(inst) };
+        let mut out = take(&mut self.registers[result.index()]);
+        let outcome = self.compute(id, &mut out);
+        self.registers[result.index()] = out;
+        outcome
+    }
+
+    fn request(&self, pointer: Value, mask: Value) -> Request<'_> {
+        let ty = self.kernel.ty(pointer);
+        Request {
+            pointer: self.register(pointer),
+            mask: &self.register(mask).data,
+            dtype: ty.element.pointee().expect("memory is reached through pointers"),
+            len: ty.size(),
+        }
+    }
+
+    fn compute(&mut self, id: Inst, out: &mut Register) -> Outcome {
+        let (kernel, registers) = (self.kernel, &self.registers);
+        let inst = &kernel[id];
+        let (args, result) = (&inst.args[..], kernel.ty(inst.results[0]));
+        let arg = |at: usize| &registers[args[at].index()];
+        let data = |at: usize| &arg(at).data;
+        let ty = |at: usize| kernel.ty(args[at]);
+        let dtype = |at: usize| ty(at).element.storage();
+        let around = |at: usize, axis: u8| Around::new(&ty(at).shape, axis);
+        let storage = result.element.storage();
+        let lanes = &mut out.data;
+        match inst.op {
+            Op::Const(bits) => {
+                lanes.set_scalar(storage.bytes() as usize, bits);
+                if result.element.pointee().is_some() {
+                    out.origin.reset(1)[0] = NO_ORIGIN;
+                }
+            }
+            Op::ProgramId(axis) => lanes.reset(1)[0] = self.program[usize::from(axis)],
+            Op::NumPrograms(axis) => lanes.reset(1)[0] = self.grid[usize::from(axis)],
+            Op::Arange { start } => lanes.fill(result.size(), |at| start.wrapping_add(at as i32)),
+
+            Op::Unary(op) => arithmetic::unary(lanes, op, storage, data(0)),
+            Op::Binary(op) => arithmetic::binary(lanes, op, storage, data(0), data(1)),
+            Op::Compare(op) => arithmetic::compare(lanes, op, dtype(0), data(0), data(1)),
+            Op::Fma => arithmetic::fma(lanes, storage, [0, 1, 2].map(data)),
+            Op::Select => {
+                out.moved([arg(1), arg(2)], |out, [a, b]| arithmetic::select(out, data(0), a, b));
+            }
+            Op::Cast(rounding) => {
+                cast::cast(lanes, data(0), (dtype(0), storage), rounding, &mut self.cast_scratch);
+            }
+            Op::Bitcast => {
+                lanes.copy(data(0));
+                match (ty(0).element.pointee(), result.element.pointee()) {
+                    (Some(_), Some(_)) => out.origin.copy(&arg(0).origin),
+                    (None, Some(_)) => out.origin.reset(1)[0] = NO_ORIGIN,
+                    (_, None) => {}
+                }
+            }
+            Op::AddPtr => {
+                let pointee = result.element.pointee().expect("AddPtr gives a pointer");
+                arithmetic::add_ptr(lanes, data(0), pointee, data(1), dtype(1));
+                out.origin.copy(&arg(0).origin);
+            }
+            Op::Libdevice(_) => {
+                let function = self.plans[id.index()].function.expect("planning found it");
+                let operands: SmallVec<[&Lanes; 4]> = (0..args.len()).map(data).collect();
+                function.apply(lanes, &operands);
+            }
+
+            Op::Reshape | Op::Hint(..) => out.copy(arg(0)),
+            Op::Broadcast => {
+                out.moved([arg(0)], |out, [x]| {
+                    shape::broadcast(out, x, &ty(0).shape, &result.shape)
+                });
+            }
+            Op::Permute(ref order) => {
+                out.moved([arg(0)], |out, [x]| shape::permute(out, x, &ty(0).shape, order));
+            }
+            Op::Slice { axis, start } => {
+                let (start, length) = (start as usize, result.shape[usize::from(axis)] as usize);
+                out.moved([arg(0)], |out, [x]| {
+                    shape::slice(out, x, around(0, axis), start, length)
+                });
+            }
+            Op::Concat { axis } => {
+                out.moved([arg(0), arg(1)], |out, [a, b]| {
+                    shape::concat(out, a, b, around(0, axis))
+                });
+            }
+            Op::Gather { axis } => out.moved([arg(0)], |out, [source]| {
+                shape::gather(out, source, around(0, axis), data(1), around(1, axis).length);
+            }),
+            Op::Scatter { axis } => out.moved([arg(0), arg(2)], |out, sources| {
+                shape::scatter(out, sources, around(0, axis), data(1), around(1, axis).length);
+            }),
+            Op::Sort { descending } => {
+                let row = result.shape.last().map_or(1, |&length| length as usize);
+                shape::sort(lanes, data(0), storage, row, descending);
+            }
+            Op::Histogram => shape::histogram(lanes, data(0), data(1), ty(0).size(), result.size()),
+            Op::Dot(_) => {
+                dot::dot(lanes, [0, 1, 2].map(|at| (data(at), ty(at))), &mut self.dot_scratch);
+            }
+
+            Op::Load(_) => self.memory.load(lanes, self.request(args[0], args[1]), data(2))?,
+            Op::Atomic { op, .. } => {
+                let (request, expected) = (self.request(args[0], args[2]), args.get(3));
+                self.memory.atomic(lanes, op, request, data(1), expected.map(|_| data(3)))?;
+            }
+            // Both clocks count nanoseconds.
+            Op::Clock(_) => {
+                static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+                lanes.reset(1)[0] = EPOCH.elapsed().as_nanos() as u64;
+            }
+
+            Op::InlineAsm(_) => unreachable!("planning refuses inline assembly"),
+            Op::Store(_) | Op::Barrier | Op::Assume | Op::Assert(_) | Op::Print { .. } => {
+                unreachable!("{} has no result", inst.op)
+            }
+            Op::Reduce { .. } | Op::Scan { .. } | Op::For { .. } | Op::While | Op::If => {
+                unreachable!("{} has blocks", inst.op)
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs an instruction that has no result.
+    fn perform(&mut self, inst: &InstData) -> Outcome {
+        let data = |at: usize| &self.register(inst.args[at]).data;
+        match &inst.op {
+            Op::Store(_) => self.memory.store(self.request(inst.args[0], inst.args[2]), data(1))?,
+            Op::Assert(message) => {
+                if let Some(lane) = data(0).slice::<u8>().iter().position(|&holds| holds == 0) {
+                    return Err((lane, FaultKind::Assertion(message.clone())));
+                }
+            }
+            Op::Print { prefix, hex } => self.print(prefix, *hex, &inst.args),
+            Op::Barrier | Op::Assume => {}
+            op => unreachable!("{op} has a result"),
+        }
+        Ok(())
+    }
+
+    /// Lines look like `pid (0, 0, 0) idx (1, 2) prefix(operand 1) 3.000000`.
+    fn print(&mut self, prefix: &str, hex: bool, values: &[Value]) {
+        let mut emit = |line: &str| match &mut self.hooks.print {
+            Some(print) => print(line),
+            // A closed pipe is no reason to fail the kernel.
+            None => drop(std::io::Write::write_all(
+                &mut std::io::stdout(),
+                format!("{line}\n").as_bytes(),
+            )),
+        };
+        let [x, y, z] = self.program;
+        let program = format!("pid ({x}, {y}, {z})");
+        if values.is_empty() {
+            emit(&format!("{program} {prefix}"));
+        }
+        for (operand, &value) in values.iter().enumerate() {
+            let (ty, lanes) = (self.kernel.ty(value), &self.registers[value.index()].data);
+            let hex = hex || ty.element.pointee().is_some();
+            for lane in 0..ty.size() {
+                let position: Vec<_> =
+                    coordinates(&ty.shape, lane).iter().map(u32::to_string).collect();
+                let mut line = format!("{program} idx ({}) {prefix}", position.join(", "));
+                if values.len() > 1 {
+                    write!(line, "(operand {operand}) ").expect("a string takes any text");
+                }
+                emit(&(line + &number_text(ty.element.storage(), lanes.bits(lane), hex)));
+            }
+        }
+    }
+}
+
+fn number_text(dtype: DType, bits: u64, hex: bool) -> String {
+    if hex {
+        format!("0x{bits:0digits$x}", digits = 2 * dtype.bytes() as usize)
+    } else if dtype.is_float() {
+        format!("{:.6}", float_value(dtype, bits)).to_lowercase()
+    } else {
+        dtype.int_value(bits).to_string()
+    }
+}

@@ -1,0 +1,263 @@
+//! The state of a run, and control flow.
+
+use tilecall_ir::{Block, Inst, InstData, Kernel, Op, Value};
+
+use crate::combine::is_lanewise;
+use crate::dot::DotScratch;
+use crate::lanes::{Lanes, NO_ORIGIN, Register, coordinates};
+use crate::libdevice::Function;
+use crate::memory::Memory;
+use crate::{Argument, Fault, FaultKind, Hooks, RunError, Trace};
+
+/// Roughly the elements that are computed between two questions about cancellation.
+const WORK_PER_POLL: usize = 1 << 22;
+/// What an instruction or an iteration counts as, besides its elements.
+const OVERHEAD: usize = 32;
+
+/// What is worked out about an instruction before the run.
+#[derive(Clone, Default)]
+pub struct Plan {
+    /// It gives the same results in every program and iteration.
+    invariant: bool,
+    /// It is invariant and has run.
+    settled: bool,
+    /// See [`is_lanewise`].
+    lanewise: bool,
+    work: usize,
+    pub function: Option<Function>,
+}
+
+/// Each value has a register of its own, which keeps its memory from one program to the next.
+pub struct Machine<'a, 'h> {
+    pub kernel: &'a Kernel,
+    pub memory: Memory<'a>,
+    pub hooks: Hooks<'h>,
+    pub grid: [u32; 3],
+    pub program: [u32; 3],
+    pub registers: Vec<Register>,
+    pub plans: Vec<Plan>,
+    pub spare: Register,
+    pub cast_scratch: Lanes,
+    pub dot_scratch: DotScratch,
+    work: usize,
+}
+
+impl<'a, 'h> Machine<'a, 'h> {
+    pub fn new(
+        kernel: &'a Kernel,
+        grid: [u32; 3],
+        args: &'a [Argument<'a>],
+        hooks: Hooks<'h>,
+    ) -> Result<Self, RunError> {
+        let mut machine = Self {
+            kernel,
+            memory: Memory { kernel, args },
+            hooks,
+            grid,
+            program: [0; 3],
+            registers: (0..kernel.value_count()).map(|_| Register::default()).collect(),
+            plans: plan(kernel)?,
+            spare: Register::default(),
+            cast_scratch: Lanes::default(),
+            dot_scratch: DotScratch::default(),
+            work: WORK_PER_POLL,
+        };
+        machine.bind(args)?;
+        Ok(machine)
+    }
+
+    fn bind(&mut self, args: &[Argument<'_>]) -> Result<(), RunError> {
+        let (name, params) = (&self.kernel.name, self.kernel.params());
+        if args.len() != params.len() {
+            let (expected, given) = (params.len(), args.len());
+            let message = format!("kernel {name} takes {expected} arguments and got {given}");
+            return Err(RunError::Arguments(message));
+        }
+        for (position, (param, arg)) in params.iter().zip(args).enumerate() {
+            let element = self.kernel.ty(param.value).element;
+            let (storage, is_pointer) = (element.storage(), element.pointee().is_some());
+            let (bits, origin) = match arg {
+                Argument::Scalar(bits) => (bits & storage.mask(), NO_ORIGIN),
+                Argument::Buffer(buffer) if is_pointer => (buffer.address, position as u32),
+                Argument::Buffer(_) => {
+                    let param = &param.name;
+                    let message = format!("`{param}` of kernel {name} is {element}, not a buffer");
+                    return Err(RunError::Arguments(message));
+                }
+            };
+            let register = &mut self.registers[param.value.index()];
+            register.data.set_scalar(storage.bytes() as usize, bits);
+            if is_pointer {
+                register.origin.reset(1)[0] = origin;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn run_program(&mut self, program: [u32; 3]) -> Result<(), RunError> {
+        self.program = program;
+        self.poll()?;
+        self.run_block(Kernel::BODY)
+    }
+
+    pub fn run_block(&mut self, block: Block) -> Result<(), RunError> {
+        let kernel = self.kernel;
+        self.observe(&kernel[block].params);
+        for &inst in &kernel[block].insts {
+            let plan = &mut self.plans[inst.index()];
+            if !plan.settled {
+                plan.settled = plan.invariant;
+                self.work += plan.work;
+                self.run_inst(inst)?;
+            }
+            self.observe(&kernel[inst].results);
+        }
+        Ok(())
+    }
+
+    fn run_inst(&mut self, id: Inst) -> Result<(), RunError> {
+        let inst = &self.kernel[id];
+        match inst.op {
+            Op::For { .. } => self.run_for(inst),
+            Op::While => self.run_while(inst),
+            Op::If => {
+                let taken = inst.blocks[usize::from(self.scalar(inst.args[0]) == 0)];
+                self.run_block(taken)?;
+                self.assign(&inst.results, &self.kernel[taken].yields);
+                Ok(())
+            }
+            Op::Reduce { .. } | Op::Scan { .. } => {
+                self.combine(inst, self.plans[id.index()].lanewise)
+            }
+            _ => self.execute(id).map_err(|(lane, kind)| self.fault(inst, lane, kind)),
+        }
+    }
+
+    /// The results hold the carried values between iterations, so a block may yield its own
+    /// parameters in any order.
+    fn run_for(&mut self, inst: &InstData) -> Result<(), RunError> {
+        let dtype = self.kernel.ty(inst.args[0]).element.storage();
+        let [mut index, stop, step] =
+            [0, 1, 2].map(|at| dtype.int_value(self.scalar(inst.args[at])));
+        let body = &self.kernel[inst.blocks[0]];
+        self.assign(&inst.results, &inst.args[3..]);
+        while (step > 0 && index < stop) || (step < 0 && index > stop) {
+            self.poll()?;
+            let counter = &mut self.registers[body.params[0].index()];
+            counter.data.set_scalar(dtype.bytes() as usize, index as u64);
+            for (param, result) in body.params[1..].iter().zip(&inst.results) {
+                self.registers.swap(param.index(), result.index());
+            }
+            self.run_block(inst.blocks[0])?;
+            self.assign(&inst.results, &body.yields);
+            index += step;
+        }
+        Ok(())
+    }
+
+    fn run_while(&mut self, inst: &InstData) -> Result<(), RunError> {
+        let (test, body) = (&self.kernel[inst.blocks[0]], &self.kernel[inst.blocks[1]]);
+        self.assign(&inst.results, &inst.args);
+        loop {
+            self.poll()?;
+            self.assign(&test.params, &inst.results);
+            self.run_block(inst.blocks[0])?;
+            if self.scalar(test.yields[0]) == 0 {
+                return Ok(());
+            }
+            self.assign(&body.params, &inst.results);
+            self.run_block(inst.blocks[1])?;
+            self.assign(&inst.results, &body.yields);
+        }
+    }
+
+    pub fn register(&self, value: Value) -> &Register {
+        &self.registers[value.index()]
+    }
+
+    fn scalar(&self, value: Value) -> u64 {
+        self.register(value).data.bits(0)
+    }
+
+    /// Lets `compute` write one register while it reads the others.
+    #[inline]
+    pub fn define(&mut self, value: Value, compute: impl FnOnce(&mut Register, &Self)) {
+        let mut out = std::mem::take(&mut self.registers[value.index()]);
+        compute(&mut out, self);
+        self.registers[value.index()] = out;
+    }
+
+    fn assign(&mut self, targets: &[Value], sources: &[Value]) {
+        for (&target, &source) in targets.iter().zip(sources) {
+            self.define(target, |out, machine| out.copy(machine.register(source)));
+        }
+    }
+
+    #[inline]
+    fn observe(&mut self, values: &[Value]) {
+        let Some(observe) = &mut self.hooks.observe else { return };
+        for &value in values {
+            let lanes = &self.registers[value.index()].data;
+            let bits = (0..self.kernel.ty(value).size()).map(|lane| lanes.bits(lane));
+            observe(value, &bits.collect::<Vec<_>>());
+        }
+    }
+
+    fn poll(&mut self) -> Result<(), RunError> {
+        self.work += OVERHEAD;
+        if self.work < WORK_PER_POLL {
+            return Ok(());
+        }
+        self.work = 0;
+        let cancelled = self.hooks.cancelled.as_mut().is_some_and(|cancelled| cancelled());
+        if cancelled { Err(RunError::Cancelled) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn fault(&self, inst: &InstData, lane: usize, kind: FaultKind) -> RunError {
+        RunError::Fault(Box::new(Fault {
+            kind,
+            kernel: self.kernel.name.clone(),
+            program: self.program,
+            lane: coordinates(&self.kernel.ty(inst.args[0]).shape, lane),
+            trace: Trace::of(self.kernel, inst.span),
+        }))
+    }
+}
+
+/// Also refuses what cannot run, before anything has been written.
+fn plan(kernel: &Kernel) -> Result<Vec<Plan>, RunError> {
+    let mut plans = vec![Plan::default(); kernel.inst_count()];
+    let mut invariant = vec![false; kernel.value_count()];
+    for param in kernel.params() {
+        invariant[param.value.index()] = true;
+    }
+    for id in kernel.walk(Kernel::BODY) {
+        let (inst, plan) = (&kernel[id], &mut plans[id.index()]);
+        let refuse = |what| RunError::Unsupported { what, trace: Trace::of(kernel, inst.span) };
+        match &inst.op {
+            Op::InlineAsm(_) => return Err(refuse("inline assembly".into())),
+            Op::Libdevice(symbol) => {
+                let dtypes = inst.args.iter().chain(&inst.results);
+                let dtypes: Vec<_> = dtypes.map(|&x| kernel.ty(x).element.storage()).collect();
+                let function = Function::find(symbol, &dtypes);
+                let missing = || refuse(format!("the libdevice function `{symbol}`"));
+                plan.function = Some(function.ok_or_else(missing)?);
+            }
+            Op::Reduce { .. } | Op::Scan { .. } => {
+                plan.lanewise = is_lanewise(kernel, inst.blocks[0]);
+            }
+            _ => {}
+        }
+        plan.invariant = inst.op.is_pure()
+            && inst.blocks.is_empty()
+            && !matches!(inst.op, Op::ProgramId(_))
+            && inst.args.iter().all(|arg| invariant[arg.index()]);
+        for result in &inst.results {
+            invariant[result.index()] = plan.invariant;
+        }
+        let sizes = inst.args.iter().chain(&inst.results).map(|&x| kernel.ty(x).size());
+        plan.work = OVERHEAD + sizes.max().unwrap_or(0);
+    }
+    Ok(plans)
+}
