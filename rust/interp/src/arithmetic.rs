@@ -6,7 +6,7 @@
 use bytemuck::Pod;
 use tilecall_ir::{BinaryOp, Comparison, DType, UnaryOp};
 
-use crate::float::{Narrow, Real, with_real};
+use crate::float::{Real, with_real};
 use crate::lanes::{Lanes, with_int, with_type, with_width};
 
 pub fn unary(out: &mut Lanes, op: UnaryOp, dtype: DType, x: &Lanes) {
@@ -89,10 +89,7 @@ fn float_binary(out: &mut Lanes, op: BinaryOp, dtype: DType, a: &Lanes, b: &Lane
 }
 
 pub fn compare(out: &mut Lanes, comparison: Comparison, dtype: DType, a: &Lanes, b: &Lanes) {
-    if dtype.is_fp8() {
-        let format = Narrow::of(dtype);
-        compare_by(out, comparison, a, b, |x: u8| format.decode(x.into()));
-    } else if dtype.is_float() {
+    if dtype.is_float() {
         with_real!(dtype, T => compare_by(out, comparison, a, b, T::up));
     } else {
         with_int!(dtype, T => compare_by(out, comparison, a, b, |x: T| x));

@@ -3,7 +3,7 @@
 //! A combining block is written for scalars, but elementwise operations accept registers of any
 //! length. So the tile is turned until the axis is outermost, and the block runs on whole halves
 //! of it: log2(n) runs rather than n, for `argmax` as for `sum`. The pairwise order also keeps
-//! float sums accurate. Only a block with control flow or tiles in it runs lane by lane.
+//! float sums accurate. Only a block with control flow in it runs lane by lane.
 
 use tilecall_ir::{Block, InstData, Kernel, Op};
 
@@ -23,10 +23,7 @@ struct Step {
 
 /// Whether a block gives the right answer for many lanes at once.
 pub fn is_lanewise(kernel: &Kernel, block: Block) -> bool {
-    kernel[block].insts.iter().map(|&inst| &kernel[inst]).all(|inst| {
-        (inst.op.is_elementwise() || (inst.args.is_empty() && inst.op.is_pure()))
-            && inst.results.iter().all(|&result| kernel.ty(result).is_scalar())
-    })
+    kernel[block].insts.iter().all(|&inst| kernel[inst].blocks.is_empty())
 }
 
 impl Machine<'_, '_> {

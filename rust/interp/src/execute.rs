@@ -47,12 +47,7 @@ impl Machine<'_, '_> {
         let storage = result.element.storage();
         let lanes = &mut out.data;
         match inst.op {
-            Op::Const(bits) => {
-                lanes.set_scalar(storage.bytes() as usize, bits);
-                if result.element.pointee().is_some() {
-                    out.origin.reset(1)[0] = NO_ORIGIN;
-                }
-            }
+            Op::Const(bits) => lanes.set_scalar(storage.bytes() as usize, bits),
             Op::ProgramId(axis) => lanes.reset(1)[0] = self.program[usize::from(axis)],
             Op::NumPrograms(axis) => lanes.reset(1)[0] = self.grid[usize::from(axis)],
             Op::Arange { start } => lanes.fill(result.size(), |at| start.wrapping_add(at as i32)),
