@@ -3,9 +3,13 @@
 //! A host registers each of [`handlers`] once, with FFI API version 1 (the typed FFI). A custom call
 //! then takes its target and attributes from [`CustomCall::new`].
 
+mod bridge;
+
 use std::ffi::c_void;
 
 use tilecall_runtime::{Call, Digest, Error};
+
+use crate::bridge::{Role, handler_address};
 
 /// The target for calls with one candidate. CUDA graphs can capture it.
 pub const TARGET: &str = "tilecall";
@@ -30,7 +34,15 @@ pub struct Handler {
 
 /// Both targets on both platforms.
 pub fn handlers() -> Vec<Handler> {
-    Vec::new()
+    let handler = |target, platform| {
+        let (cuda, tunes) = (platform == Platform::Cuda, target == TUNING_TARGET);
+        let address =
+            |initializes| handler_address(Role { cuda, tunes, initializes }) as *mut c_void;
+        let initialize = Some(address(true)).filter(|address| !address.is_null());
+        Handler { target, platform, initialize, execute: address(false) }
+    };
+    let on = |platform| [TARGET, TUNING_TARGET].map(|target| handler(target, platform));
+    [Platform::Cpu, Platform::Cuda].into_iter().flat_map(on).collect()
 }
 
 /// The target of a `stablehlo.custom_call`, and its two string attributes, named as these fields.

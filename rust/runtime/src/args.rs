@@ -2,12 +2,31 @@
 
 use std::ops::Range;
 
+use tilecall_ir::Element;
+
 /// The value of one kernel parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arg {
     /// The bits of a number, in the parameter's type. Higher bits are ignored.
     Scalar(u64),
     Buffer(Buffer),
+}
+
+impl Arg {
+    /// What the kernel receives.
+    pub(crate) fn bits(&self, element: Element) -> u64 {
+        match self {
+            Self::Scalar(bits) => bits & element.storage().mask(),
+            Self::Buffer(buffer) => buffer.address,
+        }
+    }
+
+    pub(crate) fn buffer(&self) -> Option<&Buffer> {
+        match self {
+            Self::Scalar(_) => None,
+            Self::Buffer(buffer) => Some(buffer),
+        }
+    }
 }
 
 /// What a kernel may do with a buffer.
@@ -66,5 +85,52 @@ impl Buffer {
 
     pub fn is_empty(&self) -> bool {
         self.end <= self.start
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.end.saturating_sub(self.start) as usize
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.start.max(other.start) < self.end.min(other.end)
+    }
+}
+
+/// The memory that the buffers cover, as ascending ranges that do not overlap.
+pub(crate) fn covered<'a>(buffers: impl Iterator<Item = &'a Buffer>) -> Vec<Range<u64>> {
+    let mut ranges: Vec<_> =
+        buffers.filter(|buffer| !buffer.is_empty()).map(Buffer::extent).collect();
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let overlaps = next.start < kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+    ranges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extents_follow_strides() {
+        let extent = |axes: &[(u64, i64)]| {
+            Buffer::strided(1000, 4, axes.iter().copied(), Access::ReadOnly).extent()
+        };
+        assert_eq!(extent(&[]), 1000..1004);
+        assert_eq!(extent(&[(3, 40), (5, 4)]), 1000..1100);
+        assert_eq!(extent(&[(3, -40), (5, 8)]), 920..1036);
+        assert_eq!(extent(&[(7, 0)]), 1000..1004);
+        assert_eq!(extent(&[(3, -40), (0, 4)]), 1000..1000);
+    }
+
+    #[test]
+    fn overlapping_buffers_cover_one_range() {
+        let buffers = [(50, 10), (0, 30), (5, 5), (20, 20), (45, 0), (60, 4)]
+            .map(|(address, bytes)| Buffer::contiguous(address, bytes, Access::ReadOnly));
+        assert_eq!(covered(buffers.iter()), [0..40, 50..60, 60..64]);
     }
 }

@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use tilecall_codegen::CompileError;
+use tilecall_interp::Trace;
 use tilecall_ir::Location;
 
 use crate::Trial;
@@ -61,12 +62,8 @@ impl Error {
     }
 }
 
-fn quote(trace: &[Location]) -> String {
-    let lines = trace.iter().enumerate().map(|(depth, at)| {
-        let lead = if depth == 0 { "at" } else { "called from" };
-        format!("\n  {lead} {}:{}, in {}\n    {}", at.file, at.line, at.function, at.text)
-    });
-    lines.collect()
+fn quote(trace: &[Location]) -> Trace {
+    Trace(trace.to_vec())
 }
 
 fn reasons(trials: &[Trial]) -> String {

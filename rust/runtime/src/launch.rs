@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use tilecall_codegen::{GpuKernel, Target};
+use tilecall_ir::Element;
 
-use crate::{Arg, Backend, Buffer, Error, Program};
+use crate::cuda::{Queue, Staging};
+use crate::{Access, Arg, Backend, Buffer, Error, Program, host, kernels};
 
 /// How to compile for a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +25,23 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if !self.num_warps.is_power_of_two() || self.num_warps > 32 {
+            return Err(format!("num_warps is {}; use a power of two up to 32", self.num_warps));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn check_grid(grid: [u32; 3]) -> Result<(), String> {
+    if grid.iter().any(|&length| length > i32::MAX as u32) {
+        return Err(format!("the grid is {grid:?}, and no axis may be longer than {}", i32::MAX));
+    }
+    Ok(())
+}
+
+/// A kernel with everything that one run of it needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {
     pub program: &'a Program,
@@ -35,28 +54,98 @@ pub struct Launch<'a> {
     pub zeroed: &'a [Buffer],
 }
 
-impl Launch<'_> {
+impl<'a> Launch<'a> {
     /// Runs the kernel, compiling it first unless the cache has it.
     ///
     /// # Safety
     /// Each buffer's extent must be memory of the kind that `backend` works on, usable as its
     /// access says until the kernel ends, and the stream must be alive. On a GPU nothing keeps
     /// the kernel inside its buffers.
-    pub unsafe fn run(&self, _backend: Backend) -> Result<(), Error> {
-        Err(Error::Internal("launches are not implemented".into()))
+    pub unsafe fn run(&self, backend: Backend) -> Result<(), Error> {
+        self.check()?;
+        // SAFETY: the caller vouches for the buffers and the stream.
+        unsafe {
+            match backend {
+                Backend::Cuda(stream) => Queue::enter(stream)?.run(self),
+                Backend::CudaOnHost { device } => Staging::run(device, self),
+                Backend::Interpret => host::interpret(self),
+                Backend::Emulate(target) => host::emulate(self, target),
+            }
+        }
     }
 
     /// Compiles and loads what [`Self::run`] would run. No buffer is touched.
     ///
     /// # Safety
     /// The stream must be alive.
-    pub unsafe fn load(&self, _backend: Backend) -> Result<(), Error> {
-        Err(Error::Internal("launches are not implemented".into()))
+    pub unsafe fn load(&self, backend: Backend) -> Result<(), Error> {
+        self.check()?;
+        match backend {
+            // SAFETY: the caller vouches for the stream.
+            Backend::Cuda(stream) => unsafe { Queue::enter(stream) }?.function(self).map(drop),
+            Backend::CudaOnHost { device } => Queue::default_of(device)?.function(self).map(drop),
+            Backend::Interpret => kernels::admit_to_interpreter(self.program),
+            Backend::Emulate(target) => self.compile(target).map(drop),
+        }
     }
 
     /// The code that this launch runs on a GPU of that generation. It needs no GPU, and only the
     /// buffers' addresses matter.
-    pub fn compile(&self, _target: Target) -> Result<Arc<GpuKernel>, Error> {
-        Err(Error::Internal("launches are not implemented".into()))
+    pub fn compile(&self, target: Target) -> Result<Arc<GpuKernel>, Error> {
+        self.check()?;
+        Ok(kernels::gpu_code(self, target, target.shared_limit())?.kernel.clone())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.grid.contains(&0)
+    }
+
+    /// Every buffer that the launch names.
+    pub(crate) fn buffers(self) -> impl Iterator<Item = &'a Buffer> {
+        self.args.iter().filter_map(Arg::buffer).chain(self.zeroed)
+    }
+
+    /// Every buffer that the launch may change, whether or not it is allowed to.
+    pub(crate) fn written(self) -> impl Iterator<Item = &'a Buffer> {
+        let args = self.args.iter().zip(self.program.params());
+        let written = args.filter(|(_, param)| param.may_be_written);
+        written.filter_map(|(arg, _)| arg.buffer()).chain(self.zeroed)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        (self.options.check().and_then(|()| check_grid(self.grid)).and_then(|()| self.check_args()))
+            .map_err(|problem| {
+                Error::Invalid(format!("kernel `{}`: {problem}", self.program.name()))
+            })
+    }
+
+    fn check_args(&self) -> Result<(), String> {
+        let params = self.program.params();
+        if self.args.len() != params.len() {
+            return Err(format!("it takes {} arguments and got {}", params.len(), self.args.len()));
+        }
+        for (position, (arg, param)) in self.args.iter().zip(params).enumerate() {
+            let problem = match (arg, param.element) {
+                (Arg::Scalar(_), Element::Number(_)) => continue,
+                (Arg::Scalar(_), Element::Pointer(_)) => "must be an array, not a number".into(),
+                (Arg::Buffer(_), Element::Number(_)) => "must be a number, not an array".into(),
+                (Arg::Buffer(buffer), Element::Pointer(dtype)) => {
+                    let bytes = u64::from(dtype.bytes());
+                    if buffer.address & (bytes - 1) != 0 && !buffer.is_empty() {
+                        format!("is not aligned to its {bytes}-byte elements; pass an aligned copy")
+                    } else if buffer.access == Access::ReadOnly && param.stored_through {
+                        "is read-only, and the kernel writes to it".into()
+                    } else {
+                        continue;
+                    }
+                }
+            };
+            let name = &self.program.kernel().params()[position].name;
+            return Err(format!("argument `{name}` {problem}"));
+        }
+        if self.zeroed.iter().any(|buffer| buffer.access != Access::ReadWrite) {
+            return Err("a buffer that is to be zeroed is read-only".into());
+        }
+        Ok(())
     }
 }

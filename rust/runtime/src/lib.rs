@@ -12,21 +12,34 @@ mod cache;
 mod call;
 mod cuda;
 mod digest;
+mod dump;
 mod error;
+mod host;
+mod kernels;
 mod launch;
 mod libdevice;
+mod lru;
+mod parts;
 mod program;
+mod threads;
 mod tuner;
 
 pub use args::{Access, Arg, Buffer};
 pub use backend::{Backend, Stream, parse_target};
-pub use cache::{CacheInfo, cache_info, clear_caches};
-pub use call::{Alias, Binding, BufferType, Call, CallBuffer, Candidate};
+pub use cache::CacheInfo;
+pub use call::{Alias, Binding, BufferType, Call, CallBuffer, Candidate, Invocation};
 pub use cuda::{DeviceInfo, device_count, device_info, device_of};
 pub use digest::Digest;
 pub use error::Error;
+pub use kernels::cache_info;
 pub use launch::{Launch, Options};
 pub use libdevice::add_libdevice_root;
 pub use program::Program;
 pub use tilecall_codegen::{CompileError, GpuKernel, Target};
 pub use tuner::{Contender, Trial, Tuning, tune, tuned};
+
+/// Forgets every compiled kernel and tuning result, and resets the counters.
+pub fn clear_caches() {
+    kernels::clear();
+    tuner::clear();
+}

@@ -1,7 +1,48 @@
 //! Finds NVIDIA's `libdevice.10.bc`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+use std::{env, fs};
+
+use crate::threads::lock;
+
+const IN_TOOLKIT: &str = "nvvm/libdevice/libdevice.10.bc";
+
+static ROOTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Adds a place to look for libdevice: a CUDA installation, or a Python `site-packages` that may
 /// hold NVIDIA's wheels. Nothing is read until a kernel needs it.
-pub fn add_libdevice_root(_directory: PathBuf) {}
+///
+/// The file that `TILECALL_LIBDEVICE` names comes first, then these places, then `CUDA_HOME`,
+/// `CUDA_PATH` and the system's CUDA.
+pub fn add_libdevice_root(directory: PathBuf) {
+    let mut roots = lock(&ROOTS);
+    if !roots.contains(&directory) {
+        roots.push(directory);
+    }
+}
+
+/// A failed search is made again next time, since the user may have installed the file by then.
+pub(crate) fn bytes() -> Option<&'static [u8]> {
+    static FOUND: OnceLock<Vec<u8>> = OnceLock::new();
+    if let Some(found) = FOUND.get() {
+        return Some(found);
+    }
+    let setting = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let roots = (lock(&ROOTS).clone().into_iter())
+        .chain(["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(setting))
+        .chain(["/usr/local/cuda", "/usr/lib/cuda"].map(PathBuf::from));
+    let found = (setting("TILECALL_LIBDEVICE").into_iter())
+        .chain(roots.flat_map(|root| places_under(&root)))
+        .find_map(|path| fs::read(path).ok())?;
+    Some(FOUND.get_or_init(|| found))
+}
+
+/// Each wheel (`nvidia/cu13`, `nvidia/cuda_nvcc`) is laid out like a toolkit.
+fn places_under(root: &Path) -> Vec<PathBuf> {
+    let wheels = fs::read_dir(root.join("nvidia")).into_iter().flatten().flatten();
+    let mut toolkits: Vec<PathBuf> = wheels.map(|wheel| wheel.path()).collect();
+    toolkits.sort();
+    toolkits.push(root.to_owned());
+    toolkits.iter().map(|toolkit| toolkit.join(IN_TOOLKIT)).collect()
+}

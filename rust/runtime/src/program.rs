@@ -2,27 +2,83 @@
 
 use std::sync::Arc;
 
-use tilecall_ir::Kernel;
+use tilecall_ir::{Element, Kernel, Op};
+use tilecall_passes::PointerOrigins;
 
 use crate::{Digest, Error};
 
 /// A verified kernel. Clones share it. Make it once and keep it: launches do not look at the IR.
 #[derive(Clone, Debug)]
-pub struct Program(Arc<(Kernel, Digest)>);
+pub struct Program(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    kernel: Kernel,
+    digest: Digest,
+    params: Vec<ParamUse>,
+    follows_foreign_addresses: bool,
+}
+
+/// What a launch needs to know about one parameter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ParamUse {
+    pub element: Element,
+    pub specialize: bool,
+    /// Some store may reach the argument's memory, if only through an address made from an integer.
+    pub may_be_written: bool,
+    /// Some store's pointer is derived from this parameter.
+    pub stored_through: bool,
+}
 
 impl Program {
     pub fn new(kernel: Kernel) -> Result<Self, Error> {
         tilecall_ir::verify(&kernel).map_err(|error| Error::Invalid(error.to_string()))?;
-        let digest = Digest::of(kernel.to_string().as_bytes());
-        Ok(Self(Arc::new((kernel, digest))))
+        let origins = PointerOrigins::new(&kernel);
+        let written = origins.written();
+        let params = kernel.params().iter().enumerate().map(|(position, param)| {
+            let element = kernel.ty(param.value).element;
+            let may_be_written = element.pointee().is_some() && written.may_be(position);
+            let stored_through = may_be_written && !written.is_unknown();
+            ParamUse { element, specialize: param.specialize, may_be_written, stored_through }
+        });
+        let params: Vec<_> = params.collect();
+
+        // The printed form has everything but these flags.
+        let flags: Vec<bool> = params.iter().map(|param| param.specialize).collect();
+        let digest = Digest::of(format!("{flags:?}{kernel}").as_bytes());
+        let follows_foreign_addresses = follows_foreign_addresses(&kernel);
+        Ok(Self(Arc::new(Shared { kernel, digest, params, follows_foreign_addresses })))
     }
 
     pub fn kernel(&self) -> &Kernel {
-        &self.0.0
+        &self.0.kernel
     }
 
     /// A hash of the kernel's structure. Source locations do not count.
     pub fn digest(&self) -> Digest {
-        self.0.1
+        self.0.digest
     }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.0.kernel.name
+    }
+
+    pub(crate) fn params(&self) -> &[ParamUse] {
+        &self.0.params
+    }
+
+    /// Whether the kernel makes pointers from integers that cannot have come from its own
+    /// pointers, as when it reads a table of addresses.
+    pub(crate) fn follows_foreign_addresses(&self) -> bool {
+        self.0.follows_foreign_addresses
+    }
+}
+
+fn follows_foreign_addresses(kernel: &Kernel) -> bool {
+    let is_pointer = |value| kernel.ty(value).element.pointee().is_some();
+    let casts: Vec<_> = (kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]))
+        .filter(|inst| inst.op == Op::Bitcast)
+        .map(|inst| (is_pointer(inst.args[0]), is_pointer(inst.results[0])))
+        .collect();
+    casts.contains(&(false, true)) && !casts.contains(&(true, false))
 }

@@ -1,7 +1,15 @@
 //! A custom call as plain data: what a program compiled by XLA carries.
 
+mod check;
+mod format;
+mod invocation;
+mod names;
+mod portable_kernel;
+mod portable_op;
+
 use tilecall_ir::DType;
 
+pub use self::invocation::{CallBuffer, Invocation};
 use crate::{Digest, Error, Options, Program};
 
 /// Everything needed to run a kernel on XLA's buffers, in a process that never saw its source.
@@ -56,21 +64,16 @@ pub enum Binding {
     Result(usize),
 }
 
-/// A dense array that XLA hands to a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CallBuffer {
-    pub address: u64,
-    pub ty: BufferType,
-}
-
 impl Call {
     /// Checks the call and writes its description. Equal calls give equal bytes.
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
-        Err(Error::Internal("descriptions are not implemented".into()))
+        check::check(self).and_then(|()| format::write(self)).map_err(Error::Description)
     }
 
     /// Reads and checks a description.
-    pub fn decode(_description: &[u8]) -> Result<Self, Error> {
-        Err(Error::Internal("descriptions are not implemented".into()))
+    pub fn decode(description: &[u8]) -> Result<Self, Error> {
+        let call = format::read(description).map_err(Error::Description)?;
+        check::check(&call).map_err(Error::Description)?;
+        Ok(call)
     }
 }

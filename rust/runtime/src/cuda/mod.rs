@@ -1,31 +1,21 @@
-//! The CUDA driver.
+//! The CUDA driver, which is loaded when first needed.
+//!
+//! All work goes through a [`Queue`]: the caller's stream, with its context current. Nothing here
+//! ever waits for a whole context, because that would break a graph capture on any other thread.
 
-use tilecall_codegen::Target;
+mod assemble;
+mod context;
+mod device;
+mod driver;
+mod function;
+mod memory;
+mod queue;
+mod retired;
+mod staging;
 
-use crate::Error;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeviceInfo {
-    /// The model, such as `NVIDIA H100 80GB HBM3`.
-    pub name: String,
-    /// The compute capability, such as 90.
-    pub capability: u32,
-    pub target: Target,
-    /// The most shared memory that one program can have, in bytes.
-    pub shared_limit: u32,
-    pub multiprocessors: u32,
-}
-
-/// The number of GPUs, or [`Error::NoGpu`] with the reason that there is none.
-pub fn device_count() -> Result<u32, Error> {
-    Err(Error::Internal("CUDA is not implemented".into()))
-}
-
-pub fn device_info(_device: u32) -> Result<DeviceInfo, Error> {
-    Err(Error::Internal("CUDA is not implemented".into()))
-}
-
-/// The ordinal of the GPU that holds this address.
-pub fn device_of(_address: u64) -> Result<u32, Error> {
-    Err(Error::Internal("CUDA is not implemented".into()))
-}
+pub use device::{DeviceInfo, device_count, device_info, device_of};
+pub(crate) use driver::Relaxed;
+pub(crate) use function::Loaded;
+pub(crate) use memory::Memory;
+pub(crate) use queue::{Event, Queue};
+pub(crate) use staging::Staging;

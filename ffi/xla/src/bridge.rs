@@ -1,0 +1,152 @@
+//! What the C++ handlers and the runtime say to each other.
+
+use std::panic::catch_unwind;
+
+use smallvec::SmallVec;
+use tilecall_ir::DType;
+use tilecall_runtime::{Backend, BufferType, CallBuffer, Error, Invocation, Stream};
+
+use self::ffi::{Array, Element, Outcome, Verdict};
+pub use self::ffi::{Role, handler_address};
+
+#[cxx::bridge(namespace = "tilecall")]
+mod ffi {
+    /// What a handler is registered as.
+    #[derive(Clone, Copy)]
+    struct Role {
+        cuda: bool,
+        tunes: bool,
+        /// It serves the initialize stage, not the execute stage.
+        initializes: bool,
+    }
+
+    struct Array {
+        address: u64,
+        elements: u64,
+        element: Element,
+    }
+
+    enum Element {
+        Unknown,
+        Bool,
+        I8,
+        I16,
+        I32,
+        I64,
+        U8,
+        U16,
+        U32,
+        U64,
+        F8E4M3,
+        F8E5M2,
+        F16,
+        BF16,
+        F32,
+        F64,
+    }
+
+    enum Verdict {
+        Done,
+        Invalid,
+        OutOfResources,
+        /// The call is sound, but not here or not at this moment.
+        NotNow,
+        Failed,
+    }
+
+    struct Outcome {
+        verdict: Verdict,
+        message: String,
+    }
+
+    extern "Rust" {
+        unsafe fn invoke(
+            role: Role,
+            description: &[u8],
+            digest: &[u8],
+            operands: &[Array],
+            results: &[Array],
+            stream: usize,
+        ) -> Outcome;
+    }
+
+    // SAFETY: the function only picks among constants.
+    unsafe extern "C++" {
+        include!("handlers.h");
+
+        #[cxx_name = "HandlerAddress"]
+        fn handler_address(role: Role) -> usize;
+    }
+}
+
+/// # Safety
+/// The arrays, and the stream if the role is CUDA's, must be those of a live XLA call frame.
+unsafe fn invoke(
+    role: Role,
+    description: &[u8],
+    digest: &[u8],
+    operands: &[Array],
+    results: &[Array],
+    stream: usize,
+) -> Outcome {
+    let work = || {
+        let (operands, results) = (&buffers("operand", operands)?, &buffers("result", results)?);
+        let invocation =
+            Invocation { description, digest, operands, results, may_tune: role.tunes };
+        let backend = match role.cuda {
+            true => Backend::Cuda(Stream { handle: stream, device: None }),
+            false => Backend::from_env()?,
+        };
+        // SAFETY: XLA keeps the buffers and the stream alive until the queued work is done.
+        unsafe { if role.initializes { invocation.load(backend) } else { invocation.run(backend) } }
+    };
+    match catch_unwind(work).unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) {
+        Ok(()) => Outcome { verdict: Verdict::Done, message: String::new() },
+        Err(error) => Outcome { verdict: verdict(&error), message: error.to_string() },
+    }
+}
+
+fn buffers(kind: &str, arrays: &[Array]) -> Result<SmallVec<[CallBuffer; 16]>, Error> {
+    let mut buffers = SmallVec::new();
+    for (index, &Array { address, elements, element }) in arrays.iter().enumerate() {
+        let dtype = dtype(element).ok_or_else(|| {
+            Error::Invalid(format!("{kind} {index} has a type that tilecall does not support"))
+        })?;
+        buffers.push(CallBuffer { address, ty: BufferType { dtype, elements } });
+    }
+    Ok(buffers)
+}
+
+fn dtype(element: Element) -> Option<DType> {
+    Some(match element {
+        Element::Bool => DType::Bool,
+        Element::I8 => DType::I8,
+        Element::I16 => DType::I16,
+        Element::I32 => DType::I32,
+        Element::I64 => DType::I64,
+        Element::U8 => DType::U8,
+        Element::U16 => DType::U16,
+        Element::U32 => DType::U32,
+        Element::U64 => DType::U64,
+        Element::F8E4M3 => DType::F8E4M3,
+        Element::F8E5M2 => DType::F8E5M2,
+        Element::F16 => DType::F16,
+        Element::BF16 => DType::BF16,
+        Element::F32 => DType::F32,
+        Element::F64 => DType::F64,
+        _ => return None,
+    })
+}
+
+fn verdict(error: &Error) -> Verdict {
+    match error {
+        _ if error.is_out_of_resources() => Verdict::OutOfResources,
+        Error::NoCandidate { .. } => Verdict::OutOfResources,
+        Error::Invalid(_)
+        | Error::Description(_)
+        | Error::Compile { .. }
+        | Error::Kernel { .. } => Verdict::Invalid,
+        Error::TuningUnderCapture { .. } | Error::NoGpu(_) => Verdict::NotNow,
+        _ => Verdict::Failed,
+    }
+}

@@ -1,0 +1,86 @@
+//! What GPUs there are.
+
+use std::ffi::CStr;
+
+use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUpointer_attribute};
+use tilecall_codegen::Target;
+
+use super::driver::{cu, start};
+use crate::Error;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    /// The model, such as `NVIDIA H100 80GB HBM3`.
+    pub name: String,
+    /// The compute capability, such as 90.
+    pub capability: u32,
+    pub target: Target,
+    /// The most shared memory that one program can have, in bytes.
+    pub shared_limit: u32,
+    pub multiprocessors: u32,
+    pub l2_bytes: u32,
+}
+
+/// The number of GPUs, or [`Error::NoGpu`] with the reason that there is none.
+pub fn device_count() -> Result<u32, Error> {
+    start()?;
+    let mut count = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { cu!(cuDeviceGetCount(&mut count)) }?;
+    if count > 0 { Ok(count as u32) } else { Err(Error::NoGpu("the driver sees no device".into())) }
+}
+
+pub fn device_info(device: u32) -> Result<DeviceInfo, Error> {
+    describe(with_ordinal(device)?)
+}
+
+/// The ordinal of the GPU that holds this address.
+pub fn device_of(address: u64) -> Result<u32, Error> {
+    start()?;
+    let mut ordinal: i32 = -1;
+    let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+    // SAFETY: this attribute is an `int`, and the address is only looked up.
+    let status =
+        unsafe { cu!(cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address)) };
+    (status.ok().and_then(|()| u32::try_from(ordinal).ok()))
+        .ok_or_else(|| Error::Invalid(format!("the address {address:#x} is not in a GPU's memory")))
+}
+
+pub(super) fn with_ordinal(ordinal: u32) -> Result<CUdevice, Error> {
+    let count = device_count()?;
+    if ordinal >= count {
+        return Err(Error::Invalid(format!("there is no GPU {ordinal}; the driver sees {count}")));
+    }
+    let mut device = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { cu!(cuDeviceGet(&mut device, ordinal as i32)) }?;
+    Ok(device)
+}
+
+pub(super) fn describe(device: CUdevice) -> Result<DeviceInfo, Error> {
+    use CUdevice_attribute::*;
+    let attribute = |attribute| {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { cu!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as u32)
+    };
+    let mut name = [0u8; 256];
+    // SAFETY: the driver writes no more than the length given, which spares the last zero.
+    unsafe { cu!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device)) }?;
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+
+    let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    let capability = 10 * major + minor;
+    let target = Target::for_capability(capability).ok_or_else(|| {
+        Error::NoGpu(format!("{name} has compute capability {major}.{minor}, and 8.0 is needed"))
+    })?;
+    Ok(DeviceInfo {
+        name,
+        capability,
+        target,
+        shared_limit: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        l2_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?,
+    })
+}

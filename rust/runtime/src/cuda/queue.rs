@@ -1,0 +1,192 @@
+//! Puts work on a stream.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cudarc::driver::sys::{
+    self, CUevent, CUevent_flags, CUresult, CUstream, CUstreamCaptureStatus,
+};
+use smallvec::SmallVec;
+
+use super::context::{self, Context, Current};
+use super::driver::{cu, start};
+use super::function::Function;
+use super::retired::stream_id;
+use crate::parts::parts;
+use crate::{Error, Launch, Stream, kernels};
+
+/// A live stream, whose context is current on this thread for as long as this exists.
+pub struct Queue {
+    pub context: &'static Context,
+    pub(super) stream: CUstream,
+    _current: Current,
+}
+
+impl Queue {
+    /// # Safety
+    /// The stream must stay alive while the queue does.
+    pub unsafe fn enter(stream: Stream) -> Result<Self, Error> {
+        start()?;
+        let mut owner = null_mut();
+        match stream.device {
+            Some(ordinal) => owner = context::primary(ordinal)?,
+            // SAFETY: the caller vouches for the stream, and the pointer is to a local.
+            None => unsafe { cu!(cuStreamGetCtx(stream.handle as CUstream, &mut owner)) }?,
+        }
+        // SAFETY: a primary context is never released, and a live stream's context is alive.
+        let (context, _current) = unsafe { Context::enter(owner) }?;
+        Ok(Self { context, stream: stream.handle as CUstream, _current })
+    }
+
+    pub fn default_of(device: u32) -> Result<Self, Error> {
+        // SAFETY: the default stream is always alive.
+        unsafe { Self::enter(Stream { handle: 0, device: Some(device) }) }
+    }
+
+    pub fn is_capturing(&self) -> Result<bool, Error> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is alive, and the pointer is to a local.
+        unsafe { cu!(cuStreamIsCapturing(self.stream, &mut status)) }?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    pub fn wait(&self) -> Result<(), Error> {
+        // SAFETY: the stream is alive.
+        unsafe { cu!(cuStreamSynchronize(self.stream)) }
+    }
+
+    /// The loaded code for a checked launch.
+    pub fn function(&self, launch: &Launch) -> Result<Arc<Function>, Error> {
+        // SAFETY: the context is current here, so it is alive.
+        unsafe { function_in(self.context, launch) }
+    }
+
+    /// [`Self::function`], for other threads to call while this one waits for them.
+    pub fn loader(&self) -> impl Fn(&Launch) -> Result<Arc<Function>, Error> + Sync {
+        let context = self.context;
+        // SAFETY: the closure borrows the queue, which keeps the context alive.
+        move |launch| unsafe { function_in(context, launch) }
+    }
+
+    /// # Safety
+    /// As for [`Launch::run`], and the launch must have been checked.
+    pub unsafe fn run(&self, launch: &Launch) -> Result<(), Error> {
+        // The code comes first, so that nothing is written if it cannot be had.
+        let function = if launch.is_empty() { None } else { Some(self.function(launch)?) };
+        for buffer in launch.zeroed.iter().filter(|buffer| !buffer.is_empty()) {
+            // SAFETY: the caller vouches for the buffers.
+            unsafe { self.zero(buffer.start, buffer.bytes()) }?;
+        }
+        let Some(function) = function else { return Ok(()) };
+        if self.is_capturing()? {
+            function.keep_for_ever();
+        } else if function.note_stream(stream_id(self.stream)) {
+            // SAFETY: the context is current, and the stream is alive and not being captured.
+            unsafe { self.context.retired.sweep(self.stream) }?;
+        }
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { self.launch(&function, launch) }.map_err(|error| match error {
+            Error::Cuda { code, message, .. }
+                if code == CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES as u32 =>
+            {
+                Error::Resources { kernel: launch.program.name().to_owned(), reason: message }
+            }
+            other => other,
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::run`], and `function` must be the launch's.
+    unsafe fn launch(&self, function: &Function, launch: &Launch) -> Result<(), Error> {
+        let kernel = &*function.kernel;
+        parts(launch.grid).try_for_each(|part| {
+            let mut values = SmallVec::<[u64; 64]>::new();
+            values.extend(kernel.params.iter().map(|&param| part.param(launch, param).0));
+            let mut pointers = SmallVec::<[*mut c_void; 64]>::new();
+            pointers.extend(values.iter_mut().map(|value| std::ptr::from_mut(value).cast()));
+            let [x, y, z] = part.grid;
+            let (handle, threads, shared) =
+                (function.handle(), kernel.threads, kernel.shared_bytes);
+            let (stream, params) = (self.stream, pointers.as_mut_ptr());
+            // SAFETY: there is one pointer per parameter, each to at least as many bytes as it
+            // takes, and the driver copies them before it returns.
+            unsafe {
+                cu!(cuLaunchKernel(
+                    handle,
+                    x,
+                    y,
+                    z,
+                    threads,
+                    1,
+                    1,
+                    shared,
+                    stream,
+                    params,
+                    null_mut()
+                ))
+            }
+        })
+    }
+
+    /// # Safety
+    /// The bytes must be writable device memory.
+    pub unsafe fn zero(&self, address: u64, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the stream is alive, and the caller vouches for the memory.
+        unsafe { cu!(cuMemsetD8Async(address, 0, bytes, self.stream)) }
+    }
+
+    /// # Safety
+    /// Both ranges must be device memory, and must not overlap.
+    pub unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<(), Error> {
+        // SAFETY: the stream is alive, and the caller vouches for the memory.
+        unsafe { cu!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream)) }
+    }
+}
+
+/// # Safety
+/// The context must be alive.
+unsafe fn function_in(context: &'static Context, launch: &Launch) -> Result<Arc<Function>, Error> {
+    let code = kernels::gpu_code(launch, context.device.target, context.device.shared_limit)?;
+    match code.loaded.find(context) {
+        Some(function) => Ok(function),
+        // SAFETY: the caller vouches for the context.
+        None => unsafe { code.loaded.load(launch.program.name(), &code.kernel, context) },
+    }
+}
+
+/// A timestamp in a queue.
+pub struct Event<'a> {
+    handle: CUevent,
+    queue: &'a Queue,
+}
+
+impl<'a> Event<'a> {
+    pub fn new(queue: &'a Queue) -> Result<Self, Error> {
+        let mut handle = null_mut();
+        // SAFETY: the queue's context is current, and the pointer is to a local.
+        unsafe { cu!(cuEventCreate(&mut handle, CUevent_flags::CU_EVENT_DEFAULT as u32)) }?;
+        Ok(Self { handle, queue })
+    }
+
+    pub fn record(&self) -> Result<(), Error> {
+        // SAFETY: the event and the stream are alive.
+        unsafe { cu!(cuEventRecord(self.handle, self.queue.stream)) }
+    }
+
+    /// Both must have been recorded and waited for.
+    pub fn since(&self, start: &Self) -> Result<Duration, Error> {
+        let mut milliseconds = 0.0;
+        // SAFETY: the events are alive, and the pointer is to a local.
+        unsafe { cu!(cuEventElapsedTime(&mut milliseconds, start.handle, self.handle)) }?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for Event<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours, and the driver allows this while it is pending.
+        unsafe { sys::cuEventDestroy_v2(self.handle) };
+    }
+}

@@ -1,0 +1,51 @@
+//! Writes each GPU compilation's IR and PTX into `TILECALL_DUMP_DIR`, if that is set.
+
+use std::fs;
+use std::path::PathBuf;
+
+use tilecall_codegen::GpuOptions;
+use tilecall_ir::LaunchFacts;
+
+use crate::{Digest, Error, Program};
+
+/// The files' path, without an extension.
+pub struct Dump(PathBuf);
+
+/// Writes the IR at once, so that it is there even if the compilation fails.
+pub fn begin(
+    program: &Program,
+    facts: &LaunchFacts,
+    options: &GpuOptions,
+) -> Result<Option<Dump>, Error> {
+    let Some(directory) = std::env::var_os("TILECALL_DUMP_DIR").filter(|path| !path.is_empty())
+    else {
+        return Ok(None);
+    };
+    let text = format!("// {options:?}\n// {facts:?}\n{}", program.kernel());
+    let digest = Digest::of(text.as_bytes()).to_string();
+    let plain = program.name().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+    let name =
+        format!("{}-{}-{}", String::from_iter(plain.take(64)), options.target, &digest[..16]);
+    let dump = Dump(PathBuf::from(directory).join(name));
+    dump.write("ir", &text)?;
+    Ok(Some(dump))
+}
+
+impl Dump {
+    /// The file appears whole or not at all.
+    pub fn write(&self, extension: &str, text: &str) -> Result<(), Error> {
+        let path = self.0.with_extension(extension);
+        let writer = (std::process::id(), std::thread::current().id());
+        let partial =
+            self.0.with_extension(Digest::of(format!("{writer:?}").as_bytes()).to_string());
+        (self.0.parent().map_or(Ok(()), fs::create_dir_all))
+            .and_then(|()| fs::write(&partial, text))
+            .and_then(|()| fs::rename(&partial, &path))
+            .map_err(|error| {
+                let path = path.display();
+                Error::Invalid(format!(
+                    "TILECALL_DUMP_DIR is set, and {path} cannot be written: {error}"
+                ))
+            })
+    }
+}

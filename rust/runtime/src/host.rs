@@ -1,0 +1,107 @@
+//! The back ends that run on this thread, in the caller's memory.
+
+use tilecall_codegen::Target;
+use tilecall_interp::{Argument, Hooks, RunError};
+
+use crate::threads::catch_panic;
+use crate::{Access, Arg, Error, Launch, kernels};
+
+/// # Safety
+/// As for [`Launch::run`], and the launch must have been checked.
+pub unsafe fn interpret(launch: &Launch) -> Result<(), Error> {
+    // SAFETY: the caller vouches for the buffers.
+    unsafe { zero(launch) };
+    if launch.is_empty() {
+        return Ok(());
+    }
+    kernels::admit_to_interpreter(launch.program)?;
+    let args = launch.args.iter().zip(launch.program.params()).map(|(arg, param)| match arg {
+        Arg::Scalar(_) => Argument::Scalar(arg.bits(param.element)),
+        Arg::Buffer(buffer) => {
+            let (extent, writable) = (buffer.extent(), buffer.access == Access::ReadWrite);
+            // SAFETY: the caller vouches for the extent and the access.
+            unsafe { tilecall_interp::Buffer::from_raw(buffer.address, extent, writable) }.into()
+        }
+    });
+    let args: Vec<Argument> = args.collect();
+    catch_panic(|| {
+        tilecall_interp::run(launch.program.kernel(), launch.grid, &args, Hooks::default())
+            .map_err(interpreter_error)
+    })
+}
+
+fn interpreter_error(mut error: RunError) -> Error {
+    let trace = match &mut error {
+        RunError::Fault(fault) => &mut fault.trace,
+        RunError::Unsupported { trace, .. } => trace,
+        _ => return Error::Invalid(error.to_string()),
+    };
+    let trace = std::mem::take(&mut trace.0);
+    Error::Kernel { message: error.to_string(), trace }
+}
+
+/// # Safety
+/// As for [`interpret`].
+#[cfg(feature = "emulator")]
+pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
+    use tilecall_emulator::{Module, Region};
+
+    if launch.is_empty() {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { zero(launch) };
+        return Ok(());
+    }
+    let name = launch.program.name();
+    let code = kernels::gpu_code(launch, target, target.shared_limit())?;
+    let kernel = &code.kernel;
+    let parse = || {
+        Module::parse(&kernel.ptx).map_err(|error| {
+            Error::Internal(format!("the emulator refused kernel `{name}`: {error}"))
+        })
+    };
+    let module = code.emulated.get_or_init(|| catch_panic(parse)).as_ref().map_err(Error::clone)?;
+
+    // SAFETY: the caller vouches for the buffers.
+    unsafe { zero(launch) };
+    let buffers = launch.args.iter().filter_map(Arg::buffer).filter(|buffer| !buffer.is_empty());
+    let memory = buffers.map(|buffer| {
+        let writable = buffer.access == Access::ReadWrite;
+        // SAFETY: the caller vouches for the extent and the access.
+        unsafe { Region::from_raw(buffer.start as *mut u8, buffer.bytes(), writable) }
+    });
+    let memory: Vec<Region> = memory.collect();
+    crate::parts::parts(launch.grid).try_for_each(|part| {
+        let values: Vec<_> = kernel.params.iter().map(|&param| part.param(launch, param)).collect();
+        let params: Vec<&[u8]> =
+            values.iter().map(|(bits, bytes)| &bytemuck::bytes_of(bits)[..*bytes]).collect();
+        let run = tilecall_emulator::Launch {
+            shared_bytes: kernel.shared_bytes,
+            params: &params,
+            memory: &memory,
+            print: Some(&|text| print!("{text}")),
+            ..tilecall_emulator::Launch::new(&kernel.entry, part.grid, kernel.threads)
+        };
+        catch_panic(|| {
+            module.launch(&run).map(drop).map_err(|fault| Error::Kernel {
+                message: format!("{fault}\n  in kernel {name}, emulating {target}"),
+                trace: Vec::new(),
+            })
+        })
+    })
+}
+
+/// # Safety
+/// None is needed: it only matches the real function.
+#[cfg(not(feature = "emulator"))]
+pub unsafe fn emulate(_: &Launch, _: Target) -> Result<(), Error> {
+    Err(Error::Invalid("this build has no PTX emulator; `./dev setup` makes one that has".into()))
+}
+
+/// # Safety
+/// The zeroed buffers must be writable host memory.
+unsafe fn zero(launch: &Launch) {
+    for buffer in launch.zeroed.iter().filter(|buffer| !buffer.is_empty()) {
+        // SAFETY: the caller vouches for the extent.
+        unsafe { std::ptr::write_bytes(buffer.start as *mut u8, 0, buffer.bytes()) };
+    }
+}

@@ -1,0 +1,48 @@
+//! A map that forgets what was used least recently.
+
+use std::hash::Hash;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+/// A hit only stamps its entry. An insertion into a full map scans for the oldest stamp, which is
+/// nothing beside the compilation or the tuning that precedes it.
+pub struct Lru<K, V> {
+    entries: FxHashMap<K, (V, u64)>,
+    capacity: usize,
+    clock: u64,
+}
+
+impl<K: Clone + Eq + Hash, V> Lru<K, V> {
+    pub const fn new(capacity: usize) -> Self {
+        Self { entries: FxHashMap::with_hasher(FxBuildHasher), capacity, clock: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub fn get(&mut self, key: &K) -> Option<&V> {
+        let (value, stamp) = self.entries.get_mut(key)?;
+        self.clock += 1;
+        *stamp = self.clock;
+        Some(value)
+    }
+
+    pub fn insert(&mut self, key: K, value: V) {
+        self.clock += 1;
+        self.entries.insert(key, (value, self.clock));
+        while self.entries.len() > self.capacity {
+            let oldest = self.entries.iter().min_by_key(|(_, (_, stamp))| stamp);
+            let Some(key) = oldest.map(|(key, _)| key.clone()) else { break };
+            self.entries.remove(&key);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+}

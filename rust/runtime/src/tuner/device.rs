@@ -1,0 +1,88 @@
+//! Times launches on a GPU, between events.
+//!
+//! Before each trial a block larger than the L2 cache is cleared. That gives every trial the same
+//! cold cache. It also keeps the GPU busy while the host queues the trial, so the time between the
+//! events holds none of the host's launch overhead.
+
+use std::time::Duration;
+
+use super::race::Bench;
+use crate::args::covered;
+use crate::cuda::{Event, Memory, Queue};
+use crate::{Access, Error, Launch};
+
+/// Clearing this much takes the fastest GPU some 40 µs, several times what queueing a trial does.
+const LEAST_FLUSH_BYTES: usize = 128 << 20;
+
+pub struct DeviceBench<'a> {
+    queue: &'a Queue,
+    launches: &'a [Launch<'a>],
+    /// Addresses, with copies of what they first held.
+    saved: Vec<(u64, Memory<'a>)>,
+    /// Absent if the GPU has no room for it; trials then run on a warm cache.
+    flush: Option<Memory<'a>>,
+}
+
+impl<'a> DeviceBench<'a> {
+    /// # Safety
+    /// As for [`Queue::run`], for each launch, while the bench lives.
+    pub unsafe fn new(queue: &'a Queue, launches: &'a [Launch<'a>]) -> Result<Self, Error> {
+        let written = launches.iter().flat_map(|launch| launch.written());
+        let ranges = covered(written.filter(|buffer| buffer.access != Access::ReadOnly));
+        let save = |range: std::ops::Range<u64>| {
+            let bytes = (range.end - range.start) as usize;
+            let copy = Memory::new(queue, bytes).map_err(|error| explain(error, bytes))?;
+            // SAFETY: the caller vouches for the extents, and the copy is new.
+            unsafe { queue.copy(range.start, copy.address, bytes) }.map(|()| (range.start, copy))
+        };
+        let saved = ranges.into_iter().map(save).collect::<Result<_, _>>()?;
+        let flush_bytes = LEAST_FLUSH_BYTES.max(2 * queue.context.device.l2_bytes as usize);
+        Ok(Self { queue, launches, saved, flush: Memory::new(queue, flush_bytes).ok() })
+    }
+
+    fn queue_restore(&self) -> Result<(), Error> {
+        self.saved.iter().try_for_each(|(address, copy)| {
+            // SAFETY: the caller of `new` vouched for the extents, and the copy is ours.
+            unsafe { self.queue.copy(copy.address, *address, copy.bytes) }
+        })
+    }
+}
+
+impl Bench for DeviceBench<'_> {
+    const LEAST_ROUNDS: u32 = 3;
+    const BUDGET: Duration = Duration::from_millis(20);
+
+    fn time(&self, order: &[usize]) -> Result<Vec<Duration>, Error> {
+        let queue = self.queue;
+        let events = order.iter().map(|_| Ok((Event::new(queue)?, Event::new(queue)?)));
+        let events = events.collect::<Result<Vec<_>, Error>>()?;
+        for (&position, (start, end)) in order.iter().zip(&events) {
+            self.queue_restore()?;
+            if let Some(flush) = &self.flush {
+                // SAFETY: the memory is ours.
+                unsafe { queue.zero(flush.address, flush.bytes) }?;
+            }
+            // Zeroing is timed too, since only some contenders may need it.
+            start.record()?;
+            // SAFETY: the caller of `new` vouched for the launches.
+            unsafe { queue.run(&self.launches[position]) }?;
+            end.record()?;
+        }
+        queue.wait()?;
+        events.iter().map(|(start, end)| end.since(start)).collect()
+    }
+
+    fn restore(&self) -> Result<(), Error> {
+        self.queue_restore().and_then(|()| self.queue.wait())
+    }
+}
+
+fn explain(mut error: Error, bytes: usize) -> Error {
+    if let Error::Cuda { message, .. } = &mut error {
+        *message += &format!(
+            "; tuning needs {bytes} bytes to save a buffer that the kernel writes. Leave the GPU \
+             more free memory, or give the kernel one configuration"
+        );
+    }
+    error
+}

@@ -1,0 +1,148 @@
+//! Decides how often each contender runs.
+//!
+//! Each runs once to warm up. Then all run in turn for a few rounds, and those close to the best
+//! for many more. Taking turns spreads a drifting clock rate over all of them, and the median
+//! discards a trial that something else disturbed.
+
+use std::time::Duration;
+
+use crate::Error;
+
+/// The time of one launch, or why there is none.
+pub type Outcome = Result<Duration, String>;
+
+/// How much slower than the best a contender may be to take part, and the most rounds.
+const HEATS: [(f64, u32); 2] = [(f64::INFINITY, 3), (1.25, 30)];
+
+/// Somewhere to time launches.
+pub trait Bench {
+    /// The rounds of a heat that are run however long they take.
+    const LEAST_ROUNDS: u32;
+    /// The time after which a heat gets no further rounds.
+    const BUDGET: Duration;
+
+    /// Runs the contenders at these positions, each on the buffers as they first were.
+    fn time(&self, order: &[usize]) -> Result<Vec<Duration>, Error>;
+
+    /// Puts the buffers back as they first were.
+    fn restore(&self) -> Result<(), Error>;
+}
+
+/// Times the contenders that loaded and that fit, and restores the buffers whatever happens.
+pub fn race(bench: &impl Bench, loaded: Vec<Result<(), Error>>) -> Result<Vec<Outcome>, Error> {
+    let outcomes = run_heats(bench, loaded);
+    let restored = bench.restore();
+    outcomes.and_then(|outcomes| restored.map(|()| outcomes))
+}
+
+fn run_heats<B: Bench>(bench: &B, loaded: Vec<Result<(), Error>>) -> Result<Vec<Outcome>, Error> {
+    let mut outcomes = Vec::new();
+    for (position, loaded) in loaded.into_iter().enumerate() {
+        outcomes.push(match loaded.and_then(|()| bench.time(&[position])) {
+            Ok(times) => Ok(times[0]),
+            Err(error) if error.is_out_of_resources() => Err(error.to_string()),
+            Err(error) => return Err(error),
+        });
+    }
+    let mut samples = vec![Vec::new(); outcomes.len()];
+    for (margin, most_rounds) in HEATS {
+        let Some(&best) = outcomes.iter().flatten().min() else { break };
+        let is_out = |time: &Duration| time.as_secs_f64() / margin > best.as_secs_f64();
+        let (field, times): (Vec<usize>, Vec<Duration>) = (outcomes.iter().enumerate())
+            .filter_map(|(position, outcome)| Some((position, *outcome.as_ref().ok()?)))
+            .filter(|(_, time)| !is_out(time))
+            .unzip();
+        if field.len() < 2 {
+            break;
+        }
+        let affordable = B::BUDGET.div_duration_f64(times.iter().sum()) as u32;
+        let order = field.repeat(affordable.clamp(B::LEAST_ROUNDS, most_rounds) as usize);
+        for (&position, time) in order.iter().zip(bench.time(&order)?) {
+            let samples = &mut samples[position];
+            samples.push(time);
+            samples.sort();
+            outcomes[position] = Ok(samples[(samples.len() - 1) / 2]);
+        }
+    }
+    Ok(outcomes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+
+    use super::*;
+
+    /// Answers with microseconds, given a contender's position and how often it has run.
+    struct Scripted {
+        script: fn(usize, usize) -> Result<u64, Error>,
+        runs: RefCell<Vec<usize>>,
+        dirty: Cell<bool>,
+    }
+
+    impl Scripted {
+        fn new(script: fn(usize, usize) -> Result<u64, Error>) -> Self {
+            Self { script, runs: RefCell::default(), dirty: Cell::new(false) }
+        }
+
+        fn count(&self, position: usize) -> usize {
+            self.runs.borrow().iter().filter(|&&run| run == position).count()
+        }
+    }
+
+    impl Bench for Scripted {
+        const LEAST_ROUNDS: u32 = 3;
+        const BUDGET: Duration = Duration::from_millis(10);
+
+        fn time(&self, order: &[usize]) -> Result<Vec<Duration>, Error> {
+            let run = |&position| {
+                let time = (self.script)(position, self.count(position));
+                self.runs.borrow_mut().push(position);
+                self.dirty.set(true);
+                time.map(Duration::from_micros)
+            };
+            order.iter().map(run).collect()
+        }
+
+        fn restore(&self) -> Result<(), Error> {
+            self.dirty.set(false);
+            Ok(())
+        }
+    }
+
+    fn too_large(reason: &str) -> Error {
+        Error::Resources { kernel: "k".into(), reason: reason.into() }
+    }
+
+    #[test]
+    fn a_cold_start_and_outliers_do_not_count() {
+        let bench = Scripted::new(|position, run| match (position, run) {
+            (0, 0 | 2 | 9) => Ok(900),
+            (1, 5) => Ok(1),
+            _ => Ok([10, 11, 50][position]),
+        });
+        let outcomes = race(&bench, vec![Ok(()); 3]).unwrap();
+        assert_eq!(outcomes, [10, 11, 50].map(|time| Ok(Duration::from_micros(time))));
+        assert_eq!([0, 1, 2].map(|position| bench.count(position)), [34, 34, 4]);
+        assert_eq!(bench.runs.borrow()[3..9], [0, 1, 2, 0, 1, 2]);
+    }
+
+    #[test]
+    fn what_does_not_fit_is_skipped_with_its_reason() {
+        let bench =
+            Scripted::new(|at, _| if at == 1 { Err(too_large("registers")) } else { Ok(7) });
+        let outcomes = race(&bench, vec![Err(too_large("shared memory")), Ok(()), Ok(())]).unwrap();
+        assert!(outcomes[0].as_ref().unwrap_err().ends_with("shared memory"));
+        assert!(outcomes[1].as_ref().unwrap_err().ends_with("registers"));
+        assert_eq!(outcomes[2], Ok(Duration::from_micros(7)));
+        assert_eq!(bench.count(0), 0);
+    }
+
+    #[test]
+    fn any_other_error_ends_the_race_with_the_buffers_restored() {
+        let bench =
+            Scripted::new(|_, run| if run < 2 { Ok(7) } else { Err(Error::Internal("x".into())) });
+        assert!(matches!(race(&bench, vec![Ok(()); 2]), Err(Error::Internal(_))));
+        assert!(!bench.dirty.get());
+    }
+}
