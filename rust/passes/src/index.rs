@@ -1,34 +1,117 @@
 //! What is known about the integers, bools and pointers of a kernel, along each axis.
+//!
+//! Every axis has a power-of-two length, so an element's position is a string of bits. The analysis
+//! records the low bits of the first element, and for each position bit the low bits of its *step*:
+//! how much the value changes when that bit goes from 0 to 1, whatever the others are. In
+//! `pid * 8 + arange(0, 8)` the first element is a multiple of 8 and the steps are 1, 2 and 4.
+//!
+//! Contiguity, divisibility and constancy are read off the steps. Tracking those three directly
+//! needs a rule for each mix of run lengths and axes; steps simply add, and reshaping keeps them.
+//! An interval beside them says when nothing wraps and when a dividend is not negative.
+//!
+//! Nothing is claimed about what depends on an unspecified value, such as a quotient by zero.
 
-use std::ops::RangeInclusive;
+mod arithmetic;
+mod congruence;
+mod fact;
+mod interval;
+mod promises;
+mod solver;
 
-use tilecall_ir::{Kernel, LaunchFacts, Value};
+use std::ops::{Range, RangeInclusive};
 
-/// Runs start at multiples of their length. Every figure is a power of two.
+use tilecall_ir::{Element, Kernel, LaunchFacts, Type, Value};
+
+use congruence::Congruence;
+use fact::{Fact, axis_bits};
+pub(crate) use solver::Ranges;
+
+/// Divisibility is reported up to this power of two, which stands for zero too.
+const MAX_DIVISIBILITY_BITS: u32 = 30;
+
+/// Runs start at multiples of their length. Every figure is a power of two, and holds at every
+/// position on the other axes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AxisFacts {
     /// Runs of this length count up by one (one element, for pointers), modulo the type's width.
     pub contiguity: u32,
-    /// The first value of each such run is a multiple of this (in bytes, for pointers).
+    /// The first value of each such run is a multiple of this (in bytes, for pointers). Only a
+    /// pointer made from an integer or from a narrower pointer can have less than its element size.
     pub divisibility: u64,
     /// Runs of this length hold one value. This is known for floats too.
     pub constancy: u32,
 }
 
-pub struct IndexAnalysis;
+pub struct IndexAnalysis {
+    /// `None` for values that no block reaches.
+    values: Vec<Option<(Type, Fact)>>,
+}
 
 impl IndexAnalysis {
-    pub fn new(_kernel: &Kernel, _facts: &LaunchFacts) -> Self {
-        Self
+    pub fn new(kernel: &Kernel, facts: &LaunchFacts) -> Self {
+        let solved = solver::solve(kernel, facts, true);
+        let values = solved.into_iter().map(|entry| {
+            entry.map(|(value, fact): (Value, Fact)| (kernel.ty(value).clone(), fact))
+        });
+        Self { values: values.collect() }
     }
 
     /// A scalar has one axis, of length 1.
-    pub fn axis(&self, _value: Value, _axis: usize) -> AxisFacts {
-        AxisFacts { contiguity: 1, divisibility: 1, constancy: 1 }
+    pub fn axis(&self, value: Value, axis: usize) -> AxisFacts {
+        let Some((ty, fact)) = &self.values[value.index()] else {
+            return AxisFacts { contiguity: 1, divisibility: 1, constancy: 1 };
+        };
+        let run = contiguous_bits(ty, fact, axis, |step, unit| step == Congruence::exact(unit));
+        let zeros = match ty.element.storage().is_float() {
+            true => 0,
+            false => fact.elements_where(|bit| !run.contains(&bit)).zeros(),
+        };
+        let constant = axis_bits(&ty.shape, axis).take_while(|&bit| fact.is_constant_along(bit));
+        AxisFacts {
+            contiguity: 1 << run.len(),
+            divisibility: 1 << zeros.min(MAX_DIVISIBILITY_BITS),
+            constancy: 1 << constant.count(),
+        }
+    }
+
+    /// The longest vector access: aligned runs of this many pointers are contiguous, and start at a
+    /// multiple of their size in bytes. At least 1.
+    pub fn aligned_run(&self, pointer: Value, axis: usize) -> u32 {
+        let Some((ty, _)) = &self.values[pointer.index()] else { return 1 };
+        let facts = self.axis(pointer, axis);
+        ((facts.divisibility / unit(ty.element)) as u32).clamp(1, facts.contiguity)
+    }
+
+    /// The contiguity, were no offset to wrap. **This is a guess**, for choosing the axis to
+    /// coalesce along: an unaligned 32-bit offset can seldom be proven not to overflow in mid-run.
+    pub fn likely_contiguity(&self, value: Value, axis: usize) -> u32 {
+        let Some((ty, fact)) = &self.values[value.index()] else { return 1 };
+        1 << contiguous_bits(ty, fact, axis, |step, unit| step.value == unit).len()
     }
 
     /// Bounds on every element of an integer or bool.
-    pub fn range(&self, _value: Value) -> RangeInclusive<i128> {
-        i128::MIN..=i128::MAX
+    pub fn range(&self, value: Value) -> RangeInclusive<i128> {
+        match &self.values[value.index()] {
+            Some((_, fact)) => fact.range.low..=fact.range.high,
+            None => i128::MIN..=i128::MAX,
+        }
     }
+}
+
+/// What counting up by one adds.
+fn unit(element: Element) -> u64 {
+    element.pointee().map_or(1, |dtype| dtype.bytes().into())
+}
+
+/// The low bits of an axis whose steps `match` 1, 2, 4, ... units.
+fn contiguous_bits(
+    ty: &Type,
+    fact: &Fact,
+    axis: usize,
+    matches: impl Fn(Congruence, u64) -> bool,
+) -> Range<usize> {
+    let bits = axis_bits(&ty.shape, axis);
+    let counts = |&bit: &usize| matches(fact.steps[bit], unit(ty.element) << (bit - bits.start));
+    let length = if fact.dtype.is_int() { bits.clone().take_while(counts).count() } else { 0 };
+    bits.start..bits.start + length
 }

@@ -1,0 +1,49 @@
+//! Turns `x + Dot(a, b, zeros)` into `Dot(a, b, x)`.
+
+use tilecall_ir::{BinaryOp, Block, Definition, Inst, Kernel, Op, Value};
+
+use super::hoist::reads;
+
+/// The replaced dots are left behind, unused.
+pub(super) fn run(mut kernel: Kernel) -> Kernel {
+    let mut uses = vec![0_u32; kernel.value_count()];
+    for &inst in &kernel[Kernel::BODY].insts {
+        reads(&kernel, inst).iter().for_each(|value| uses[value.index()] += 1);
+    }
+    let inner = kernel.walk(Kernel::BODY).into_iter().flat_map(|inst| kernel[inst].blocks.clone());
+    let blocks: Vec<Block> = inner.chain([Kernel::BODY]).collect();
+    let mut homes = vec![None; kernel.inst_count()];
+    for block in blocks {
+        for inst in kernel[block].insts.clone() {
+            homes[inst.index()] = Some(block);
+            if kernel[inst].op != Op::Binary(BinaryOp::Add) {
+                continue;
+            }
+            let fusable = |side: usize| {
+                let product = kernel[inst].args[side];
+                let dot = fresh_dot(&kernel, product)?;
+                // A dot from another block would be moved into a loop, or away from its loads.
+                (uses[product.index()] == 1 && homes[dot.index()] == Some(block))
+                    .then_some((side, dot))
+            };
+            if let Some((side, dot)) = fusable(1).or_else(|| fusable(0)) {
+                let mut fused = kernel[dot].clone();
+                fused.args[2] = kernel[inst].args[1 - side];
+                fused.results = kernel[inst].results.clone();
+                kernel[inst] = fused;
+            }
+        }
+    }
+    kernel
+}
+
+/// The dot that computes `product` from an accumulator of zeros.
+fn fresh_dot(kernel: &Kernel, product: Value) -> Option<Inst> {
+    let Definition::Result(inst, _) = kernel.definition(product) else { return None };
+    let dot = &kernel[inst];
+    // Tensor cores accumulate fp8 products in fewer bits, which a separate sum is written to avoid.
+    let fuses = matches!(dot.op, Op::Dot(_))
+        && kernel.constant(dot.args[2]) == Some(0)
+        && !kernel.ty(dot.args[0]).element.storage().is_fp8();
+    fuses.then_some(inst)
+}

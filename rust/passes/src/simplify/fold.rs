@@ -1,0 +1,142 @@
+//! Folds what the ranges decide, and sends every other pure instruction through the peephole rules.
+//!
+//! A constant is a range of one value, so the range analysis does all the arithmetic, through loops
+//! and branches too.
+
+use tilecall_ir::{BinaryOp, Block, Comparison, Inst, InstData, Kernel, Op, Value};
+
+use super::peephole::{Known, Peephole};
+use super::rewrite::{Copier, Rewrite};
+use crate::index::Ranges;
+
+pub(super) fn run(kernel: &Kernel, ranges: &Ranges) -> Kernel {
+    let mut pass = Fold { copier: Copier::new(kernel), ranges, known: Known::default() };
+    for param in kernel.params() {
+        pass.bind_constant(param.value);
+    }
+    pass.inline(Kernel::BODY);
+    pass.copier.out.kernel
+}
+
+struct Fold<'a> {
+    copier: Copier<'a>,
+    ranges: &'a Ranges,
+    known: Known,
+}
+
+impl Fold<'_> {
+    fn peephole(&mut self) -> Peephole<'_> {
+        Peephole { out: &mut self.copier.out, known: &mut self.known }
+    }
+
+    /// The one integer or bool that every element of an old value holds.
+    fn constant(&self, old: Value) -> Option<i128> {
+        let dtype = self.copier.source.ty(old).element.number()?;
+        self.ranges.of(old).as_point().filter(|_| !dtype.is_float())
+    }
+
+    fn bind_constant(&mut self, old: Value) -> bool {
+        let Some(value) = self.constant(old) else { return false };
+        let ty = self.copier.source.ty(old);
+        let new = self.peephole().full(value as u64, ty);
+        self.copier.bind(old, new);
+        true
+    }
+
+    fn forward(&mut self, from: &[Value], to: &[Value]) {
+        for (&old, new) in to.iter().zip(self.copier.get_all(from)) {
+            self.copier.bind(old, new);
+        }
+    }
+
+    /// Replaces `inst` by one pass through `block`.
+    fn run_once(&mut self, inst: &InstData, block: Block) {
+        self.inline(block);
+        self.forward(&self.copier.source[block].yields, &inst.results);
+    }
+
+    /// The operand that the ranges prove to be the result.
+    fn chosen_operand(&self, inst: &InstData) -> Option<Value> {
+        let (&Op::Binary(op), &[a, b]) = (&inst.op, &inst.args[..]) else { return None };
+        let (x, y) = (self.ranges.of(a), self.ranges.of(b));
+        let pick = |first: bool| if first { a } else { b };
+        match op {
+            _ if self.copier.source.ty(a).element.storage().is_float() => None,
+            BinaryOp::Min | BinaryOp::Max if x.high <= y.low => Some(pick(op == BinaryOp::Min)),
+            BinaryOp::Min | BinaryOp::Max if y.high <= x.low => Some(pick(op == BinaryOp::Max)),
+            BinaryOp::Rem if x.magnitude() < y.low => Some(a),
+            _ => None,
+        }
+    }
+
+    /// How often a `for` loop runs, if that is never or once.
+    fn short_trip_count(&self, bounds: &[Value]) -> Option<u32> {
+        let (start, stop) = (self.ranges.of(bounds[0]), self.ranges.of(bounds[1]));
+        let step = self.constant(bounds[2])?;
+        let before = if step > 0 { Comparison::Lt } else { Comparison::Gt };
+        if step == 0 || !start.decide(before, stop)? {
+            return Some(0);
+        }
+        (!start.shifted(step).decide(before, stop)?).then_some(1)
+    }
+}
+
+impl<'a> Rewrite<'a> for Fold<'a> {
+    fn copier(&mut self) -> &mut Copier<'a> {
+        &mut self.copier
+    }
+
+    fn inst(&mut self, inst: Inst) {
+        let source = self.copier.source;
+        let inst = &source[inst];
+        let constant = |position: usize| self.constant(inst.args[position]);
+        match inst.op {
+            Op::If if let Some(taken) = constant(0) => {
+                self.run_once(inst, inst.blocks[usize::from(taken == 0)]);
+            }
+            Op::For { .. } if let Some(count) = self.short_trip_count(&inst.args) => {
+                let (body, carried) = (inst.blocks[0], &inst.args[3..]);
+                if count == 0 {
+                    return self.forward(carried, &inst.results);
+                }
+                self.forward(&[&inst.args[..1], carried].concat(), &source[body].params);
+                self.run_once(inst, body);
+            }
+            Op::Load(_) if constant(1) == Some(0) => self.forward(&inst.args[2..], &inst.results),
+            Op::Store(_) if constant(2) == Some(0) => {}
+            Op::Assume | Op::Assert(_) if constant(0) == Some(1) => {}
+            _ if inst.op.is_pure() && inst.blocks.is_empty() && inst.results.len() == 1 => {
+                let result = inst.results[0];
+                if self.bind_constant(result) {
+                    return;
+                }
+                if let Some(operand) = self.chosen_operand(inst) {
+                    return self.forward(&[operand], &[result]);
+                }
+                let args = self.copier.get_all(&inst.args);
+                let new = self.peephole().emit(inst.op.clone(), &args, source.ty(result));
+                self.copier.bind(result, new);
+            }
+            _ => self.copy(inst),
+        }
+    }
+
+    fn receive(&mut self, _slot: Value, old: Value, new: Value) {
+        if !self.bind_constant(old) {
+            self.copier.bind(old, new);
+        }
+    }
+
+    fn scope(&mut self, op: &Op, fill: impl FnOnce(&mut Self)) {
+        if matches!(op, Op::Reduce { .. } | Op::Scan { .. }) {
+            // A combining block that stood alone keeps its own constants.
+            let outer = std::mem::take(&mut self.known);
+            fill(self);
+            self.known = outer;
+        } else {
+            let mark = self.known.mark();
+            fill(self);
+            self.known.forget_since(mark);
+        }
+    }
+}

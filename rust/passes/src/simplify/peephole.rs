@@ -1,0 +1,159 @@
+//! Emits a pure instruction in its canonical form, or finds a value that already equals it.
+//!
+//! Broadcasts sink below elementwise operations, so arithmetic happens on the smallest shape and a
+//! tile of one value is always a `Broadcast` of a scalar. No rule here does float arithmetic.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tilecall_ir::{BinaryOp, Builder, Kernel, Op, Shape, Type, UnaryOp, Value, Values};
+
+type Expression = (Op, Values, Type);
+
+/// The expressions that have been computed in the blocks around the current one.
+#[derive(Default)]
+pub(super) struct Known {
+    values: FxHashMap<Expression, Value>,
+    order: Vec<Expression>,
+}
+
+impl Known {
+    pub fn mark(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn forget_since(&mut self, mark: usize) {
+        for expression in self.order.drain(mark..) {
+            self.values.remove(&expression);
+        }
+    }
+}
+
+/// The scalar that a tile repeats.
+pub(super) fn splat(kernel: &Kernel, tile: Value) -> Option<Value> {
+    operand_of(kernel, tile, &Op::Broadcast).filter(|&source| kernel.ty(source).is_scalar())
+}
+
+fn operand_of(kernel: &Kernel, value: Value, op: &Op) -> Option<Value> {
+    kernel.producer(value).filter(|inst| inst.op == *op).map(|inst| inst.args[0])
+}
+
+pub(super) struct Peephole<'a> {
+    pub out: &'a mut Builder,
+    pub known: &'a mut Known,
+}
+
+impl Peephole<'_> {
+    pub fn emit(&mut self, op: Op, args: &[Value], ty: &Type) -> Value {
+        let simpler = match op.is_elementwise() {
+            true => self.identity(&op, args, ty).or_else(|| self.narrowed(&op, args, ty)),
+            false => self.movement(&op, args, ty),
+        };
+        if let Some(value) = simpler {
+            return value;
+        }
+        let expression = (op, Values::from(args), ty.clone());
+        *self.known.values.entry(expression).or_insert_with_key(|expression| {
+            self.known.order.push(expression.clone());
+            self.out.value(expression.0.clone(), args, ty.clone())
+        })
+    }
+
+    pub fn full(&mut self, bits: u64, ty: &Type) -> Value {
+        let op = Op::Const(bits & ty.element.storage().mask());
+        let scalar = self.emit(op, &[], &ty.with_shape(&[]));
+        self.broadcast(scalar, &ty.shape)
+    }
+
+    fn broadcast(&mut self, x: Value, shape: &[u32]) -> Value {
+        self.emit(Op::Broadcast, &[x], &self.out.ty(x).with_shape(shape))
+    }
+
+    fn identity(&mut self, op: &Op, args: &[Value], ty: &Type) -> Option<Value> {
+        let kernel = &self.out.kernel;
+        let is = |position: usize, bits: u64| kernel.constant(args[position]) == Some(bits);
+        let is_exact = !ty.element.storage().is_float();
+        match *op {
+            Op::Binary(op) if is_exact => {
+                use BinaryOp::*;
+                let (neutral, commutes) = match op {
+                    Add | Or | Xor => (Some(0), true),
+                    Sub | Shl | Shr => (Some(0), false),
+                    Mul => (Some(1), true),
+                    Div => (Some(1), false),
+                    And => (Some(ty.element.storage().mask()), true),
+                    _ => (None, false),
+                };
+                match op {
+                    _ if neutral.is_some_and(|bits| is(1, bits)) => Some(args[0]),
+                    _ if commutes && neutral.is_some_and(|bits| is(0, bits)) => Some(args[1]),
+                    And | Or | Min | Max if args[0] == args[1] => Some(args[0]),
+                    Sub | Xor if args[0] == args[1] => Some(self.full(0, ty)),
+                    _ => None,
+                }
+            }
+            Op::Unary(UnaryOp::Not) => operand_of(kernel, args[0], op),
+            Op::AddPtr if is(1, 0) => Some(args[0]),
+            Op::Select if is(0, 1) || args[1] == args[2] => Some(args[1]),
+            Op::Select if is(0, 0) => Some(args[2]),
+            Op::Cast(_) | Op::Bitcast if is_exact && kernel.ty(args[0]) == ty => Some(args[0]),
+            // Back ends look for a literal zero in `other` and in an accumulator.
+            Op::Cast(_) if is(0, 0) => Some(self.full(0, ty)),
+            Op::Bitcast if ty.element.number().is_some() => {
+                kernel.constant(args[0]).map(|bits| self.full(bits, ty))
+            }
+            Op::Hint(..) => kernel.constant(args[0]).map(|_| args[0]),
+            _ => None,
+        }
+    }
+
+    /// The operation on the least shape that all its operands are broadcast from.
+    fn narrowed(&mut self, op: &Op, args: &[Value], ty: &Type) -> Option<Value> {
+        // A hint's figures belong to its shape, and assembly can read the thread's identity.
+        if matches!(op, Op::Hint(..) | Op::InlineAsm(_)) || ty.is_scalar() {
+            return None;
+        }
+        let kernel = &self.out.kernel;
+        let sources = args.iter().map(|&arg| operand_of(kernel, arg, &Op::Broadcast));
+        let sources: Values = sources.collect::<Option<_>>()?;
+        let mut least = Shape::new();
+        for shape in sources.iter().map(|&source| &kernel.ty(source).shape) {
+            least.resize(least.len().max(shape.len()), 1);
+            least.iter_mut().zip(shape).for_each(|(least, &length)| *least = length.max(*least));
+        }
+        if least == ty.shape {
+            return None;
+        }
+        let args: Values = sources.iter().map(|&source| self.broadcast(source, &least)).collect();
+        let small = self.emit(op.clone(), &args, &ty.with_shape(&least));
+        Some(self.broadcast(small, &ty.shape))
+    }
+
+    /// Simplifies an operation that only moves elements.
+    fn movement(&mut self, op: &Op, args: &[Value], ty: &Type) -> Option<Value> {
+        use Op::*;
+        let x = match op {
+            Broadcast | Reshape | Permute(_) | Slice { .. } | Gather { .. } => args[0],
+            Concat { .. } if args[0] == args[1] => args[0],
+            _ => return None,
+        };
+        let kernel = &self.out.kernel;
+        if let Some(scalar) = splat(kernel, x) {
+            return Some(self.broadcast(scalar, &ty.shape));
+        }
+        let inner = kernel.producer(x).map(|inst| (&inst.op, inst.args.first().copied()));
+        match (op, inner) {
+            (Broadcast | Reshape | Slice { .. }, _) if kernel.ty(x) == ty => Some(x),
+            (Permute(order), _) if order.is_sorted() => Some(x),
+            (Reshape, _) if kernel.ty(x).is_scalar() => Some(self.broadcast(x, &ty.shape)),
+            (Broadcast, Some((Broadcast, source))) | (Reshape, Some((Reshape, source))) => {
+                Some(self.emit(op.clone(), &[source?], ty))
+            }
+            (Permute(outer), Some((Permute(inner), source))) => {
+                let order: SmallVec<_> =
+                    outer.iter().map(|&axis| inner[usize::from(axis)]).collect();
+                Some(self.emit(Permute(order), &[source?], ty))
+            }
+            _ => None,
+        }
+    }
+}
