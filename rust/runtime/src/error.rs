@@ -41,6 +41,9 @@ pub enum Error {
     /// The CUDA driver refused a call. `code` is its `CUresult`.
     #[error("{call} failed: {message}")]
     Cuda { call: &'static str, code: u32, message: String },
+    /// The caller asked to stop: see [`crate::interruptible`]. Some programs may have run.
+    #[error("the launch was interrupted")]
+    Interrupted,
     /// A bug in tilecall.
     #[error("internal error in tilecall: {0}")]
     Internal(String),

@@ -25,7 +25,9 @@ pub unsafe fn interpret(launch: &Launch) -> Result<(), Error> {
     });
     let args: Vec<Argument> = args.collect();
     catch_panic(|| {
-        tilecall_interp::run(launch.program.kernel(), launch.grid, &args, Hooks::default())
+        let hooks =
+            Hooks { cancelled: Some(&mut crate::interrupt::should_stop), ..Hooks::default() };
+        tilecall_interp::run(launch.program.kernel(), launch.grid, &args, hooks)
             .map_err(interpreter_error)
     })
 }
@@ -34,6 +36,7 @@ fn interpreter_error(mut error: RunError) -> Error {
     let trace = match &mut error {
         RunError::Fault(fault) => &mut fault.trace,
         RunError::Unsupported { trace, .. } => trace,
+        RunError::Cancelled => return Error::Interrupted,
         _ => return Error::Invalid(error.to_string()),
     };
     let trace = std::mem::take(&mut trace.0);

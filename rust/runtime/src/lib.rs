@@ -15,6 +15,7 @@ mod digest;
 mod dump;
 mod error;
 mod host;
+mod interrupt;
 mod kernels;
 mod launch;
 mod libdevice;
@@ -31,6 +32,7 @@ pub use call::{Alias, Binding, BufferType, Call, CallBuffer, Candidate, Invocati
 pub use cuda::{DeviceInfo, device_count, device_info, device_of};
 pub use digest::Digest;
 pub use error::Error;
+pub use interrupt::interruptible;
 pub use kernels::cache_info;
 pub use launch::{Launch, Options};
 pub use libdevice::add_libdevice_root;
