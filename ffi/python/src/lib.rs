@@ -1,1 +1,67 @@
-//! The native module of the Python package.
+//! The native module of the Python package, `tilecall._native`.
+//!
+//! A launch goes through these steps, and repeats none of the compiler's work on the way:
+//!
+//! 1. [`signature`] matches the caller's arguments with the kernel's parameters;
+//! 2. [`arguments`] reads each one once, into the run-time values and a key for everything else;
+//! 3. [`function`] finds the program for that key, and checks that nothing it was made from has
+//!    changed ([`dependencies`]), or else runs the front end against live Python ([`scope`]);
+//! 4. [`launch`] runs the result, or [`xla`] writes it into a call description.
+
+mod arguments;
+mod arrays;
+mod dependencies;
+mod errors;
+mod function;
+mod grid;
+mod launch;
+mod objects;
+mod scalars;
+mod scope;
+mod signals;
+mod signature;
+mod xla;
+
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use tilecall_frontend::Module;
+
+/// The members of one of the language's modules, such as `tl.math`.
+#[pyfunction]
+fn member_names(module: &str) -> PyResult<Vec<&'static str>> {
+    let names = Module::from_path(module).map(Module::names);
+    names.ok_or_else(|| PyValueError::new_err(format!("the language has no module `{module}`")))
+}
+
+/// The kernel cache's hits, misses and compiles.
+#[pyfunction]
+fn cache_info(py: Python<'_>) -> (u64, u64, u64) {
+    let info = py.detach(tilecall_runtime::cache_info);
+    (info.hits, info.misses, info.compiles)
+}
+
+#[pyfunction]
+fn add_libdevice_root(directory: PathBuf) {
+    tilecall_runtime::add_libdevice_root(directory);
+}
+
+#[pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use super::arguments::placement;
+    #[pymodule_export]
+    use super::function::Function;
+    #[pymodule_export]
+    use super::launch::{Prepared, launch, prepare, tune};
+    #[pymodule_export]
+    use super::xla::{describe, xla_handlers};
+    #[pymodule_export]
+    use super::{add_libdevice_root, cache_info, member_names};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const MAX_TILE_ELEMENTS: u64 = tilecall_ir::MAX_TILE_ELEMENTS;
+}

@@ -1,0 +1,255 @@
+//! Reads a launch's arguments once, into run-time values and a key for the program that takes them.
+
+use std::sync::Arc;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyInt, PyType};
+use smallvec::SmallVec;
+use tilecall_frontend::Argument;
+use tilecall_ir::Element;
+use tilecall_runtime::{Arg, Backend, Binding, Buffer, Stream};
+
+use crate::arrays::{self, Memory, Place};
+use crate::errors::{about, from_runtime, type_name};
+use crate::objects::{Fingerprint, Library, Tag, View, deeper, helpers};
+use crate::scalars::{self, Scalar};
+use crate::scope::Recorder;
+use crate::signature::{Parameter, Signature};
+
+/// The value of one parameter of the compiled kernel.
+#[derive(Clone, Copy)]
+pub enum Leaf {
+    Scalar(u64),
+    Buffer(Buffer),
+    Slot(Binding),
+}
+
+impl Leaf {
+    /// A slot has no memory: it stands for an aligned buffer that overlaps no other.
+    pub fn arg(self) -> Arg {
+        match self {
+            Self::Scalar(bits) => Arg::Scalar(bits),
+            Self::Buffer(buffer) => Arg::Buffer(buffer),
+            Self::Slot(_) => Arg::Buffer(Buffer::contiguous(0, 0, tilecall_runtime::Access::Input)),
+        }
+    }
+}
+
+/// A part of an argument, in the order of a depth-first walk.
+enum Node<'py> {
+    Constant(Bound<'py, PyAny>),
+    RunTime(Element),
+    Tuple(usize, Option<Bound<'py, PyType>>),
+}
+
+pub struct Arguments<'a, 'py> {
+    signature: &'a Signature,
+    /// Whether the arguments are for `tilecall.call`.
+    for_xla: bool,
+    nodes: SmallVec<[Node<'py>; 24]>,
+    /// Equal keys give the front end equal arguments.
+    pub key: Fingerprint<'py>,
+    pub leaves: SmallVec<[Leaf; 16]>,
+    /// Where the arrays are, with the first of them.
+    place: Option<(Place, Library, &'a Parameter)>,
+    /// The first array on that GPU that belongs to another library.
+    other_library: Option<(Library, &'a Parameter)>,
+}
+
+impl<'a, 'py> Arguments<'a, 'py> {
+    pub fn new(signature: &'a Signature, for_xla: bool) -> Self {
+        let (nodes, key, leaves) = Default::default();
+        Self { signature, for_xla, nodes, key, leaves, place: None, other_library: None }
+    }
+
+    pub fn add(&mut self, parameter: &'a Parameter, value: &Bound<'py, PyAny>) -> PyResult<()> {
+        let added = match parameter.constexpr {
+            true => self.add_constant(value),
+            false => self.add_run_time(parameter, value, 0),
+        };
+        added.map_err(|error| {
+            let (name, kernel) = (&parameter.name, &self.signature.kernel);
+            about(value.py(), &format!("argument `{name}` of kernel `{kernel}`"), error)
+        })
+    }
+
+    fn add_constant(&mut self, value: &Bound<'py, PyAny>) -> PyResult<()> {
+        self.key.write_constant(value, 0)?;
+        if self.key.arrays() > 0 {
+            return Err(PyTypeError::new_err(
+                "a `tl.constexpr` must be known when compiling, and an array's values are not; \
+                 pass a Python number",
+            ));
+        }
+        self.nodes.push(Node::Constant(value.clone()));
+        Ok(())
+    }
+
+    fn add_run_time(
+        &mut self,
+        parameter: &'a Parameter,
+        value: &Bound<'py, PyAny>,
+        depth: usize,
+    ) -> PyResult<()> {
+        let view = match View::of(value)? {
+            View::Object if value.is_instance_of::<PyInt>() => View::integer(value)?,
+            view => view,
+        };
+        let annotation = parameter.dtype;
+        match view {
+            View::Bool(flag) => self.add_scalar(scalars::from_bool(flag, annotation)?),
+            View::Int(number) => self.add_scalar(scalars::from_int(number, annotation)?),
+            View::Float(number) => {
+                self.add_scalar(scalars::from_float(number, annotation, self.for_xla)?);
+            }
+            View::Array(library) => self.add_array(parameter, value, library)?,
+            View::Tuple(items, class) => {
+                self.key.write_tuple_start(Tag::RunTimeTuple, items.len(), class.as_ref());
+                self.nodes.push(Node::Tuple(items.len(), class));
+                for item in items {
+                    self.add_run_time(parameter, &item, deeper(depth)?)?;
+                }
+            }
+            View::None | View::Str(_) | View::Constexpr(_) => self.add_constant(value)?,
+            View::Method | View::Object => {
+                if !helpers(value.py())?.call_method1("is_constant", (value,))?.is_truthy()? {
+                    return Err(PyTypeError::new_err(format!(
+                        "a kernel cannot take a `{}` at run time; pass an array, a number, None \
+                         or a tuple of them, or annotate the parameter with `tl.constexpr`",
+                        type_name(value)
+                    )));
+                }
+                self.add_constant(value)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_scalar(&mut self, (dtype, bits): Scalar) {
+        self.key.write(Tag::RunTimeNumber, &[dtype as u8]);
+        self.nodes.push(Node::RunTime(Element::Number(dtype)));
+        self.leaves.push(Leaf::Scalar(bits));
+    }
+
+    fn add_array(
+        &mut self,
+        parameter: &'a Parameter,
+        array: &Bound<'py, PyAny>,
+        library: Library,
+    ) -> PyResult<()> {
+        if let Some(dtype) = parameter.dtype {
+            return Err(PyTypeError::new_err(format!(
+                "it is annotated as a number ({dtype}), and got an array; pass a Python number, \
+                 or drop the annotation and `tl.load` the value"
+            )));
+        }
+        let (dtype, memory) = arrays::read(array, library)?;
+        self.key.write(Tag::RunTimePointer, &[dtype as u8]);
+        self.nodes.push(Node::RunTime(Element::Pointer(dtype)));
+        match memory {
+            Memory::Slot(binding) => self.leaves.push(Leaf::Slot(binding)),
+            Memory::Real(..) if self.for_xla => {
+                let reason = format!("`tilecall.call` cannot take a `{}` here", type_name(array));
+                return Err(PyTypeError::new_err(reason));
+            }
+            Memory::Real(buffer, place) => {
+                self.leaves.push(Leaf::Buffer(buffer));
+                let (first_place, first_library, first) =
+                    *self.place.get_or_insert((place, library, parameter));
+                if place != first_place {
+                    return Err(PyValueError::new_err(format!(
+                        "it is on {place}, and `{}` is on {first_place}; move them to one device",
+                        first.name
+                    )));
+                }
+                if library != first_library {
+                    self.other_library.get_or_insert((library, parameter));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a launch on these arrays runs.
+    pub fn backend(&self, py: Python<'_>) -> PyResult<Backend> {
+        let Some((Place::Gpu(device), library, first)) = self.place else {
+            return Backend::from_env().map_err(from_runtime);
+        };
+        let handle = arrays::current_stream(py, library, device)?;
+        if let Some((other_library, other)) = self.other_library
+            && arrays::current_stream(py, other_library, device)? != handle
+        {
+            return Err(PyValueError::new_err(format!(
+                "arguments `{}` and `{}` of kernel `{}` belong to PyTorch and CuPy, whose current \
+                 streams differ; give both libraries one stream",
+                first.name, other.name, self.signature.kernel
+            )));
+        }
+        Ok(Backend::Cuda(Stream { handle, device: Some(device) }))
+    }
+
+    /// One argument for each parameter.
+    pub fn for_frontend(&self, recorder: &Arc<Recorder>) -> PyResult<Vec<Argument>> {
+        let mut nodes = self.nodes.iter();
+        let next = |parameter: &Parameter| build(&mut nodes, parameter.specialize, recorder);
+        self.signature.parameters.iter().map(next).collect()
+    }
+}
+
+fn build(
+    nodes: &mut std::slice::Iter<'_, Node<'_>>,
+    specialize: bool,
+    recorder: &Arc<Recorder>,
+) -> PyResult<Argument> {
+    Ok(match nodes.next().expect("each parameter and tuple item was added") {
+        Node::Constant(value) => Argument::Constant(recorder.constant(value, 0)?),
+        &Node::RunTime(element) => Argument::Scalar { element, specialize },
+        Node::Tuple(len, class) => {
+            let items = (0..*len).map(|_| build(nodes, specialize, recorder));
+            let items = items.collect::<PyResult<_>>()?;
+            match class {
+                Some(class) => Argument::NamedTuple(recorder.fields(class)?, items),
+                None => Argument::Tuple(items),
+            }
+        }
+    })
+}
+
+/// Bytes that are equal for lists of values whose arrays have the same dtypes and run in the same
+/// place. Values that are not usable arrays add nothing; launching them reports why.
+#[pyfunction]
+pub fn placement<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    fn walk(values: &Bound<'_, PyAny>, depth: usize, bytes: &mut Vec<u8>) -> PyResult<()> {
+        for value in values.try_iter()? {
+            let value = value?;
+            match View::of(&value) {
+                Ok(View::Tuple(items, _)) => walk(&items, deeper(depth)?, bytes)?,
+                Ok(View::Array(library)) => {
+                    if let Ok((dtype, Memory::Real(_, place))) = arrays::read(&value, library) {
+                        let place = match place {
+                            Place::Host => host_backend()?,
+                            Place::Gpu(ordinal) => 4 + ordinal,
+                        };
+                        bytes.push(dtype as u8);
+                        bytes.extend(place.to_ne_bytes());
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn host_backend() -> PyResult<u32> {
+        Ok(match Backend::from_env().map_err(from_runtime)? {
+            Backend::Interpret => u32::MAX,
+            Backend::Emulate(target) => target as u32,
+            Backend::Cuda(_) | Backend::CudaOnHost { .. } => u32::MAX - 1,
+        })
+    }
+
+    let mut bytes = Vec::new();
+    walk(values, 0, &mut bytes)?;
+    Ok(PyBytes::new(values.py(), &bytes))
+}

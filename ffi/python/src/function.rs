@@ -1,0 +1,191 @@
+//! A jit function's source and signature, with the programs that it has been compiled to.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use rustc_hash::FxHashMap;
+use tilecall_frontend::{Options, Source};
+use tilecall_runtime::Program;
+
+use crate::arguments::Arguments;
+use crate::dependencies::Dependency;
+use crate::errors::detached;
+use crate::objects::{Kept, Tag};
+use crate::scope::Recorder;
+use crate::signature::{Parameter, Settings, Signature};
+
+/// How many specialisations one function keeps. The least recently used goes first.
+const CAPACITY: usize = 512;
+
+/// The dictionaries that a function's names are looked up in.
+#[derive(FromPyObject)]
+pub struct Namespaces {
+    pub globals: Py<PyDict>,
+    /// The closure's cells, by name.
+    pub cells: Py<PyDict>,
+    pub defaults: Py<PyDict>,
+    pub annotations: Py<PyDict>,
+}
+
+/// The front end's work for one set of argument types and constants.
+pub struct Specialization {
+    pub program: Program,
+    /// No other specialisation in this process has this number.
+    pub serial: u64,
+    key: Kept,
+    dependencies: Vec<Dependency>,
+}
+
+#[derive(Default)]
+struct Cache {
+    /// Each with the time of its last use.
+    entries: FxHashMap<Box<[u8]>, (Arc<Specialization>, u64)>,
+    clock: u64,
+}
+
+impl Cache {
+    fn get(&mut self, key: &[u8]) -> Option<Arc<Specialization>> {
+        let (specialization, used) = self.entries.get_mut(key)?;
+        self.clock += 1;
+        *used = self.clock;
+        Some(specialization.clone())
+    }
+
+    /// Returns what had to go, for the caller to drop once the lock is free.
+    fn insert(&mut self, specialization: Arc<Specialization>) -> Option<Arc<Specialization>> {
+        self.clock += 1;
+        let key = specialization.key.bytes.clone();
+        let mut gone = self.entries.insert(key, (specialization, self.clock));
+        if self.entries.len() > CAPACITY {
+            let oldest = self.entries.iter().min_by_key(|(_, (_, used))| used)?.0.clone();
+            gone = self.entries.remove(&oldest);
+        }
+        gone.map(|(specialization, _)| specialization)
+    }
+}
+
+/// It never changes: a `JITFunction` whose source is replaced makes a new one.
+#[pyclass(frozen, module = "tilecall._native")]
+pub struct Function {
+    pub source: Source,
+    pub signature: Signature,
+    pub namespaces: Namespaces,
+    cache: Mutex<Cache>,
+}
+
+#[pymethods]
+impl Function {
+    #[new]
+    fn new(
+        name: String,
+        source: (String, String, u32),
+        parameters: Vec<Parameter>,
+        positional: usize,
+        namespaces: Namespaces,
+    ) -> Self {
+        let positional = positional.min(parameters.len());
+        let signature = Signature { kernel: name, parameters, positional };
+        let (text, file, first_line) = source;
+        let source = Source { text, file, first_line };
+        Self { source, signature, namespaces, cache: Mutex::default() }
+    }
+
+    /// The keywords that set options.
+    #[classattr]
+    const OPTIONS: [&'static str; 6] = Settings::NAMES;
+
+    fn name_arguments<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        keywords: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        self.signature.name_arguments(args, keywords)
+    }
+
+    /// The exception for a keyword that is neither a parameter nor an option.
+    fn unknown_keyword(&self, py: Python<'_>, name: &str) -> PyErr {
+        self.signature.unknown_keyword(py, name)
+    }
+
+    // A module's globals hold its kernels, which hold the globals. Clearing those dictionaries
+    // breaks every cycle that the cache is not part of.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let Namespaces { globals, cells, defaults, annotations } = &self.namespaces;
+        [globals, cells, defaults, annotations]
+            .into_iter()
+            .try_for_each(|dict| visit.call(dict))?;
+        let Ok(cache) = self.cache.try_lock() else { return Ok(()) };
+        for (specialization, _) in cache.entries.values() {
+            specialization.key.traverse(&visit)?;
+            specialization.dependencies.iter().try_for_each(|each| each.traverse(&visit))?;
+        }
+        Ok(())
+    }
+
+    fn __clear__(&self) {
+        let _entries = std::mem::take(&mut self.cache().entries);
+    }
+}
+
+impl Function {
+    /// What a `JITFunction` holds now.
+    pub fn of<'py>(kernel: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+        Ok(kernel.getattr(intern!(kernel.py(), "_function"))?.cast_into()?)
+    }
+
+    /// No Python code may run while this is held.
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The program for these arguments, as the function's scope stands now.
+    pub fn specialize<'py>(
+        function: &Bound<'py, Self>,
+        kernel: &Bound<'py, PyAny>,
+        arguments: &mut Arguments<'_, 'py>,
+        options: &Options,
+    ) -> PyResult<Arc<Specialization>> {
+        let py = function.py();
+        let [a, b, c, d] = options.capability.unwrap_or(0).to_ne_bytes();
+        arguments.key.write(Tag::Options, &[options.debug.into(), a, b, c, d]);
+        let cached = function.get().cache().get(arguments.key.bytes());
+        if let Some(cached) = cached
+            && cached.is_current(py)?
+        {
+            return Ok(cached);
+        }
+
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let recorder = Arc::new(Recorder::default());
+        let entry = recorder.function(kernel, function.clone());
+        let given = arguments.for_frontend(&recorder)?;
+        let compiled =
+            detached(py, || match tilecall_frontend::compile_with(&entry, &given, options) {
+                Ok(kernel) => Program::new(kernel).map(Ok),
+                Err(error) => Ok(Err(error)),
+            })?;
+        let specialization = Arc::new(Specialization {
+            program: compiled.map_err(|error| recorder.explain(py, &error))?,
+            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
+            key: arguments.key.keep(),
+            dependencies: recorder.take_dependencies(),
+        });
+        let _gone = function.get().cache().insert(specialization.clone());
+        Ok(specialization)
+    }
+}
+
+impl Specialization {
+    /// Asks in the order that the front end did, so no question rests on an answer that changed.
+    fn is_current(&self, py: Python<'_>) -> PyResult<bool> {
+        for dependency in &self.dependencies {
+            if !dependency.holds(py)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,57 @@
+//! The grid of a launch.
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+
+use crate::errors::{about, type_name};
+use crate::signature::Signature;
+
+/// A function is given every argument and option by name.
+pub fn evaluate<'py>(
+    grid: &Bound<'py, PyAny>,
+    signature: &Signature,
+    values: &[Bound<'py, PyAny>],
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<[u32; 3]> {
+    let py = grid.py();
+    let lengths = if grid.is_callable() {
+        let named = keywords.map_or_else(|| Ok(PyDict::new(py)), |keywords| keywords.copy())?;
+        for (parameter, value) in signature.parameters.iter().zip(values) {
+            named.set_item(&parameter.key, value)?;
+        }
+        read(&grid.call1((named,))?)
+    } else {
+        read(grid)
+    };
+    lengths.map_err(|error| about(py, &format!("the grid of kernel `{}`", signature.kernel), error))
+}
+
+fn read(grid: &Bound<'_, PyAny>) -> PyResult<[u32; 3]> {
+    let axes = if let Ok(tuple) = grid.cast::<PyTuple>() {
+        tuple.clone()
+    } else if let Ok(list) = grid.cast::<PyList>() {
+        list.to_tuple()
+    } else {
+        return Ok([length(grid)?, 1, 1]);
+    };
+    if axes.len() > 3 {
+        return Err(PyValueError::new_err(format!("{grid:?} has more than 3 axes")));
+    }
+    let mut lengths = [1; 3];
+    for (axis, item) in axes.iter().enumerate() {
+        lengths[axis] = length(&item)?;
+    }
+    Ok(lengths)
+}
+
+fn length(item: &Bound<'_, PyAny>) -> PyResult<u32> {
+    let length = item.extract::<i64>().map(i128::from).or_else(|_| item.extract());
+    let length = length.map_err(|_| {
+        let found = type_name(item);
+        PyTypeError::new_err(format!("each length must be a Python integer, not a `{found}`"))
+    })?;
+    i32::try_from(length).ok().and_then(|length| u32::try_from(length).ok()).ok_or_else(|| {
+        PyValueError::new_err(format!("each length must be from 0 to {}, not {length}", i32::MAX))
+    })
+}

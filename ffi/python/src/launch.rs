@@ -1,0 +1,272 @@
+//! Eager launches, and the prepared launches that tuning, `warmup` and `tilecall.call` start from.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyTuple};
+use smallvec::SmallVec;
+use tilecall_runtime::{
+    Arg, Backend, Binding, Buffer, Contender, Digest, Launch, Options, Stream, Target,
+};
+
+use crate::arguments::{Arguments, Leaf};
+use crate::errors::{detached, from_runtime};
+use crate::function::{Function, Specialization};
+use crate::grid;
+
+/// What a launch is prepared for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    /// To run where its arrays are.
+    Run,
+    /// To generate code for this GPU.
+    Compile(Target),
+    /// To be described to XLA, with the compute capability that the kernel is told of.
+    Describe(Option<u32>),
+}
+
+/// A launch with everything resolved. It is valid while its arguments live.
+pub struct Plan {
+    pub specialization: Arc<Specialization>,
+    pub options: Options,
+    pub grid: [u32; 3],
+    pub leaves: SmallVec<[Leaf; 16]>,
+    /// Only a plan for [`Purpose::Run`] has one.
+    backend: Option<Backend>,
+}
+
+impl Plan {
+    fn new<'py>(
+        kernel: &Bound<'py, PyAny>,
+        grid: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        purpose: Purpose,
+    ) -> PyResult<Self> {
+        let (py, function) = (kernel.py(), Function::of(kernel)?);
+        let Function { signature, namespaces, .. } = function.get();
+        let (values, settings) = signature.bind(args, keywords, namespaces.defaults.bind(py))?;
+        let mut arguments = Arguments::new(signature, matches!(purpose, Purpose::Describe(_)));
+        for (parameter, value) in signature.parameters.iter().zip(&values) {
+            arguments.add(parameter, value)?;
+        }
+        let grid = grid::evaluate(grid, signature, &values, keywords)?;
+        let (backend, capability) = match purpose {
+            Purpose::Run => {
+                let backend = arguments.backend(py)?;
+                (Some(backend), gpu_of(py, backend)?.map(|gpu| gpu.capability))
+            }
+            Purpose::Compile(target) => (None, Some(Gpu::of(target).capability)),
+            Purpose::Describe(capability) => (None, capability),
+        };
+        let options =
+            tilecall_frontend::Options { debug: settings.debug, capability, ..Default::default() };
+        let specialization = Function::specialize(&function, kernel, &mut arguments, &options)?;
+        Ok(Self {
+            specialization,
+            options: settings.options,
+            grid,
+            leaves: arguments.leaves,
+            backend,
+        })
+    }
+
+    fn args(&self) -> SmallVec<[Arg; 16]> {
+        self.leaves.iter().map(|leaf| leaf.arg()).collect()
+    }
+
+    fn launch<'a>(&'a self, args: &'a [Arg], zeroed: &'a [Buffer]) -> Launch<'a> {
+        let program = &self.specialization.program;
+        Launch { program, options: self.options, grid: self.grid, args, zeroed }
+    }
+
+    /// The back end, once it is certain that every pointer has memory behind it.
+    fn runnable(&self) -> PyResult<Backend> {
+        let is_real = !self.leaves.iter().any(|leaf| matches!(leaf, Leaf::Slot(_)));
+        let backend = self.backend.filter(|_| is_real);
+        backend.ok_or_else(|| PyTypeError::new_err("a launch needs real arrays"))
+    }
+
+    /// The buffers that were passed for these parameters, in tuples too.
+    fn buffers(&self, names: &[String]) -> Vec<Buffer> {
+        let params = self.specialization.program.kernel().params().iter().zip(&self.leaves);
+        let named = params.filter(|(param, _)| {
+            let argument = param.name.split(['[', '.']).next();
+            names.iter().any(|name| Some(name.as_str()) == argument)
+        });
+        named
+            .filter_map(|(_, leaf)| if let Leaf::Buffer(b) = leaf { Some(*b) } else { None })
+            .collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Gpu {
+    capability: u32,
+    target: Target,
+}
+
+impl Gpu {
+    fn of(target: Target) -> Self {
+        let capability = match target {
+            Target::Sm80 => 80,
+            Target::Sm86 => 86,
+            Target::Sm89 => 89,
+            Target::Sm90 => 90,
+        };
+        Self { capability, target }
+    }
+}
+
+/// The GPU that a back end is, or emulates.
+fn gpu_of(py: Python<'_>, backend: Backend) -> PyResult<Option<Gpu>> {
+    static KNOWN: Mutex<Vec<(u32, Gpu)>> = Mutex::new(Vec::new());
+    let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let device = match backend {
+        Backend::Cuda(Stream { device: Some(device), .. }) | Backend::CudaOnHost { device } => {
+            device
+        }
+        Backend::Emulate(target) => return Ok(Some(Gpu::of(target))),
+        _ => return Ok(None),
+    };
+    if let Some(&(_, gpu)) = known().iter().find(|(ordinal, _)| *ordinal == device) {
+        return Ok(Some(gpu));
+    }
+    let info = detached(py, || tilecall_runtime::device_info(device))?;
+    let gpu = Gpu { capability: info.capability, target: info.target };
+    known().push((device, gpu));
+    Ok(Some(gpu))
+}
+
+/// `kernel[grid](*args, **keywords)`.
+#[pyfunction]
+#[pyo3(signature = (kernel, grid, /, *args, **keywords))]
+pub fn launch<'py>(
+    kernel: &Bound<'py, PyAny>,
+    grid: &Bound<'py, PyAny>,
+    args: &Bound<'py, PyTuple>,
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<()> {
+    let plan = Plan::new(kernel, grid, args, keywords, Purpose::Run)?;
+    let (backend, args) = (plan.runnable()?, plan.args());
+    let launch = plan.launch(&args, &[]);
+    // SAFETY: each extent is what its array reports, on the device that `backend` works on, and the
+    // caller's arguments keep the arrays alive. A GPU array's library frees its memory in the order
+    // of the current stream, which this launch is queued on.
+    detached(kernel.py(), || unsafe { launch.run(backend) })
+}
+
+/// Resolves a launch without running it. A `target` prepares it only for [`Prepared::compile`], and
+/// `for_xla` only for [`crate::xla::describe`].
+#[pyfunction]
+#[pyo3(signature = (kernel, grid, named, *, target=None, for_xla=false, capability=None))]
+pub fn prepare<'py>(
+    kernel: &Bound<'py, PyAny>,
+    grid: &Bound<'py, PyAny>,
+    named: &Bound<'py, PyDict>,
+    target: Option<&str>,
+    for_xla: bool,
+    capability: Option<u32>,
+) -> PyResult<Prepared> {
+    let target = target.map(tilecall_runtime::parse_target).transpose().map_err(from_runtime)?;
+    let purpose = match target {
+        Some(target) => Purpose::Compile(target),
+        None if for_xla => Purpose::Describe(capability),
+        None => Purpose::Run,
+    };
+    let plan = Plan::new(kernel, grid, &PyTuple::empty(kernel.py()), Some(named), purpose)?;
+    Ok(Prepared { plan, target, _arguments: named.values().unbind().into_any() })
+}
+
+#[pyclass(frozen, module = "tilecall._native")]
+pub struct Prepared {
+    pub plan: Plan,
+    target: Option<Target>,
+    _arguments: Py<PyAny>,
+}
+
+#[pymethods]
+impl Prepared {
+    /// The same in every process for the same code.
+    #[getter]
+    fn digest(&self) -> String {
+        self.plan.specialization.program.digest().to_string()
+    }
+
+    /// Whether the grid has no programs.
+    #[getter]
+    fn is_empty(&self) -> bool {
+        self.plan.grid.contains(&0)
+    }
+
+    /// The tile IR, as text.
+    #[getter]
+    fn ir(&self) -> String {
+        self.plan.specialization.program.kernel().to_string()
+    }
+
+    /// Bytes that are equal, within this process, for launches that XLA would be told the same of.
+    #[getter]
+    fn key<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        let Plan { specialization, options, grid, leaves, .. } = &self.plan;
+        let Options { num_warps, num_stages, fp_fusion, max_registers } = *options;
+        let settings = [num_warps, num_stages, fp_fusion.into(), max_registers.unwrap_or(0)];
+        let values = leaves.iter().map(|leaf| match *leaf {
+            Leaf::Scalar(bits) | Leaf::Slot(Binding::Scalar(bits)) => bits,
+            Leaf::Buffer(buffer) => buffer.address,
+            Leaf::Slot(Binding::Operand(index)) => index as u64,
+            Leaf::Slot(Binding::Result(index)) => !(index as u64),
+        });
+        let fixed = settings.iter().chain(grid).map(|&word| u64::from(word));
+        let words = [specialization.serial].into_iter().chain(fixed).chain(values);
+        PyBytes::new(py, &words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>())
+    }
+
+    /// Compiles for the target that was asked for, or else the arrays' GPU, or else `sm_90`, and
+    /// returns the target's name, the PTX, the threads and the bytes of shared memory.
+    /// Code for arrays on a GPU is also loaded there.
+    fn compile(&self, py: Python<'_>) -> PyResult<(String, String, u32, u32)> {
+        let gpu = self.plan.backend.map(|backend| gpu_of(py, backend)).transpose()?.flatten();
+        let target = self.target.or(gpu.map(|gpu| gpu.target)).unwrap_or(Target::Sm90);
+        let args = self.plan.args();
+        let launch = self.plan.launch(&args, &[]);
+        let code = detached(py, || {
+            if let Some(backend @ Backend::Cuda(_)) = self.plan.backend {
+                // SAFETY: the stream was current when the caller prepared this, just now.
+                unsafe { launch.load(backend)? };
+            }
+            launch.compile(target)
+        })?;
+        Ok((target.to_string(), code.ptx.clone(), code.threads, code.shared_bytes))
+    }
+}
+
+/// The position of the fastest of some named launches. They leave no trace; the arguments named in
+/// `zeroed` are zero at the start of each trial.
+#[pyfunction]
+pub fn tune(
+    py: Python<'_>,
+    key: &str,
+    candidates: Vec<(String, Bound<'_, Prepared>)>,
+    zeroed: Vec<String>,
+) -> PyResult<usize> {
+    let plans: Vec<_> = candidates.iter().map(|(_, prepared)| &prepared.get().plan).collect();
+    let backends = plans.iter().map(|plan| plan.runnable()).collect::<PyResult<Vec<_>>>()?;
+    let Some(&backend) = backends.first().filter(|&first| backends.iter().all(|b| b == first))
+    else {
+        return Err(PyValueError::new_err("tuning needs launches that share one device"));
+    };
+    let buffers: Vec<_> = plans.iter().map(|plan| (plan.args(), plan.buffers(&zeroed))).collect();
+    let contenders: Vec<_> = (candidates.iter().zip(&plans).zip(&buffers))
+        .map(|(((config, _), plan), (args, zeroed))| Contender {
+            config,
+            launch: plan.launch(args, zeroed),
+        })
+        .collect();
+    let key = Digest::of(key.as_bytes());
+    // SAFETY: as in `launch`; each `Prepared` keeps its arrays alive.
+    let (winner, _) =
+        detached(py, || unsafe { tilecall_runtime::tune(key, &contenders, backend) })?;
+    Ok(winner)
+}

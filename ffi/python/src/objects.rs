@@ -1,0 +1,253 @@
+//! What a Python object is to a kernel, and when two objects are the same constant.
+
+use std::sync::{Mutex, PoisonError};
+
+use pyo3::exceptions::{PyOverflowError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
+use pyo3::{PyTraverseError, PyVisit, intern};
+use smallvec::SmallVec;
+
+const MAX_NESTING: usize = 32;
+const REMEMBERED_CLASSES: usize = 64;
+
+/// `tilecall._objects`, which knows the Python side's classes and those of other libraries.
+pub fn helpers(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    let import = || py.import("tilecall._objects").map(Bound::unbind);
+    Ok(MODULE.get_or_try_init(py, import)?.bind(py))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    NumPy,
+    Torch,
+    CuPy,
+    Jax,
+    /// A `Slot`, which stands for a buffer that XLA will supply.
+    Slot,
+}
+
+pub enum View<'py> {
+    None,
+    Bool(bool),
+    Int(i128),
+    Float(f64),
+    Str(Bound<'py, PyString>),
+    /// A tuple or a list, with its class if it is a named tuple.
+    Tuple(Bound<'py, PyTuple>, Option<Bound<'py, PyType>>),
+    /// What a `tl.constexpr` wraps.
+    Constexpr(Bound<'py, PyAny>),
+    Array(Library),
+    /// A bound method, which is a new object each time it is looked up.
+    Method,
+    Object,
+}
+
+/// The answers of `tilecall._objects.family`.
+#[derive(Clone, Copy)]
+enum Family {
+    Int,
+    Float,
+    Str,
+    Tuple,
+    NamedTuple,
+    List,
+    Constexpr,
+    NumPyScalar,
+    Array(Library),
+    Method,
+    Object,
+}
+
+impl Family {
+    fn of(class: &Bound<'_, PyType>) -> PyResult<Self> {
+        static KNOWN: Mutex<Vec<(Py<PyType>, Family)>> = Mutex::new(Vec::new());
+        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&(_, family)) = known().iter().find(|(other, _)| other.is(class)) {
+            return Ok(family);
+        }
+        let name = helpers(class.py())?.call_method1("family", (class,))?;
+        let family = match name.extract()? {
+            "int" => Self::Int,
+            "float" => Self::Float,
+            "str" => Self::Str,
+            "tuple" => Self::Tuple,
+            "named tuple" => Self::NamedTuple,
+            "list" => Self::List,
+            "constexpr" => Self::Constexpr,
+            "numpy scalar" => Self::NumPyScalar,
+            "numpy" => Self::Array(Library::NumPy),
+            "torch" => Self::Array(Library::Torch),
+            "cupy" => Self::Array(Library::CuPy),
+            "jax" => Self::Array(Library::Jax),
+            "slot" => Self::Array(Library::Slot),
+            "method" => Self::Method,
+            _ => Self::Object,
+        };
+        let mut known = known();
+        let forgotten = (known.len() >= REMEMBERED_CLASSES).then(|| std::mem::take(&mut *known));
+        known.push((class.clone().unbind(), family));
+        // Freeing a class can run Python code, which must not happen under the lock.
+        drop(known);
+        drop(forgotten);
+        Ok(family)
+    }
+}
+
+impl<'py> View<'py> {
+    pub fn of(object: &Bound<'py, PyAny>) -> PyResult<Self> {
+        if object.is_exact_instance_of::<PyInt>() {
+            return Self::integer(object);
+        }
+        if object.is_none() {
+            return Ok(Self::None);
+        }
+        if let Ok(flag) = object.cast::<PyBool>() {
+            return Ok(Self::Bool(flag.is_true()));
+        }
+        let (py, class) = (object.py(), object.get_type());
+        Ok(match Family::of(&class)? {
+            Family::Int => Self::integer(object)?,
+            Family::Float => Self::Float(object.extract()?),
+            Family::Str => Self::Str(object.cast::<PyString>()?.clone()),
+            Family::Tuple => Self::Tuple(object.cast::<PyTuple>()?.clone(), None),
+            Family::NamedTuple => Self::Tuple(object.cast::<PyTuple>()?.clone(), Some(class)),
+            Family::List => Self::Tuple(object.cast::<PyList>()?.to_tuple(), None),
+            Family::Constexpr => Self::Constexpr(object.getattr(intern!(py, "value"))?),
+            Family::NumPyScalar => {
+                let item = object.call_method0(intern!(py, "item"))?;
+                let is_real = item.is_instance_of::<PyInt>() || item.is_instance_of::<PyFloat>();
+                if is_real { Self::of(&item)? } else { Self::Object }
+            }
+            Family::Array(library) => Self::Array(library),
+            Family::Method => Self::Method,
+            Family::Object => Self::Object,
+        })
+    }
+
+    pub fn integer(object: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let value = object.extract::<i64>().map(i128::from).or_else(|_| object.extract());
+        value.map(Self::Int).map_err(|_| PyOverflowError::new_err("the integer is too large"))
+    }
+}
+
+/// The depth of an item of something at `depth`. The limit also ends a list that holds itself.
+pub fn deeper(depth: usize) -> PyResult<usize> {
+    if depth < MAX_NESTING {
+        return Ok(depth + 1);
+    }
+    Err(PyValueError::new_err(format!("tuples and lists are nested more than {MAX_NESTING} deep")))
+}
+
+/// Bytes that are equal exactly when the constants written are the same to the compiler.
+///
+/// Numbers, strings and tuples count by type and value, so `True`, `1` and `1.0` differ, and so do
+/// `0.0` and `-0.0`. Other objects count by address, and are held so that no other can take it.
+#[derive(Default)]
+pub struct Fingerprint<'py> {
+    bytes: SmallVec<[u8; 128]>,
+    held: SmallVec<[Bound<'py, PyAny>; 4]>,
+    arrays: usize,
+}
+
+/// Starts each part of a [`Fingerprint`], and settles how many bytes follow.
+#[derive(Clone, Copy)]
+pub enum Tag {
+    None,
+    Bool,
+    Int,
+    Float,
+    Str,
+    Tuple,
+    Constexpr,
+    Method,
+    Object,
+    RunTimeNumber,
+    RunTimePointer,
+    RunTimeTuple,
+    Options,
+}
+
+impl<'py> Fingerprint<'py> {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// How many arrays the constants have held.
+    pub fn arrays(&self) -> usize {
+        self.arrays
+    }
+
+    pub fn write(&mut self, tag: Tag, bytes: &[u8]) {
+        self.bytes.push(tag as u8);
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn write_identity(&mut self, object: &Bound<'py, PyAny>) {
+        self.write(Tag::Object, &object.as_ptr().addr().to_ne_bytes());
+        self.held.push(object.clone());
+    }
+
+    /// What comes before a tuple's items.
+    pub fn write_tuple_start(&mut self, tag: Tag, len: usize, class: Option<&Bound<'py, PyType>>) {
+        self.write(tag, &len.to_ne_bytes());
+        match class {
+            Some(class) => self.write_identity(class),
+            None => self.write(Tag::None, &[]),
+        }
+    }
+
+    pub fn write_constant(&mut self, object: &Bound<'py, PyAny>, depth: usize) -> PyResult<()> {
+        match View::of(object)? {
+            View::None => self.write(Tag::None, &[]),
+            View::Bool(value) => self.write(Tag::Bool, &[value.into()]),
+            View::Int(value) => self.write(Tag::Int, &value.to_ne_bytes()),
+            View::Float(value) => self.write(Tag::Float, &value.to_ne_bytes()),
+            View::Str(text) => {
+                let text = text.to_str()?;
+                self.write(Tag::Str, &text.len().to_ne_bytes());
+                self.bytes.extend_from_slice(text.as_bytes());
+            }
+            View::Tuple(items, class) => {
+                self.write_tuple_start(Tag::Tuple, items.len(), class.as_ref());
+                for item in items {
+                    self.write_constant(&item, deeper(depth)?)?;
+                }
+            }
+            View::Constexpr(value) => {
+                self.write(Tag::Constexpr, &[]);
+                self.write_constant(&value, deeper(depth)?)?;
+            }
+            View::Method => {
+                self.write(Tag::Method, &[]);
+                self.write_identity(&object.getattr(intern!(object.py(), "__self__"))?);
+                self.write_identity(&object.getattr(intern!(object.py(), "__func__"))?);
+            }
+            View::Array(_) => {
+                self.arrays += 1;
+                self.write_identity(object);
+            }
+            View::Object => self.write_identity(object),
+        }
+        Ok(())
+    }
+
+    pub fn keep(&self) -> Kept {
+        let held = self.held.iter().map(|object| object.clone().unbind()).collect();
+        Kept { bytes: self.bytes().into(), held }
+    }
+}
+
+/// A [`Fingerprint`] that outlives the call that made it.
+pub struct Kept {
+    pub bytes: Box<[u8]>,
+    held: Vec<Py<PyAny>>,
+}
+
+impl Kept {
+    pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.held.iter().try_for_each(|object| visit.call(object))
+    }
+}

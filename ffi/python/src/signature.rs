@@ -1,0 +1,199 @@
+//! Matches a launch's arguments with a kernel's parameters and the compiler's options.
+
+use pyo3::exceptions::{PyNotImplementedError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString, PyTuple};
+use smallvec::SmallVec;
+use tilecall_ir::DType;
+use tilecall_runtime::Options;
+
+use crate::errors::about;
+use crate::objects::helpers;
+
+/// As `tilecall._source.Parameter` describes it.
+pub struct Parameter {
+    /// Interned, as keywords usually are, so that most match by address.
+    pub key: Py<PyString>,
+    pub name: String,
+    pub constexpr: bool,
+    /// The number type that it is annotated with.
+    pub dtype: Option<DType>,
+    pub specialize: bool,
+    /// Whether a keyword of its name also sets an option, as `num_warps` does.
+    is_option: bool,
+}
+
+impl<'py> FromPyObject<'_, 'py> for Parameter {
+    type Error = PyErr;
+
+    fn extract(parameter: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let name: String = parameter.getattr("name")?.extract()?;
+        let dtype: Option<String> = parameter.getattr("dtype")?.extract()?;
+        Ok(Self {
+            key: PyString::intern(parameter.py(), &name).unbind(),
+            constexpr: parameter.getattr("is_constexpr")?.extract()?,
+            dtype: dtype.as_deref().and_then(DType::from_name),
+            specialize: parameter.getattr("specialize")?.extract()?,
+            is_option: Settings::NAMES.contains(&name.as_str()),
+            name,
+        })
+    }
+}
+
+/// What a launch's keywords choose, apart from arguments.
+#[derive(Clone, Copy, Default)]
+pub struct Settings {
+    pub options: Options,
+    /// Whether assertions are compiled.
+    pub debug: bool,
+}
+
+impl Settings {
+    pub const NAMES: [&str; 6] =
+        ["num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "debug"];
+
+    /// `name` is one of [`Self::NAMES`]. `None` leaves the default.
+    fn set(&mut self, name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        if value.is_none() {
+            return Ok(());
+        }
+        let count = |what: &str, valid: fn(u32) -> bool| {
+            let count = value.extract().ok().filter(|&count| valid(count));
+            count.ok_or_else(|| PyValueError::new_err(format!("it must be {what}, not {value:?}")))
+        };
+        match name {
+            "num_warps" => {
+                let valid = |warps: u32| warps.is_power_of_two() && warps <= 32;
+                self.options.num_warps = count("a power of two from 1 to 32", valid)?;
+            }
+            // Triton takes 0 to mean no pipeline, as 1 does.
+            "num_stages" => self.options.num_stages = count("a count", |_| true)?.max(1),
+            "num_ctas" if count("a positive count", |ctas| ctas > 0)? > 1 => {
+                return Err(PyNotImplementedError::new_err("only 1 is supported"));
+            }
+            "maxnreg" => {
+                let valid = |registers| (1..=256).contains(&registers);
+                self.options.max_registers = Some(count("from 1 to 256", valid)?);
+            }
+            "enable_fp_fusion" => self.options.fp_fusion = value.is_truthy()?,
+            "debug" => self.debug = value.is_truthy()?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+pub type Values<'py> = SmallVec<[Bound<'py, PyAny>; 24]>;
+
+pub struct Signature {
+    pub kernel: String,
+    pub parameters: Vec<Parameter>,
+    /// How many parameters are not keyword-only.
+    pub positional: usize,
+}
+
+impl Signature {
+    /// One value for each parameter.
+    pub fn bind<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        defaults: &Bound<'py, PyDict>,
+    ) -> PyResult<(Values<'py>, Settings)> {
+        let (py, kernel) = (args.py(), &self.kernel);
+        self.check_count(args)?;
+        let mut given: SmallVec<[Option<Bound<'py, PyAny>>; 24]> = args.iter().map(Some).collect();
+        given.resize(self.parameters.len(), None);
+
+        let mut settings = Settings::default();
+        for (key, value) in keywords.into_iter().flatten() {
+            let name = key.cast::<PyString>()?.to_str()?;
+            let position = self.position(&key, name);
+            let is_option = match position {
+                Some(position) => self.parameters[position].is_option,
+                None if Settings::NAMES.contains(&name) => true,
+                None => return Err(self.unknown_keyword(py, name)),
+            };
+            if is_option {
+                let blame = |error| about(py, &format!("`{name}` of kernel `{kernel}`"), error);
+                settings.set(name, &value).map_err(blame)?;
+            }
+            if position.is_some_and(|position| given[position].replace(value).is_some()) {
+                return Err(self.duplicate(name));
+            }
+        }
+
+        let (mut values, mut missing) = (Values::new(), Vec::new());
+        for (parameter, value) in self.parameters.iter().zip(given) {
+            match value.map_or_else(|| defaults.get_item(&parameter.key), |v| Ok(Some(v)))? {
+                Some(value) => values.push(value),
+                None => missing.push(parameter),
+            }
+        }
+        if !missing.is_empty() {
+            return Err(self.refuse(format!("is missing a value for {}", list(missing))));
+        }
+        Ok((values, settings))
+    }
+
+    /// The arguments and options that were given, by name. Some may still be missing.
+    pub fn name_arguments<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        keywords: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        self.check_count(args)?;
+        let named = PyDict::new(args.py());
+        for (parameter, value) in self.parameters.iter().zip(args) {
+            named.set_item(&parameter.key, value)?;
+        }
+        for (key, value) in keywords {
+            let name = key.cast::<PyString>()?.to_str()?;
+            match self.position(&key, name) {
+                Some(position) if position < args.len() => return Err(self.duplicate(name)),
+                None if !Settings::NAMES.contains(&name) => {
+                    return Err(self.unknown_keyword(args.py(), name));
+                }
+                _ => named.set_item(&key, value)?,
+            }
+        }
+        Ok(named)
+    }
+
+    fn check_count(&self, args: &Bound<'_, PyTuple>) -> PyResult<()> {
+        let (most, given) = (self.positional, args.len());
+        if given <= most {
+            return Ok(());
+        }
+        let names = list(&self.parameters[..most]);
+        Err(self.refuse(format!("takes {most} positional arguments ({names}), and got {given}")))
+    }
+
+    fn duplicate(&self, name: &str) -> PyErr {
+        self.refuse(format!("got more than one value for `{name}`"))
+    }
+
+    fn position(&self, key: &Bound<'_, PyAny>, name: &str) -> Option<usize> {
+        let by_address = self.parameters.iter().position(|parameter| parameter.key.is(key));
+        by_address.or_else(|| self.parameters.iter().position(|parameter| parameter.name == name))
+    }
+
+    fn refuse(&self, reason: String) -> PyErr {
+        PyTypeError::new_err(format!("kernel `{}` {reason}", self.kernel))
+    }
+
+    pub fn unknown_keyword(&self, py: Python<'_>, name: &str) -> PyErr {
+        let parameters = self.parameters.iter().map(|parameter| parameter.name.as_str());
+        let known: Vec<_> = parameters.chain(Settings::NAMES).collect();
+        let hint = helpers(py).and_then(|module| module.call_method1("suggest", (name, known)));
+        match hint {
+            Ok(hint) => self.refuse(format!("has no parameter or option `{name}`{hint}")),
+            Err(error) => error,
+        }
+    }
+}
+
+fn list<'a>(parameters: impl IntoIterator<Item = &'a Parameter>) -> String {
+    let names = parameters.into_iter().map(|parameter| format!("`{}`", parameter.name));
+    names.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,86 @@
+//! What JAX needs to run a kernel: the handlers to register, and each call's attributes.
+
+use std::ffi::c_void;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use tilecall_runtime::{Alias, Binding, BufferType, Call, Candidate, Digest};
+use tilecall_xla::{CustomCall, Platform};
+
+use crate::arguments::Leaf;
+use crate::arrays::element_type;
+use crate::errors::detached;
+use crate::launch::Prepared;
+
+type Stages = Vec<(&'static str, usize)>;
+
+/// Each handler's target, its platform as JAX names it, and the address of each of its stages.
+#[pyfunction]
+pub fn xla_handlers() -> Vec<(&'static str, &'static str, Stages)> {
+    let address = |stage, handler: *mut c_void| (stage, handler.expose_provenance());
+    let handlers = tilecall_xla::handlers().into_iter().map(|handler| {
+        let platform = match handler.platform {
+            Platform::Cpu => "cpu",
+            Platform::Cuda => "CUDA",
+        };
+        let mut stages = vec![address("execute", handler.execute)];
+        stages.extend(handler.initialize.map(|initialize| address("initialize", initialize)));
+        (handler.target, platform, stages)
+    });
+    handlers.collect()
+}
+
+/// A configuration's name, its launch, and the results that it zeroes first.
+type Choice<'py> = (String, Bound<'py, Prepared>, Vec<usize>);
+
+fn candidate((config, prepared, zeroed): Choice<'_>) -> PyResult<Candidate> {
+    let plan = &prepared.get().plan;
+    let bindings = plan.leaves.iter().map(|leaf| match *leaf {
+        Leaf::Scalar(bits) => Ok(Binding::Scalar(bits)),
+        Leaf::Slot(binding) => Ok(binding),
+        Leaf::Buffer(_) => Err(PyTypeError::new_err("the launch was not prepared for XLA")),
+    });
+    Ok(Candidate {
+        config,
+        program: plan.specialization.program.clone(),
+        options: plan.options,
+        grid: plan.grid,
+        bindings: bindings.collect::<PyResult<_>>()?,
+        zeroed,
+    })
+}
+
+fn buffer_types(slots: &[Bound<'_, PyAny>]) -> PyResult<Vec<BufferType>> {
+    let types = slots.iter().map(|slot| {
+        let dtype = element_type(&slot.getattr("dtype")?)?;
+        Ok(BufferType { dtype, elements: slot.getattr("size")?.extract()? })
+    });
+    types.collect()
+}
+
+/// The target, the description and the digest of a custom call. `aliases` pairs operands with
+/// results.
+#[pyfunction]
+pub fn describe<'py>(
+    name: Bound<'py, PyString>,
+    metadata: Vec<u8>,
+    operands: Vec<Bound<'py, PyAny>>,
+    results: Vec<Bound<'py, PyAny>>,
+    aliases: Vec<(usize, usize)>,
+    candidates: Vec<Choice<'py>>,
+    tuning_key: Option<&str>,
+) -> PyResult<(&'static str, Vec<u8>, String)> {
+    let call = Call {
+        name: name.to_str()?.to_owned(),
+        metadata,
+        tuning_key: tuning_key.map(|key| Digest::of(key.as_bytes())),
+        operands: buffer_types(&operands)?,
+        results: buffer_types(&results)?,
+        aliases: aliases.into_iter().map(|(operand, result)| Alias { operand, result }).collect(),
+        candidates: candidates.into_iter().map(candidate).collect::<PyResult<_>>()?,
+    };
+    let CustomCall { target, description, digest } =
+        detached(name.py(), || CustomCall::new(&call))?;
+    Ok((target, description, digest))
+}

@@ -1,0 +1,240 @@
+"""`tilecall.autotune`: which configurations to try, and the key that the winner is kept under.
+
+The runtime does the timing, and restores whatever the trials write.
+"""
+
+import inspect
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import _native
+from ._errors import OutOfResources, StaticAssertionError
+from ._heuristics import resolve_deferred
+from ._kernel import Candidate, Decorated, Grid, Kernel, Named, Prepare
+from ._lru import Lru
+from ._objects import is_array
+
+_REMEMBERED_KEYS = 4096
+_PRUNING = ("early_config_prune", "perf_model", "top_k")
+
+
+class Config:
+    """Values for some of a kernel's parameters, with the options to compile it with."""
+
+    def __init__(
+        self,
+        kwargs: Mapping[str, Any],
+        num_warps: int = 4,
+        num_stages: int = 3,
+        num_ctas: int = 1,
+        maxnreg: int | None = None,
+        pre_hook: None = None,
+    ) -> None:
+        if pre_hook is not None:
+            raise NotImplementedError("`tilecall.Config` does not support `pre_hook`")
+        self.kwargs = dict(kwargs)
+        self.num_warps, self.num_stages = num_warps, num_stages
+        self.num_ctas, self.maxnreg = num_ctas, maxnreg
+
+    def all_kwargs(self) -> Named:
+        """The keywords of a launch with this configuration."""
+        options = {
+            "num_warps": self.num_warps,
+            "num_stages": self.num_stages,
+            "num_ctas": self.num_ctas,
+            "maxnreg": self.maxnreg,
+        }
+        given = {name: value for name, value in options.items() if value is not None}
+        return self.kwargs | given | self.kwargs
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={_stable(value)}" for name, value in self.all_kwargs().items())
+
+    def __repr__(self) -> str:
+        return f"Config({self})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Config) and self.all_kwargs() == other.all_kwargs()
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.all_kwargs()))
+
+
+def _stable(value: Any) -> str:
+    """Text for a value that is the same in every process. An array counts by its shape."""
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_stable, value))})"
+    if is_array(value):
+        return f"array{list(value.shape)}"
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+class Autotuner(Decorated):
+    """A kernel with several configurations, of which the fastest is used."""
+
+    best_config: Config | None
+    """The configuration of the latest eager launch."""
+
+    def __init__(
+        self,
+        fn: Kernel,
+        configs: Sequence[Config],
+        key: Sequence[str],
+        prune_configs_by: Mapping[str, Any] | None = None,
+        reset_to_zero: Sequence[str] | None = None,
+        restore_value: Sequence[str] | None = None,
+    ) -> None:
+        self.configs = list(configs) or [Config({})]
+        for config in self.configs:
+            if not isinstance(config, Config):
+                raise TypeError(f"`configs` must hold `tilecall.Config` objects, not {config!r}")
+        self._tuned = {name for config in self.configs for name in config.all_kwargs()}
+        super().__init__(fn, "autotune", self._tuned)
+        if self._tuner:
+            raise TypeError(f"kernel `{self.__name__}` is already autotuned")
+        self._tuner = self
+
+        self.keys = [key] if isinstance(key, str) else list(key)
+        self.reset_to_zero = list(reset_to_zero or ())
+        self.restore_value = list(restore_value or ())
+        self._pruning = dict(prune_configs_by or {})
+        self._check_names()
+        self._winners: Lru[Config] = Lru(_REMEMBERED_KEYS)
+        self.best_config = None
+
+    def _check_names(self) -> None:
+        def absent(argument: str, names: list[str]) -> list[str]:
+            message = "`{}` names `{}`, which is not a parameter of kernel `{}`"
+            unknown = [name for name in names if name not in self.arg_names]
+            return [message.format(argument, name, self.__name__) for name in unknown]
+
+        # Triton ignores these, and published kernels have them.
+        for message in absent("key", self.keys):
+            warnings.warn(message, stacklevel=4)
+        for argument in ("reset_to_zero", "restore_value"):
+            for message in absent(argument, getattr(self, argument)):
+                raise ValueError(message)
+        for name in self._pruning:
+            if name not in _PRUNING:
+                raise ValueError(f"`prune_configs_by` takes {', '.join(_PRUNING)}, not `{name}`")
+
+    def _launch(self, grid: Grid, named: Named) -> None:
+        key = (self._key_values(named), _native.placement(named.values()))
+        if config := self._winners.get(key):
+            try:
+                return self._launch_with(config, grid, named)
+            except (OutOfResources, StaticAssertionError):
+                pass  # An argument outside the key has changed the code. Nothing has run yet.
+        candidates = self._candidates(named, lambda named: _native.prepare(self._jit, grid, named))
+        winner = 0
+        if len(candidates) > 1:
+            prepared = [candidate.prepared for candidate in candidates]
+            contenders = list(zip(labels(candidates), prepared, strict=True))
+            winner = _native.tune(self._tuning_key(candidates), contenders, self.reset_to_zero)
+        config = candidates[winner].config
+        assert config is not None
+        if not candidates[winner].prepared.is_empty:
+            self._winners.put(key, config)
+        self._launch_with(config, grid, named)
+
+    def _launch_with(self, config: Config, grid: Grid, named: Named) -> None:
+        self.fn._launch(grid, self._configure(config, named))
+        self.best_config = config
+
+    def _configure(self, config: Config, given: Named) -> Named:
+        named = given | config.all_kwargs()
+        resolve_deferred(named, self._jit._namespaces.defaults)
+        return named
+
+    def _key_values(self, named: Named) -> tuple[str, ...]:
+        """The values that `key` names, and those that the caller pinned."""
+        pinned = sorted(self._tuned.intersection(named))
+        defaults = self._jit._namespaces.defaults
+        values = [named.get(name, defaults.get(name)) for name in self.keys + pinned]
+        return (*pinned, *map(_stable, values))
+
+    def _tuning_key(self, candidates: list[Candidate]) -> str:
+        """What the runtime keeps the winner under. The programs' digests cover the dtypes."""
+        codes = [(str(each.config), each.prepared.digest) for each in candidates]
+        return repr((self._key_values(candidates[0].named), codes))
+
+    def _candidates(self, named: Named, prepare: Prepare) -> list[Candidate]:
+        candidates, failures = [], []
+        for config in self._prune(named):
+            try:
+                (candidate,) = self.fn._candidates(self._configure(config, named), prepare)
+            except StaticAssertionError as error:
+                failures.append(f"\n\nWith {config}: {error}")
+            else:
+                candidates.append(candidate._replace(config=config))
+        if not candidates:
+            message = f"every configuration of kernel `{self.__name__}` fails a static assertion"
+            raise StaticAssertionError(message + "".join(failures))
+        return candidates
+
+    def _prune(self, given: Named) -> list[Config]:
+        def agrees(config: Config) -> bool:
+            values = config.all_kwargs()
+            return all(given.get(name, value) == value for name, value in values.items())
+
+        configs = list(filter(agrees, self.configs))
+        if not configs:
+            pinned = sorted(self._tuned.intersection(given))
+            values = ", ".join(f"`{name}={given[name]!r}`" for name in pinned)
+            raise ValueError(f"no configuration of kernel `{self.__name__}` has {values}")
+
+        named = self._jit._namespaces.defaults | given
+        if prune := self._pruning.get("early_config_prune"):
+            configs = list(prune(configs, named, **_keywords_for(prune, 2, named)))
+            if not configs:
+                raise ValueError(f"`early_config_prune` left `{self.__name__}` no configuration")
+        if model := self._pruning.get("perf_model"):
+            top_k = self._pruning.get("top_k", 1.0)
+            is_share = isinstance(top_k, float) and top_k <= 1
+            count = max(1, int(len(self.configs) * top_k if is_share else top_k))
+            if len(configs) > count:
+                configs.sort(key=lambda c: model(**_keywords_for(model, 0, named | c.all_kwargs())))
+                del configs[count:]
+        return configs
+
+
+def _keywords_for(hook: Callable[..., Any], positional: int, named: Named) -> Named:
+    """Those of `named` that a hook can take, after some positional arguments."""
+    parameters = list(inspect.signature(hook).parameters.values())
+    taken = {parameter.name for parameter in parameters[:positional]}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    names = named.keys() if takes_any else {parameter.name for parameter in parameters}
+    return {name: value for name, value in named.items() if name in names and name not in taken}
+
+
+def labels(candidates: list[Candidate]) -> list[str]:
+    """A distinct name for each candidate."""
+    texts = [str(candidate.config or "") for candidate in candidates]
+    return [text if texts.index(text) == at else f"{text} #{at}" for at, text in enumerate(texts)]
+
+
+def autotune(
+    configs: Sequence[Config],
+    key: Sequence[str],
+    prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    **unsupported: Any,
+) -> Callable[[Kernel], Autotuner]:
+    """Times the configurations on the first launch for each key, and uses the fastest from then on.
+
+    The key is the values of the parameters named in `key`, with every array's dtype. A
+    configuration that fails a `tl.static_assert` or does not fit the GPU is skipped.
+
+    Trials leave no trace, so `restore_value` is never needed. The arrays named in `reset_to_zero`
+    are zero at the start of each trial. `prune_configs_by` may hold `early_config_prune`, and
+    `perf_model` with `top_k`.
+    """
+    for name, value in unsupported.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"`tilecall.autotune` does not support `{name}`")
+    return lambda fn: Autotuner(fn, configs, key, prune_configs_by, reset_to_zero, restore_value)

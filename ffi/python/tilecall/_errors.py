@@ -1,0 +1,23 @@
+"""The package's exceptions. A mistake in a call is Python's own `TypeError` or `ValueError`."""
+
+
+class CompilationError(Exception):
+    """A kernel was refused, and nothing was written. The message quotes the source."""
+
+    __module__ = "tilecall"
+
+
+class StaticAssertionError(CompilationError):
+    """A `tl.static_assert` failed. An autotuner skips such a configuration."""
+
+
+class OutOfResources(CompilationError):
+    """A kernel needs more shared memory, registers or threads than the GPU has."""
+
+    __module__ = "tilecall"
+
+
+class KernelError(Exception):
+    """A kernel did something wrong while it ran, such as an access outside its arguments."""
+
+    __module__ = "tilecall"

@@ -1,0 +1,109 @@
+"""`tilecall.jit`."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any, overload
+
+from . import _native, _source
+from ._kernel import Candidate, Grid, Kernel, Named, Prepare
+
+Parameters = Iterable[str | int]
+
+
+class JITFunction(Kernel):
+    """A function in the kernel language: a kernel, or a function that kernels call.
+
+    Its source is read once, here, since files get edited. Everything else that it uses is looked up
+    again at each launch.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        *,
+        do_not_specialize: Parameters | None = None,
+        do_not_specialize_on_alignment: Parameters | None = None,
+    ) -> None:
+        function = inspect.unwrap(fn)
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"`tilecall.jit` needs a Python function, not {fn!r}")
+        self.fn = fn
+        self.__name__, self.__qualname__ = fn.__name__, fn.__qualname__
+        self.__doc__, self.__module__ = fn.__doc__, fn.__module__
+
+        signature = inspect.signature(function)
+        kinds = [parameter.kind for parameter in signature.parameters.values()]
+        self.arg_names = list(signature.parameters)
+        self._positional = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+        self._namespaces = _source.read_namespaces(function, signature)
+        unspecialized = [*(do_not_specialize or ()), *(do_not_specialize_on_alignment or ())]
+        names = {self._parameter_name(parameter) for parameter in unspecialized}
+        self._parameters = [
+            _source.read_parameter(name, self._namespaces, names) for name in self.arg_names
+        ]
+        self._file = function.__code__.co_filename
+        text, self._line = _source.read_source(function)
+        self.src = text
+
+    @property
+    def src(self) -> str:
+        """The source that is compiled. Assigning to it replaces the body for later launches."""
+        return self._src
+
+    @src.setter
+    def src(self, text: str) -> None:
+        source = (text, self._file, self._line)
+        self._function = _native.Function(
+            self.__name__, source, self._parameters, self._positional, self._namespaces
+        )
+        self._src = text
+
+    def __repr__(self) -> str:
+        return f"JITFunction({self.__module__}.{self.__qualname__})"
+
+    def __getitem__(self, grid: Grid) -> Callable[..., None]:
+        return functools.partial(_native.launch, self, grid)
+
+    @property
+    def _jit(self) -> "JITFunction":
+        return self
+
+    def _launch(self, grid: Grid, named: Named) -> None:
+        _native.launch(self, grid, **named)
+
+    def _candidates(self, named: Named, prepare: Prepare) -> list[Candidate]:
+        return [Candidate(None, named, prepare(named))]
+
+    def _name_arguments(self, args: tuple[Any, ...], keywords: Named) -> Named:
+        return self._function.name_arguments(args, keywords)
+
+    def _parameter_name(self, parameter: str | int) -> str:
+        if isinstance(parameter, int) and 0 <= parameter < len(self.arg_names):
+            return self.arg_names[parameter]
+        if parameter not in self.arg_names:
+            warnings.warn(
+                f"`do_not_specialize` names {parameter!r}, which `{self.__name__}` does not have",
+                stacklevel=2,
+            )
+        return str(parameter)
+
+
+@overload
+def jit(fn: Callable[..., Any], /) -> JITFunction: ...
+@overload
+def jit(
+    *,
+    do_not_specialize: Parameters | None = None,
+    do_not_specialize_on_alignment: Parameters | None = None,
+) -> Callable[[Callable[..., Any]], JITFunction]: ...
+def jit(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Marks a function as written in the kernel language.
+
+    Code is normally compiled apart for integer arguments that are 1 or a multiple of 16, and for
+    aligned arrays. `do_not_specialize` lists the parameters, by name or position, for which it is
+    not; `do_not_specialize_on_alignment` means the same.
+    """
+    return JITFunction(fn, **options) if fn is not None else lambda fn: JITFunction(fn, **options)

@@ -1,0 +1,115 @@
+"""What a jit function has in common with the decorators around it."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from . import _native
+
+if TYPE_CHECKING:
+    from ._autotune import Autotuner, Config
+    from ._jit import JITFunction
+
+Named = dict[str, Any]
+"""A launch's arguments and options, by name."""
+
+Lengths = int | Sequence[int]
+Grid = Lengths | Callable[[Named], Lengths]
+
+
+class Candidate(NamedTuple):
+    """One way to launch a jit function, with every decorator applied and the source compiled."""
+
+    config: "Config | None"
+    named: Named
+    prepared: _native.Prepared
+
+
+Prepare = Callable[[Named], _native.Prepared]
+
+
+class CompiledKernel(NamedTuple):
+    """What `warmup` returns."""
+
+    name: str
+    target: str
+    asm: dict[str, str]
+    """The code as `"ptx"`, and the tile IR that it came from as `"tileir"`."""
+    threads: int
+    shared_bytes: int
+
+
+class Kernel:
+    """A jit function, perhaps inside `tilecall.autotune` and `tilecall.heuristics`."""
+
+    __name__: str
+    arg_names: list[str]
+
+    _supplied: frozenset[str] = frozenset()
+    """The names that the decorators give values to."""
+    _tuner: "Autotuner | None" = None
+
+    @property
+    def _jit(self) -> "JITFunction":
+        raise NotImplementedError
+
+    def _launch(self, grid: Grid, named: Named) -> None:
+        raise NotImplementedError
+
+    def _candidates(self, named: Named, prepare: Prepare) -> list[Candidate]:
+        """The launches to choose from: at least one."""
+        raise NotImplementedError
+
+    def __getitem__(self, grid: Grid) -> Callable[..., None]:
+        """`kernel[grid](*args, **meta)` runs the kernel in place on the arrays that it is given."""
+        return lambda *args, **meta: self._launch(grid, self._jit._name_arguments(args, meta))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(
+            f"`{self.__name__}` is a kernel: launch it with `{self.__name__}[grid](...)` or "
+            "`tilecall.call`, or call it from another kernel"
+        )
+
+    def warmup(self, /, *args: Any, grid: Grid, **meta: Any) -> Any:
+        """Compiles a launch without running it, and returns a `CompiledKernel`.
+
+        An autotuned kernel returns a list, with one for each configuration.
+
+        `target="sm_90"` names the GPU, which need not be there. Without it the code is for the GPU
+        that the arrays are on, or else for sm_90.
+        """
+        # A kernel may have a parameter called `target` too.
+        is_gpu = isinstance(meta.get("target"), str) or "target" not in self.arg_names
+        target = meta.pop("target", None) if is_gpu else None
+        named = self._jit._name_arguments(args, meta)
+
+        def prepare(named: Named) -> _native.Prepared:
+            return _native.prepare(self._jit, grid, named, target=target)
+
+        compiled = []
+        for candidate in self._candidates(named, prepare):
+            chosen, ptx, threads, shared_bytes = candidate.prepared.compile()
+            asm = {"ptx": ptx, "tileir": candidate.prepared.ir}
+            compiled.append(CompiledKernel(self.__name__, chosen, asm, threads, shared_bytes))
+        return compiled if self._tuner else compiled[0]
+
+
+class Decorated(Kernel):
+    """A kernel that gives values to some of another's parameters and options."""
+
+    def __init__(self, fn: Kernel, decorator: str, supplied: set[str]) -> None:
+        if not isinstance(fn, Kernel):
+            raise TypeError(f"`@tilecall.{decorator}` goes above `@tilecall.jit`, not on {fn!r}")
+        self.fn = fn
+        self.arg_names = fn.arg_names
+        self.__name__, self.__doc__, self.__module__ = fn.__name__, fn.__doc__, fn.__module__
+        self._supplied = fn._supplied | supplied
+        self._tuner = fn._tuner
+        for name in sorted(supplied.difference(fn.arg_names, _native.Function.OPTIONS)):
+            raise self._jit._function.unknown_keyword(name)
+
+    @property
+    def _jit(self) -> "JITFunction":
+        return self.fn._jit
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.fn!r})"

@@ -1,0 +1,26 @@
+"""The state of the process-wide runtime."""
+
+import sys
+from typing import NamedTuple
+
+from . import _native
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    """Launches that found their code ready, or waited for another thread to compile it."""
+    misses: int
+    """Launches that did not."""
+    compiles: int
+    """Kernels compiled for a GPU or prepared for the interpreter."""
+
+
+def cache_info() -> CacheInfo:
+    """The counters of this process's kernel cache."""
+    return CacheInfo(*_native.cache_info())
+
+
+# NVIDIA's wheels hold libdevice. Nothing is read until a kernel needs it.
+for _folder in sys.path:
+    if isinstance(_folder, str) and _folder:
+        _native.add_libdevice_root(_folder)

@@ -1,0 +1,77 @@
+"""Reads what the compiler needs from a Python function."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Collection
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+from . import language
+from .language import constexpr, dtype
+
+_PYTHON_NUMBERS = {"bool": "int1", "int": "int32", "float": "float32"}
+
+
+class Parameter(NamedTuple):
+    name: str
+    is_constexpr: bool
+    dtype: str | None
+    """The tile IR's name for the number type that it is annotated with."""
+    specialize: bool
+
+
+class Namespaces(NamedTuple):
+    globals: dict[str, Any]
+    cells: dict[str, CellType]
+    defaults: dict[str, Any]
+    annotations: dict[str, Any]
+
+
+def ir_name(number: dtype) -> str:
+    return number.name.replace("uint", "u").replace("int", "i")
+
+
+def read_source(fn: FunctionType) -> tuple[str, int]:
+    """The text of a function from its `def` on, and the number of that line."""
+    name = fn.__code__.co_name
+    if name == "<lambda>":
+        raise TypeError("`tilecall.jit` needs a function defined with `def`, not a lambda")
+    try:
+        lines, first = inspect.getsourcelines(fn)
+    except OSError as error:
+        raise ValueError(
+            f"the source of `{name}` cannot be read; define kernels in a file or a notebook"
+        ) from error
+    for skipped, line in enumerate(lines):
+        if re.match(rf"\s*def\s+{re.escape(name)}\b", line):
+            return textwrap.dedent("".join(lines[skipped:])), first + skipped
+    raise ValueError(
+        f"`def {name}` is not at {fn.__code__.co_filename}:{first}; "
+        "if the file has changed since it was imported, import it again"
+    )
+
+
+def read_namespaces(fn: FunctionType, signature: inspect.Signature) -> Namespaces:
+    parameters = signature.parameters.values()
+    return Namespaces(
+        fn.__globals__,
+        dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)),
+        {p.name: p.default for p in parameters if p.default is not p.empty},
+        {p.name: p.annotation for p in parameters if p.annotation is not p.empty},
+    )
+
+
+def read_parameter(name: str, namespaces: Namespaces, unspecialized: Collection[str]) -> Parameter:
+    annotation = namespaces.annotations.get(name)
+    if isinstance(annotation, str):
+        # What `from __future__ import annotations` leaves. The module's name may not be in scope.
+        last = annotation.strip("'\"").rpartition(".")[2]
+        annotation = namespaces.globals.get(annotation, getattr(language, last, annotation))
+    elif annotation in (bool, int, float):
+        annotation = annotation.__name__
+    if isinstance(annotation, str) and annotation in _PYTHON_NUMBERS:
+        annotation = getattr(language, _PYTHON_NUMBERS[annotation])
+    is_constexpr = re.search(rf"\b{constexpr.__name__}\b", str(annotation)) is not None
+    number = ir_name(annotation) if type(annotation) is dtype else None
+    return Parameter(name, is_constexpr, number, name not in unspecialized)

@@ -1,0 +1,160 @@
+"""The language's types, as host code sees them. Equal types are one object."""
+
+import enum
+from typing import Any, ClassVar, NamedTuple, Self
+
+
+class _Number(NamedTuple):
+    name: str
+    """The name in `tilecall.language`."""
+    bits: int
+    mantissa_bits: int = 0
+    exponent_bias: int = 0
+
+
+NUMBERS = {
+    "void": _Number("void", 0),
+    "int1": _Number("int1", 1),
+    **{f"{u}int{n}": _Number(f"{u}int{n}", n) for u in ("", "u") for n in (8, 16, 32, 64)},
+    "fp8e4b15": _Number("float8e4b15", 8, 3, 15),
+    "fp8e4b8": _Number("float8e4b8", 8, 3, 8),
+    "fp8e4nv": _Number("float8e4nv", 8, 3, 7),
+    "fp8e5": _Number("float8e5", 8, 2, 15),
+    "fp8e5b16": _Number("float8e5b16", 8, 2, 16),
+    "fp16": _Number("float16", 16, 10, 15),
+    "bf16": _Number("bfloat16", 16, 7, 127),
+    "fp32": _Number("float32", 32, 23, 127),
+    "fp64": _Number("float64", 64, 52, 1023),
+}
+
+
+class dtype:
+    """A kind of number, such as `tl.float32`, which is `tl.dtype("fp32")`."""
+
+    class SIGNEDNESS(enum.Enum):
+        SIGNED = 0
+        UNSIGNED = 1
+
+    _made: ClassVar[dict[tuple[Any, ...], Any]] = {}
+    _arguments: tuple[Any, ...]
+
+    name: str
+    primitive_bitwidth: int
+    itemsize: int
+    # Integers only.
+    int_bitwidth: int
+    int_signedness: SIGNEDNESS
+    # Floats only.
+    fp_mantissa_width: int
+    exponent_bias: int
+
+    def __new__(cls, name: str) -> Self:
+        if name not in NUMBERS:
+            raise ValueError(f"there is no dtype {name!r}; the names are {', '.join(NUMBERS)}")
+        number, self = NUMBERS[name], object.__new__(cls)
+        self.name, self.primitive_bitwidth, self.itemsize = name, number.bits, number.bits // 8
+        if self.is_int():
+            self.int_bitwidth = number.bits
+            self.int_signedness = cls.SIGNEDNESS["SIGNED" if self.is_int_signed() else "UNSIGNED"]
+        elif self.is_floating():
+            self.fp_mantissa_width, self.exponent_bias = number.mantissa_bits, number.exponent_bias
+        return self._intern(name)
+
+    def _intern(self, *arguments: Any) -> Self:
+        self._arguments = arguments
+        first: Self = self._made.setdefault((type(self), *arguments), self)
+        return first
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"tl.{NUMBERS[self.name].name}" if self.name in NUMBERS else self.name
+
+    @property
+    def scalar(self) -> "dtype":
+        return self
+
+    def is_floating(self) -> bool:
+        return self.name.startswith(("fp", "bf"))
+
+    def is_standard_floating(self) -> bool:
+        return self.is_floating() and not self.is_fp8()
+
+    def is_fp8(self) -> bool:
+        return self.name.startswith("fp8")
+
+    def is_int(self) -> bool:
+        return self.name.startswith(("int", "uint"))
+
+    def is_int_signed(self) -> bool:
+        return self.is_int() and not self.is_int_unsigned()
+
+    def is_int_unsigned(self) -> bool:
+        return self.name.startswith("uint") or self.is_bool()
+
+    def is_bool(self) -> bool:
+        return self.name == "int1"
+
+    def is_ptr(self) -> bool:
+        return isinstance(self, pointer_type)
+
+    def is_block(self) -> bool:
+        return isinstance(self, block_type)
+
+    def get_int_min_value(self) -> int:
+        return -(1 << self.int_bitwidth - 1) if self.is_int_signed() else 0
+
+    def get_int_max_value(self) -> int:
+        return self.get_int_min_value() + (1 << self.int_bitwidth) - 1
+
+
+# `is_fp32`, `is_int8` and so on.
+for _name in NUMBERS:
+    setattr(dtype, f"is_{_name}", lambda self, name=_name: self.name == name)
+
+
+class pointer_type(dtype):
+    """The type of an address of numbers."""
+
+    element_ty: dtype
+
+    def __new__(cls, element_ty: dtype) -> Self:
+        if type(element_ty) is not dtype:
+            raise TypeError(f"a pointer points to a dtype such as tl.float32, not {element_ty!r}")
+        self = object.__new__(cls)
+        self.name, self.element_ty = f"pointer<{element_ty}>", element_ty
+        return self._intern(element_ty)
+
+
+class block_type(dtype):
+    """The type of a tile."""
+
+    element_ty: dtype
+    shape: tuple[int, ...]
+
+    def __new__(cls, element_ty: dtype, shape: Any) -> Self:
+        if not isinstance(element_ty, dtype) or element_ty.is_block():
+            raise TypeError(f"a tile holds numbers or pointers, not {element_ty!r}")
+        self = object.__new__(cls)
+        self.element_ty, self.shape = element_ty, tuple(map(int, shape))
+        self.name = f"<{list(self.shape)}, {element_ty}>"
+        return self._intern(element_ty, self.shape)
+
+    @property
+    def scalar(self) -> dtype:
+        return self.element_ty
+
+
+class tensor:
+    """A kernel's run-time value. Host code can only name the class, in annotations."""
+
+
+class PropagateNan(enum.Enum):
+    """Whether `tl.maximum`, `tl.minimum` and `tl.clamp` return a NaN that they are given."""
+
+    NONE = 0
+    ALL = 1
