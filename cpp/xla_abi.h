@@ -1,7 +1,7 @@
 // The parts of XLA's FFI that the handlers use, as laid out in its version 0.1.
 //
 // Every later XLA accepts handlers of that version, so one binary serves them all. The state API,
-// whose layout has changed, is not used. `xla_abi_check.cc` compares these declarations with
+// whose layout has changed, is not used. `tests/xla_host.cc` compares these declarations with
 // jaxlib's header.
 
 #ifndef TILECALL_XLA_ABI_H_
