@@ -35,7 +35,7 @@ pub use error::Error;
 pub use interrupt::interruptible;
 pub use kernels::cache_info;
 pub use launch::{Launch, Options};
-pub use libdevice::add_libdevice_root;
+pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes};
 pub use program::Program;
 pub use tilecall_codegen::{CompileError, GpuKernel, Target};
 pub use tuner::{Contender, Trial, Tuning, tune, tuned};

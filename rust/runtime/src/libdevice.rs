@@ -23,7 +23,7 @@ pub fn add_libdevice_root(directory: PathBuf) {
 }
 
 /// A failed search is made again next time, since the user may have installed the file by then.
-pub(crate) fn bytes() -> Option<&'static [u8]> {
+pub fn bytes() -> Option<&'static [u8]> {
     static FOUND: OnceLock<Vec<u8>> = OnceLock::new();
     if let Some(found) = FOUND.get() {
         return Some(found);

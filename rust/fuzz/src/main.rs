@@ -1,0 +1,122 @@
+//! The command line of the fuzzer.
+
+use std::error::Error;
+use std::io::{self, Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use tilecall_codegen::Target;
+use tilecall_fuzz::{Campaign, Case, Checks, Stage, check, compile, serve};
+
+/// Generates kernels and compares the compiler's back ends with the interpreter.
+///
+/// A CASE is a seed, or a token from a report. Tokens that are listed in rust/fuzz/regressions.txt
+/// are replayed by `cargo test`.
+#[derive(Parser)]
+struct Arguments {
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How many seeds to check
+    #[arg(long, default_value_t = 1000)]
+    count: u64,
+    /// Start no seed after this long
+    #[arg(long)]
+    seconds: Option<u64>,
+    /// Processes to use [default: one per core]
+    #[arg(long)]
+    jobs: Option<usize>,
+    /// What to check, in order
+    #[arg(long, value_delimiter = ',', default_value = "passes,emulator")]
+    stages: Vec<Stage>,
+    /// Check on the first GPU too
+    #[arg(long)]
+    gpu: bool,
+    /// Also assemble the emulated PTX with this ptxas
+    #[arg(long, value_name = "PATH")]
+    ptxas: Option<PathBuf>,
+    /// How many failures of each kind to shrink and show
+    #[arg(long, default_value_t = 2)]
+    examples: usize,
+    /// The time for all the shrinking
+    #[arg(long, default_value_t = 60)]
+    shrink_seconds: u64,
+    /// Check and shrink these cases instead of a range of seeds
+    #[arg(long, value_name = "CASE", num_args = 1..)]
+    shrink: Vec<String>,
+    /// Print one case and check it in this process
+    #[arg(long, value_name = "CASE")]
+    replay: Option<Case>,
+    /// With --replay: print only the case's PTX for this target, such as sm_90
+    #[arg(long, value_name = "TARGET", requires = "replay", value_parser = tilecall_runtime::parse_target)]
+    ptx: Option<Target>,
+    /// With --replay: print only the simplified kernel
+    #[arg(long, requires = "replay", conflicts_with = "ptx")]
+    simplified: bool,
+    #[arg(long, hide = true)]
+    worker: bool,
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Says whether all was well.
+fn run(arguments: Arguments) -> Result<bool, Box<dyn Error>> {
+    let mut checks = Checks { stages: arguments.stages, ptxas: arguments.ptxas };
+    if arguments.gpu && !checks.stages.contains(&Stage::Gpu) {
+        checks.stages.push(Stage::Gpu);
+    }
+    if arguments.worker {
+        serve()?;
+        return Ok(true);
+    }
+    if let Some(case) = arguments.replay {
+        match arguments.ptx {
+            Some(target) => write!(stdout(), "{}", compile(&case, target)?.ptx)?,
+            None if arguments.simplified => {
+                write!(stdout(), "{}", tilecall_passes::simplify(&case.kernel, &case.facts()))?
+            }
+            None => return Ok(replay(&case, &checks)?),
+        }
+        return Ok(true);
+    }
+
+    if checks.stages.contains(&Stage::Gpu) {
+        tilecall_runtime::device_info(0)?;
+    }
+    let campaign = Campaign {
+        executable: &std::env::current_exe()?,
+        checks,
+        jobs: arguments.jobs.unwrap_or(0),
+        examples: arguments.examples,
+        shrink_time: Duration::from_secs(arguments.shrink_seconds.min(u32::MAX.into())),
+    };
+    let report = if arguments.shrink.is_empty() {
+        let seeds = arguments.seed..arguments.seed.saturating_add(arguments.count);
+        campaign.run_seeds(seeds, arguments.seconds.map_or(Duration::MAX, Duration::from_secs))?
+    } else {
+        campaign.run(arguments.shrink.into_iter())?
+    };
+    write!(stdout(), "{report}")?;
+    Ok(report.failures.is_empty())
+}
+
+fn replay(case: &Case, checks: &Checks) -> io::Result<bool> {
+    writeln!(stdout(), "{case}token: {}", case.token())?;
+    let verdict = check(case, checks);
+    verdict.notes.iter().try_for_each(|note| writeln!(stdout(), "{note}"))?;
+    if let Some(failure) = &verdict.failure {
+        writeln!(stdout(), "FAILED: {}\n{}", failure.summary, failure.detail)?;
+    }
+    Ok(verdict.failure.is_none())
+}
