@@ -32,14 +32,22 @@ impl<'a> Region<'a> {
     pub fn address(&self) -> u64 {
         self.start as u64
     }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.start.addr() < other.start.addr() + other.len
+            && other.start.addr() < self.start.addr() + self.len
+    }
 }
 
-/// When `cp.async` and `wgmma` take effect. The checks do not depend on it.
+/// When a `cp.async` moves its bytes.
+///
+/// The checks do not depend on it: an asynchronous operation owns its operands from its issue to
+/// its wait. A `wgmma` therefore gives the same result at either end, and is computed at issue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Completion {
-    /// As they are issued.
+    /// As it is issued.
     Early,
-    /// At the wait that needs them.
+    /// At the wait that needs it.
     #[default]
     Late,
 }

@@ -1,25 +1,77 @@
 //! A checking PTX emulator, for tests.
+//!
+//! It runs the PTX that tilecall emits as the PTX manual defines it, and knows nothing of the
+//! compiler. [`Module::parse`] refuses what it does not know. [`Module::launch`] runs the blocks
+//! one after another, a warp at a time, and stops at the first [`Fault`]: a race, a missing wait
+//! or fence, an undefined value, a bad address, a divergent barrier, a deadlock.
+//!
+//! ```
+//! use tilecall_emulator::{Launch, Module, Region};
+//!
+//! let module = Module::parse(
+//!     ".version 8.3 .target sm_80 .address_size 64
+//!      .entry answer(.param .u64 out) {
+//!          .reg .b64 %out;
+//!          ld.param.u64 %out, [out];
+//!          st.global.u8 [%out], 42;
+//!      }",
+//! )?;
+//! let mut out = [0];
+//! let region = Region::writable(&mut out);
+//! module.launch(&Launch {
+//!     params: &[&region.address().to_le_bytes()],
+//!     memory: &[region],
+//!     ..Launch::new("answer", [1, 1, 1], 32)
+//! })?;
+//! assert_eq!(out, [42]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # What only hardware or `ptxas` can check
+//!
+//! - The error of `.approx` instructions and of tensor cores, which round correctly here, and the
+//!   fusing of a `mul` and an `add` that name no rounding.
+//! - Races between blocks, and the scopes of atomics and fences.
+//! - That registers have the types that their instructions need, and that they fit.
+//!
+//! # Where it is stricter than the manual
+//!
+//! The lanes of a warp must meet at the *same* barrier, shuffle or vote instruction, and recursion
+//! is refused.
 
+mod decode;
 mod error;
 mod launch;
+mod machine;
+mod parse;
+mod program;
+mod softfloat;
+mod types;
+
+use std::fmt;
 
 pub use error::{Fault, FaultKind, ParseError, Site};
 pub use launch::{Completion, Launch, Region, Schedule, Stats};
 
 /// A parsed PTX module. It can be shared between threads and launched many times.
-#[derive(Debug)]
-pub struct Module {}
+pub struct Module(program::Program);
 
 impl Module {
     /// Parses and decodes `ptx`, refusing whatever the emulator or the `.target` does not have.
-    pub fn parse(_ptx: &str) -> Result<Self, ParseError> {
-        let message = "the emulator cannot decode instructions yet".into();
-        Err(ParseError { line: 1, text: String::new(), message })
+    pub fn parse(ptx: &str) -> Result<Self, ParseError> {
+        parse::parse(ptx).map(Self)
     }
 
-    /// Runs the blocks of the grid one after another, up to the first fault.
+    /// Runs the blocks of the grid one after another, up to the first fault. The module's
+    /// `.global` variables start from their initialisers at every launch.
     pub fn launch(&self, launch: &Launch<'_>) -> Result<Stats, Fault> {
-        let _ = launch.memory.iter().map(|region| (region.len, region.writable));
-        unreachable!("no module parses yet")
+        machine::launch(&self.0, launch)
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let entries: Vec<_> = self.0.entries.iter().map(|entry| &entry.name).collect();
+        f.debug_struct("Module").field("entries", &entries).finish_non_exhaustive()
     }
 }

@@ -1,0 +1,323 @@
+//! Loads, stores and atomics, checked against the history of their bytes.
+
+use super::Block;
+use super::memory::{Data, Place, Request};
+use super::order::{Actor, Order};
+use super::registers::{Origin, Taint};
+use super::shadow::{Cell, Checked, Conflict};
+use super::step::Step;
+use super::stop::{Result, Stop};
+use crate::FaultKind::{MissingFence, OutOfBounds, Race, Unfinished};
+use crate::program::{Address, Atomic, Lanes, MatrixTransfer, Reg, Semantics, Transfer};
+use crate::types::{Int, ones};
+
+/// Who makes an access.
+#[derive(Clone, Copy)]
+pub struct Who {
+    pub pc: u32,
+    pub warp: usize,
+    pub lane: usize,
+    pub strong: bool,
+    pub whole_warp: bool,
+}
+
+impl Who {
+    #[inline]
+    fn actor(self, order: &Order) -> Actor<'_> {
+        match self.whole_warp {
+            true => order.whole_warp(self.pc, self.warp, self.lane),
+            false => order.thread(self.pc, self.warp, self.lane, self.strong),
+        }
+    }
+}
+
+impl Block<'_> {
+    /// Applies `f` to the history of `length` bytes that are read.
+    #[inline]
+    pub fn check_read(
+        &mut self,
+        who: Who,
+        place: Place,
+        length: usize,
+        f: impl Fn(&mut Cell, Actor<'_>) -> Checked,
+    ) -> Result<()> {
+        if !self.memory.can_race(place) {
+            return Ok(());
+        }
+        let actor = who.actor(&self.order);
+        let checked = self.shadow.visit(place.address, length, 0, |cell, _| f(cell, actor));
+        checked.map_err(|conflict| self.explain(conflict, "read", place).lane(who.lane))
+    }
+
+    /// Applies `f` to the history of `length` bytes that become `data`.
+    #[inline]
+    pub fn check_write(
+        &mut self,
+        who: Who,
+        place: Place,
+        length: usize,
+        data: Data,
+        f: impl Fn(&mut Cell, Actor<'_>, u32) -> Checked,
+    ) -> Result<()> {
+        if !self.memory.can_race(place) {
+            return Ok(());
+        }
+        let (actor, value) = (who.actor(&self.order), data.bits & !data.undefined);
+        let checked =
+            self.shadow.visit(place.address, length, value, |cell, part| f(cell, actor, part));
+        checked.map_err(|conflict| self.explain(conflict, "write", place).lane(who.lane))
+    }
+
+    #[cold]
+    fn explain(&self, conflict: Conflict, verb: &str, place: Place) -> Stop {
+        let access = format!("the {verb} of {place}");
+        let race = |other: &str, stamp| {
+            let message =
+                format!("{access} races with another thread's {other}: no barrier orders them");
+            Stop::new(Race, message).involving(&format!("the other {other}"), stamp)
+        };
+        let unfinished = |what: &str, role: &str| {
+            let message = format!("{access} comes before the wait for a {what} that {role} it");
+            Stop::new(Unfinished, message)
+        };
+        match conflict {
+            Conflict::Write(stamp) => race("write", stamp),
+            Conflict::Read(stamp) => race("read", stamp),
+            Conflict::Copying(stamp) => {
+                unfinished("cp.async", "writes").involving("the cp.async", stamp)
+            }
+            Conflict::Borrowed => {
+                let (what, reader) = match place.is_shared() {
+                    true => ("wgmma", self.products.reader_of(place)),
+                    false => ("cp.async", self.copy_from(place)),
+                };
+                reader.into_iter().fold(unfinished(what, "reads"), |stop, (pc, thread)| {
+                    stop.related(format!("the {what}"), pc, Some(thread))
+                })
+            }
+            Conflict::Unfenced(stamp) => {
+                let message = format!(
+                    "a wgmma reads {place}, and no fence.proxy.async lies between it and the write \
+                     (for a cp.async, its wait)"
+                );
+                Stop::new(MissingFence, message).involving("the write", stamp)
+            }
+            Conflict::Stale(stamp) => {
+                let message = format!("{access} is non-coherent, and may miss this kernel's write");
+                Stop::new(Race, message).involving("the write", stamp)
+            }
+        }
+    }
+}
+
+/// The registers that a load is about to write.
+struct Loaded {
+    values: [Lanes; 8],
+    taints: [Option<Box<Taint>>; 8],
+}
+
+impl Loaded {
+    #[inline]
+    fn new() -> Self {
+        Self { values: [[0; 32]; 8], taints: Default::default() }
+    }
+
+    /// Spreads one lane's `data` over `count` registers.
+    #[inline]
+    fn unpack(&mut self, lane: usize, count: usize, element: Int, data: Data, origin: Origin) {
+        for index in 0..count {
+            let part = |bits: u128| element.extend((bits >> (index as u32 * element.bits)) as u64);
+            self.values[index][lane] = part(data.bits);
+            if data.undefined != 0 {
+                Taint::add(&mut self.taints[index], lane, part(data.undefined), origin);
+            }
+        }
+    }
+
+    fn commit(&self, step: &mut Step<'_, '_>, regs: &[Reg]) -> Result<()> {
+        let mut parts = regs.iter().zip(self.values.iter().zip(&self.taints));
+        parts.try_for_each(|(&reg, (values, taint))| step.write(reg, values, taint.as_deref()))
+    }
+}
+
+/// Where element `half` of a lane's register lies in an 8 by 8 matrix: its row, and its bit there.
+fn matrix_element(transposed: bool, lane: usize, half: usize) -> (usize, usize) {
+    let (group, pair) = (lane / 4, 2 * (lane % 4) + half);
+    if transposed { (pair, 16 * group) } else { (group, 16 * pair) }
+}
+
+impl Step<'_, '_> {
+    #[inline]
+    pub fn who(&self, lane: usize, strong: bool) -> Who {
+        Who { pc: self.pc, warp: self.warp.index, lane, strong, whole_warp: false }
+    }
+
+    /// The address of each of `lanes`.
+    pub fn addresses(&self, address: Address, lanes: u32) -> Result<Lanes> {
+        let bits = address.mask.count_ones();
+        let bases = self.warp.registers.read_defined(address.base, lanes, bits, "the address")?;
+        Ok(bases.map(|base| base.wrapping_add(address.offset) & address.mask))
+    }
+
+    #[inline]
+    pub fn locate(&mut self, request: Request, address: u64, lane: usize) -> Result<Place> {
+        let thread = self.thread(lane);
+        self.block.memory.locate(request, address, thread).map_err(|stop| stop.lane(lane))
+    }
+
+    /// One lane's elements of `regs`, side by side. Global memory takes only defined values.
+    #[inline]
+    fn pack(&self, regs: &[Reg], element: Int, lane: usize, place: Place) -> Result<Data> {
+        let registers = &self.warp.registers;
+        let mut data = Data::default();
+        for &reg in regs.iter().rev() {
+            let undefined = registers.undefined_bits(reg, lane) & element.mask;
+            if undefined != 0 && place.is_global() {
+                return Err(registers.uninitialised(reg, "the value for global memory").lane(lane));
+            }
+            let bits = registers.read(reg)?[lane] & element.mask;
+            data.bits = data.bits << element.bits | u128::from(bits);
+            data.undefined = data.undefined << element.bits | u128::from(undefined);
+        }
+        Ok(data)
+    }
+
+    pub fn load(&mut self, transfer: &Transfer) -> Result<()> {
+        let Transfer { address, element, ref regs, semantics } = *transfer;
+        let Semantics { strong, acquire, non_coherent, .. } = semantics;
+        let length = regs.len() * element.bits as usize / 8;
+        let addresses = self.addresses(address, self.lanes)?;
+        let mut loaded = Loaded::new();
+        for lane in ones(self.lanes) {
+            let place = self.locate(Request::read(address.space, length), addresses[lane], lane)?;
+            if strong {
+                self.block.order.observe(place.address, self.warp.index, lane, acquire);
+            }
+            self.block.check_read(self.who(lane, strong), place, length, |cell, actor| {
+                if non_coherent { cell.read_non_coherent(actor) } else { cell.read(actor) }
+            })?;
+            let data = self.block.memory.read(place, length);
+            loaded.unpack(lane, regs.len(), element, data, Origin::Load { pc: self.pc, place });
+        }
+        loaded.commit(self, regs)
+    }
+
+    pub fn store(&mut self, transfer: &Transfer) -> Result<()> {
+        let Transfer { address, element, ref regs, semantics } = *transfer;
+        let length = regs.len() * element.bits as usize / 8;
+        let addresses = self.addresses(address, self.lanes)?;
+        for lane in ones(self.lanes) {
+            let place =
+                self.locate(Request::write(address.space, length), addresses[lane], lane)?;
+            let data = self.pack(regs, element, lane, place)?;
+            self.put(lane, place, length, data, semantics, true)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn put(
+        &mut self,
+        lane: usize,
+        place: Place,
+        length: usize,
+        data: Data,
+        semantics: Semantics,
+        repeatable: bool,
+    ) -> Result<()> {
+        let who = self.who(lane, semantics.strong);
+        self.block.check_write(who, place, length, data, |cell, actor, value| {
+            cell.write(actor, value, repeatable)
+        })?;
+        self.block.memory.write(place, length, data);
+        if semantics.strong {
+            self.block.order.announce(place.address, who.warp, lane, semantics.release);
+        }
+        Ok(())
+    }
+
+    pub fn atomic(&mut self, atomic: &Atomic) -> Result<()> {
+        let Transfer { address, element, ref regs, semantics } = atomic.transfer;
+        let length = regs.len() * element.bits as usize / 8;
+        let addresses = self.addresses(address, self.lanes)?;
+        let mut loaded = Loaded::new();
+        for lane in ones(self.lanes) {
+            let place =
+                self.locate(Request::write(address.space, length), addresses[lane], lane)?;
+            let operand = self.pack(regs, element, lane, place)?;
+            let swap = self.pack(&[atomic.swap], element, lane, place)?;
+            let old = self.block.memory.read(place, length);
+            let mut new = Data::default();
+            for shift in (0..regs.len() as u32).map(|index| index * element.bits) {
+                let [old, operand] =
+                    [old, operand].map(|it| (it.bits >> shift) as u64 & element.mask);
+                let updated = (atomic.update)(old, operand, swap.bits as u64, place.is_global());
+                new.bits |= u128::from(updated & element.mask) << shift;
+            }
+            if operand.undefined | swap.undefined != 0 || old.undefined != 0 && !atomic.overwrites {
+                new.undefined = u128::MAX >> (128 - 8 * length);
+            }
+            if !atomic.dsts.is_empty() {
+                self.block.order.observe(place.address, self.warp.index, lane, semantics.acquire);
+            }
+            self.put(lane, place, length, new, semantics, false)?;
+            loaded.unpack(lane, regs.len(), element, old, Origin::Load { pc: self.pc, place });
+        }
+        loaded.commit(self, &atomic.dsts)
+    }
+
+    /// The 16-byte rows of `ldmatrix` or `stmatrix`: eight to a matrix, one from each lane.
+    fn matrix_rows(&mut self, transfer: &MatrixTransfer, request: Request) -> Result<Vec<Place>> {
+        let lanes = u32::MAX >> (32 - 8 * transfer.regs.len());
+        let addresses = self.addresses(transfer.address, lanes)?;
+        let row = |lane: usize| match self.locate(request, addresses[lane], lane)? {
+            place if place.is_shared() => Ok(place),
+            place => Err(Stop::new(OutOfBounds, format!("{place} is not shared")).lane(lane)),
+        };
+        ones(lanes).map(row).collect()
+    }
+
+    pub fn load_matrix(&mut self, transfer: &MatrixTransfer) -> Result<()> {
+        let places = self.matrix_rows(transfer, Request::read(transfer.address.space, 16))?;
+        let mut rows = [Data::default(); 32];
+        for (lane, &place) in places.iter().enumerate() {
+            let who = Who { whole_warp: true, ..self.who(lane, false) };
+            self.block.check_read(who, place, 16, Cell::read)?;
+            rows[lane] = self.block.memory.read(place, 16);
+        }
+        for (matrix, &reg) in transfer.regs.iter().enumerate() {
+            let (mut values, mut taint) = ([0; 32], None);
+            for (lane, half) in (0..64).map(|index| (index / 2, index % 2)) {
+                let (row, bit) = matrix_element(transfer.transposed, lane, half);
+                let part = |bits: u128| ((bits >> bit) as u64 & 0xffff) << (16 * half);
+                let Data { bits, undefined } = rows[8 * matrix + row];
+                values[lane] |= part(bits);
+                if undefined != 0 {
+                    let origin = Origin::Load { pc: self.pc, place: places[8 * matrix + row] };
+                    Taint::add(&mut taint, lane, part(undefined), origin);
+                }
+            }
+            self.write(reg, &values, taint.as_deref())?;
+        }
+        Ok(())
+    }
+
+    pub fn store_matrix(&mut self, transfer: &MatrixTransfer) -> Result<()> {
+        let places = self.matrix_rows(transfer, Request::write(transfer.address.space, 16))?;
+        let mut rows = [Data::default(); 32];
+        for (matrix, &reg) in transfer.regs.iter().enumerate() {
+            let values = self.warp.registers.read(reg)?;
+            for (lane, half) in (0..64).map(|index| (index / 2, index % 2)) {
+                let (row, bit) = matrix_element(transfer.transposed, lane, half);
+                let part = |bits: u64| u128::from(bits >> (16 * half) & 0xffff) << bit;
+                let row = &mut rows[8 * matrix + row];
+                row.bits |= part(values[lane]);
+                row.undefined |= part(self.warp.registers.undefined_bits(reg, lane));
+            }
+        }
+        for (lane, &place) in places.iter().enumerate() {
+            self.put(lane, place, 16, rows[lane], Semantics::default(), true)?;
+        }
+        Ok(())
+    }
+}

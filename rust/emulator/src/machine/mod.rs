@@ -1,0 +1,271 @@
+//! Runs a launch: its blocks in turn, and the warps of each as the schedule picks them.
+
+mod access;
+mod barrier;
+mod collective;
+mod copy;
+mod memory;
+mod mma;
+mod order;
+mod paths;
+mod print;
+mod registers;
+mod shadow;
+mod step;
+mod stop;
+mod wgmma;
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::{FxHashSet, FxHasher};
+
+use self::barrier::Barriers;
+use self::copy::Copies;
+use self::memory::Memory;
+use self::order::Order;
+use self::paths::{Paths, Status};
+use self::registers::Registers;
+use self::shadow::Shadow;
+use self::stop::{Result, Stop};
+use self::wgmma::Products;
+use crate::program::{Entry, Fixed, Program, SHARED_START};
+use crate::types::{low_bits, ones};
+use crate::{Fault, FaultKind, Launch, Stats};
+
+/// The most instructions that a warp runs before another gets a turn.
+const TURN: u64 = 1024;
+
+/// How many instructions pass between looks at cancellation and at spinning.
+const WATCH_INTERVAL: u64 = 1 << 16;
+
+/// What the warps of a block share.
+struct Block<'a> {
+    program: &'a Program,
+    launch: &'a Launch<'a>,
+    threads: usize,
+    memory: Memory<'a>,
+    shadow: Shadow,
+    order: Order,
+    barriers: Barriers,
+    /// Each warp's unfinished asynchronous operations.
+    copies: Vec<Copies>,
+    products: Products,
+    /// Warp instructions since the launch began.
+    steps: u64,
+}
+
+struct Warp<'a> {
+    index: usize,
+    registers: Registers<'a>,
+    paths: Paths,
+    /// The lanes that the block has, and those of them that have not exited.
+    present: u32,
+    live: u32,
+    /// Backward branches taken while the warp was split.
+    laps: u32,
+}
+
+struct Machine<'a> {
+    block: Block<'a>,
+    warps: Vec<Warp<'a>>,
+    random: u64,
+    next_watch: u64,
+    /// Digests of the block's state since memory last changed.
+    states: FxHashSet<u64>,
+}
+
+pub fn launch(program: &Program, launch: &Launch<'_>) -> std::result::Result<Stats, Fault> {
+    let entry = check_launch(program, launch)
+        .map_err(|why| Stop::new(FaultKind::BadLaunch, why).into_fault(program, [0; 3]))?;
+    let mut machine = Machine::new(program, entry, launch);
+    let [width, height, depth] = launch.grid;
+    for z in 0..depth {
+        for y in 0..height {
+            for x in 0..width {
+                machine.start_block(entry, [x, y, z]);
+                machine.run_block().map_err(|stop| stop.into_fault(program, [x, y, z]))?;
+            }
+        }
+    }
+    Ok(Stats { warp_instructions: machine.block.steps })
+}
+
+/// Refuses what a driver would.
+fn check_launch<'a>(
+    program: &'a Program,
+    launch: &Launch<'_>,
+) -> std::result::Result<&'a Entry, String> {
+    let Launch { entry: name, grid, threads, .. } = *launch;
+    let entry = program.entries.iter().find(|entry| entry.name == name);
+    let entry = entry.ok_or_else(|| format!("the module has no entry `{name}`"))?;
+    let wanted: Vec<_> = entry.params.iter().map(|&(_, bytes)| bytes).collect();
+    let given: Vec<_> = launch.params.iter().map(|param| param.len()).collect();
+    if wanted != given {
+        return Err(format!("`{name}` takes parameters of {wanted:?} bytes, and got {given:?}"));
+    }
+    let count = |extents: [u32; 3]| extents.map(u128::from).iter().product::<u128>();
+    let most = entry.max_threads.map_or(1024, count).min(1024);
+    if !(1..=most).contains(&count(threads)) || threads[2] > 64 {
+        return Err(format!("a block has 1 to {most} threads, and {threads:?} were asked for"));
+    }
+    if let Some(required) = entry.required_threads.filter(|&required| required != threads) {
+        return Err(format!("`{name}` requires {required:?} threads, and got {threads:?}"));
+    }
+    if grid[0] > i32::MAX as u32 || grid[1].max(grid[2]) > 65535 {
+        return Err(format!("the grid {grid:?} is larger than CUDA allows"));
+    }
+    // The CUDA programming guide, "Technical Specifications per Compute Capability".
+    let limit = match program.capability {
+        80 => 163 << 10,
+        90 => 227 << 10,
+        _ => 99 << 10,
+    };
+    let needed =
+        u64::from(program.dynamic_shared_start - SHARED_START) + u64::from(launch.shared_bytes);
+    if needed > limit {
+        return Err(format!("the block needs {needed} bytes of shared memory, and has {limit}"));
+    }
+    Ok(entry)
+}
+
+impl<'a> Machine<'a> {
+    fn new(program: &'a Program, entry: &Entry, launch: &'a Launch<'a>) -> Self {
+        let threads = launch.threads.iter().product::<u32>() as usize;
+        let warp = |index: usize| Warp {
+            index,
+            registers: Registers::new(&program.register_names),
+            paths: Paths::default(),
+            present: low_bits((threads - 32 * index) as u32) as u32,
+            live: 0,
+            laps: 0,
+        };
+        let block = Block {
+            program,
+            launch,
+            threads,
+            memory: Memory::new(program, entry, launch),
+            shadow: Shadow::default(),
+            order: Order::default(),
+            barriers: Barriers::default(),
+            copies: Vec::new(),
+            products: Products::default(),
+            steps: 0,
+        };
+        Self {
+            block,
+            warps: (0..threads.div_ceil(32)).map(warp).collect(),
+            random: launch.schedule.seed,
+            next_watch: 0,
+            states: FxHashSet::default(),
+        }
+    }
+
+    fn start_block(&mut self, entry: &Entry, position: [u32; 3]) {
+        let (block, count) = (&mut self.block, self.warps.len());
+        block.memory.start_block(block.threads);
+        block.memory.changed = true;
+        block.shadow.clear();
+        block.order.reset(count);
+        block.barriers = Barriers::new(count);
+        block.copies = (0..count).map(|_| Copies::default()).collect();
+        block.products = Products::new(count);
+        for warp in &mut self.warps {
+            warp.live = warp.present;
+            warp.paths.add(entry.start, warp.live, Status::Ready);
+            warp.registers.reset();
+            for &(reg, fixed) in &block.program.fixed {
+                let first = 32 * warp.index;
+                match fixed {
+                    Fixed::Constant(value) => warp.registers.preset(reg, |_| value),
+                    _ => warp
+                        .registers
+                        .preset(reg, |lane| block.fixed(fixed, position, first + lane)),
+                }
+            }
+        }
+    }
+
+    /// SplitMix64.
+    fn draw(&mut self) -> u64 {
+        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.random ^ self.random >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+
+    fn run_block(&mut self) -> Result<()> {
+        let mut next = 0;
+        while let ready @ 1.. = self.block.barriers.ready() {
+            let (first, turn) = match self.block.launch.schedule.seed {
+                0 => (next, TURN),
+                _ => (self.draw() as usize % self.warps.len(), TURN >> (self.draw() % 8)),
+            };
+            let index = (first + ready.rotate_right(first as u32).trailing_zeros() as usize) % 32;
+            self.watch(index)?;
+            step::run(&mut self.block, &mut self.warps[index], turn)?;
+            next = index + 1;
+        }
+        self.block.barriers.check_finished()?;
+        self.block.products.check_finished()
+    }
+
+    /// Stops a launch that is cancelled, over its limit or going round in circles.
+    fn watch(&mut self, next_warp: usize) -> Result<()> {
+        let Block { launch, steps, .. } = self.block;
+        let due = steps >= self.next_watch;
+        if due {
+            self.next_watch = steps + WATCH_INTERVAL;
+        }
+        let stop = if steps > launch.step_limit {
+            let message = format!("the launch ran past {} instructions", launch.step_limit);
+            Stop::new(FaultKind::StepLimit, message)
+        } else if due && launch.cancelled.is_some_and(|cancelled| cancelled()) {
+            Stop::new(FaultKind::Cancelled, "the launch was cancelled")
+        } else if due && self.is_spinning() {
+            let message = "deadlock: the block loops without changing anything (blocks run one \
+                           after another, so it cannot wait for a later one)";
+            self.block.barriers.list_waiting(Stop::new(FaultKind::Deadlock, message))
+        } else {
+            return Ok(());
+        };
+        let path = self.warps[next_warp].paths.all()[0];
+        Err(stop.at(path.pc, next_warp, path.lanes))
+    }
+
+    /// Whether the block has been in exactly this state before.
+    fn is_spinning(&mut self) -> bool {
+        if std::mem::take(&mut self.block.memory.changed) {
+            self.states.clear();
+            return false;
+        }
+        let mut hasher = FxHasher::default();
+        self.block.memory.local_bits().hash(&mut hasher);
+        for warp in &self.warps {
+            warp.paths.hash(&mut hasher);
+            warp.registers.hash_values(&mut hasher);
+        }
+        !self.states.insert(hasher.finish())
+    }
+}
+
+impl Block<'_> {
+    fn fixed(&self, fixed: Fixed, position: [u32; 3], thread: usize) -> u64 {
+        let Launch { threads, grid, shared_bytes, .. } = *self.launch;
+        let (thread, lane) = (thread as u32, thread % 32);
+        u64::from(match fixed {
+            Fixed::Constant(value) => return value,
+            Fixed::Thread(axis) => thread / threads[..axis].iter().product::<u32>() % threads[axis],
+            Fixed::Threads(axis) => threads[axis],
+            Fixed::Block(axis) => position[axis],
+            Fixed::Blocks(axis) => grid[axis],
+            Fixed::Lane => lane as u32,
+            Fixed::Warp => thread / 32,
+            Fixed::Multiprocessor => 0,
+            Fixed::LaneMask(sides) => ones(u32::MAX)
+                .filter(|other| sides[(other.cmp(&lane) as isize + 1) as usize])
+                .fold(0, |mask, other| mask | 1 << other),
+            Fixed::DynamicSharedStart => self.program.dynamic_shared_start,
+            Fixed::DynamicSharedBytes => shared_bytes,
+        })
+    }
+}
