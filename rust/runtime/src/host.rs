@@ -3,6 +3,7 @@
 use tilecall_codegen::Target;
 use tilecall_interp::{Argument, Hooks, RunError};
 
+use crate::interrupt::should_stop;
 use crate::threads::catch_panic;
 use crate::{Access, Arg, Error, Launch, kernels};
 
@@ -25,8 +26,7 @@ pub unsafe fn interpret(launch: &Launch) -> Result<(), Error> {
     });
     let args: Vec<Argument> = args.collect();
     catch_panic(|| {
-        let hooks =
-            Hooks { cancelled: Some(&mut crate::interrupt::should_stop), ..Hooks::default() };
+        let hooks = Hooks { cancelled: Some(&mut should_stop), ..Hooks::default() };
         tilecall_interp::run(launch.program.kernel(), launch.grid, &args, hooks)
             .map_err(interpreter_error)
     })
@@ -47,7 +47,7 @@ fn interpreter_error(mut error: RunError) -> Error {
 /// As for [`interpret`].
 #[cfg(feature = "emulator")]
 pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
-    use tilecall_emulator::{Module, Region};
+    use tilecall_emulator::{FaultKind, Module, Region};
 
     if launch.is_empty() {
         // SAFETY: the caller vouches for the buffers.
@@ -82,12 +82,16 @@ pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
             params: &params,
             memory: &memory,
             print: Some(&|text| print!("{text}")),
+            cancelled: Some(&should_stop),
             ..tilecall_emulator::Launch::new(&kernel.entry, part.grid, kernel.threads)
         };
         catch_panic(|| {
-            module.launch(&run).map(drop).map_err(|fault| Error::Kernel {
-                message: format!("{fault}\n  in kernel {name}, emulating {target}"),
-                trace: Vec::new(),
+            module.launch(&run).map(drop).map_err(|fault| match fault.kind {
+                FaultKind::Cancelled => Error::Interrupted,
+                _ => Error::Kernel {
+                    message: format!("{fault}\n  in kernel {name}, emulating {target}"),
+                    trace: Vec::new(),
+                },
             })
         })
     })
