@@ -1,0 +1,78 @@
+//! What does not parse, and what does not launch.
+
+use tilecall_emulator::{FaultKind, Launch, Module};
+
+use crate::harness::{block, launch, module, parse};
+
+#[track_caller]
+fn refused(target: &str, body: &str, reason: &str) {
+    let error = Module::parse(&module(target, "", body)).unwrap_err();
+    assert!(error.message.contains(reason), "{error}");
+    assert_eq!((error.line, error.text.as_str()), (18, body));
+}
+
+#[test]
+fn what_is_unknown_is_named() {
+    for (body, reason) in [
+        (
+            "mbarrier.inval.shared.b64 [%s];",
+            "`mbarrier.inval.shared.b64`: the emulator does not know",
+        ),
+        ("add.quick.s32 %r0, 1, 2;", "`.quick`"),
+        ("add.s32 %r0, 1, 2, 3;", "too many operands"),
+        ("add.s32 %r0, %r64, 2;", "`%r64`"),
+        ("mov.u32 %r0, %clusterid.x;", "`%clusterid.x`"),
+        ("bra nowhere;", "`nowhere`"),
+        ("cvt.s32.f32 %r0, %r1;", "rounding"),
+        ("cp.async.cg.shared.global [%s], [%in], 8;", "cannot copy 8 bytes"),
+        ("ld.global.v4.b64 {%d0, %d1, %d2, %d3}, [%in];", "at most 16 bytes"),
+        (".maxclusterrank 2;", "`.maxclusterrank`"),
+    ] {
+        refused("sm_90a", body, reason);
+    }
+}
+
+#[test]
+fn a_target_has_only_its_own_instructions() {
+    for (body, lacks, has) in [
+        ("cvt.rn.satfinite.e4m3x2.f32 %h0, %r0, %r1;", "sm_86", "sm_89"),
+        ("add.rn.bf16 %h0, %h1, %h2;", "sm_89", "sm_90"),
+        ("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%s], {%r0};", "sm_80", "sm_90"),
+        ("red.global.add.v2.f32 [%out], {%r0, %r1};", "sm_89", "sm_90"),
+        ("wgmma.fence.sync.aligned;", "sm_90", "sm_90a"),
+    ] {
+        refused(lacks, body, has);
+        Module::parse(&module(has, "", body)).unwrap();
+    }
+}
+
+#[test]
+fn a_truncated_module_is_an_error() {
+    let whole = module("sm_80", "", "{ .reg .pred p; setp.eq.u32 p, %t, 0; @p bra end; } end:");
+    let start = whole.find(".entry").unwrap() + 1;
+    assert!((start..whole.len()).all(|length| Module::parse(&whole[..length]).is_err()));
+}
+
+#[test]
+fn recursion_is_refused() {
+    let error =
+        Module::parse(&module("sm_80", ".func again() { call again; ret; }", "")).unwrap_err();
+    assert_eq!(error.message, "the function `again` is recursive");
+}
+
+#[test]
+fn a_launch_must_fit() {
+    let module = parse("", "");
+    for settings in [
+        Launch { entry: "other", ..block(32) },
+        Launch { grid: [1, 65536, 1], ..block(32) },
+        block(0),
+        block(1025),
+    ] {
+        assert_eq!(launch(&module, &[], settings).unwrap_err().kind, FaultKind::BadLaunch);
+    }
+    let params: [&[u8]; 2] = [&[0; 8], &[0; 8]];
+    let greedy = Launch { params: &params, shared_bytes: 228 << 10, ..block(32) };
+    assert!(module.launch(&greedy).unwrap_err().message.contains("shared memory"));
+    assert!(module.launch(&block(32)).unwrap_err().message.contains("parameters"));
+}
