@@ -34,10 +34,14 @@
 //! - Races between blocks, and the scopes of atomics and fences.
 //! - That registers have the types that their instructions need, and that they fit.
 //!
-//! # Where it is stricter than the manual
+//! # Where it departs from the manual
 //!
-//! The lanes of a warp must meet at the *same* barrier, shuffle or vote instruction, and recursion
-//! is refused.
+//! - The lanes of a warp must meet at the *same* barrier, shuffle or vote instruction, and no
+//!   thread may exit instead of reaching a `bar.sync` of the whole block.
+//! - Recursion and a descriptor's base offset are refused.
+//! - Threads that store one value to one address do not race, and neither does the plain load that
+//!   starts a loop around `atom.cas`.
+//! - A `mov` may copy the result of an unfinished `wgmma`.
 
 mod decode;
 mod error;

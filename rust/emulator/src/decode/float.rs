@@ -175,7 +175,8 @@ impl Decoder<'_, '_> {
         let can_saturate = matches!(name, "add" | "sub" | "mul" | "fma");
         form.finish.saturate = can_saturate && matches!(format, F32 | F16) && self.take("sat");
         form.finish.relu = name == "fma" && format.bits() == 16 && self.take("relu");
-        let (arity, f): (usize, fn(Format, [f64; 3], Rounding) -> u64) = match name {
+        type Operation = fn(Format, [f64; 3], Rounding) -> u64;
+        let (arity, f): (usize, Operation) = match name {
             "add" => (2, |format, [a, b, _], rounding| format.add(a, b, rounding)),
             "sub" => (2, |format, [a, b, _], rounding| format.add(a, -b, rounding)),
             "mul" => (2, |format, [a, b, _], rounding| format.mul(a, b, rounding)),

@@ -40,7 +40,7 @@ impl Decoder<'_, '_> {
             "add" => (2, Spread::Upward, binary(u64::wrapping_add)),
             "sub" => (2, Spread::Upward, binary(u64::wrapping_sub)),
             "neg" if int.signed() => (1, Spread::Upward, unary(u64::wrapping_neg)),
-            "abs" if int.signed() => (1, WHOLE, unary(move |a| int.value(a).abs() as u64)),
+            "abs" if int.signed() => (1, WHOLE, unary(move |a| int.value(a).unsigned_abs() as u64)),
             "div" => {
                 (2, WHOLE, binary(move |a, b| divided(int.value(a).checked_div(int.value(b)))))
             }

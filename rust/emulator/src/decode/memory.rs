@@ -3,7 +3,7 @@
 use super::float::extreme;
 use super::{BAD_TYPE, Decoder, UNKNOWN, both_halves, unary};
 use crate::parse::Result;
-use crate::program::{AsyncCopy, Atomic, Op, Semantics, Space, Spread, Transfer, Update};
+use crate::program::{AsyncCopy, Atomic, Op, Reg, Semantics, Space, Spread, Transfer, Update};
 use crate::softfloat::Format::{Bf16, F16, F32};
 use crate::softfloat::Rounding::NearestEven;
 use crate::types::Type::{self, Bits, Float, FloatPair, Signed, Unsigned};
@@ -111,9 +111,26 @@ impl Decoder<'_, '_> {
         let (address, regs) = (self.address(space)?, self.source_vector(length, ty)?);
         let swap = if name == "cas" { self.source(ty)? } else { self.constant(0) };
         let transfer = Transfer { address, element: ty.int(), regs, semantics };
+        if name == "cas" {
+            self.excuse_first_guess(address.base);
+        }
         let overwrites = name == "exch";
         self.emit(Op::Atomic(Box::new(Atomic { transfer, swap, dsts, overwrites, update })));
         Ok(())
+    }
+
+    /// LLVM expands an atomic that PTX lacks into a plain load and a loop around `cas`. The load
+    /// is only a guess, which the `cas` checks, so it does not race with other atomics.
+    fn excuse_first_guess(&mut self, base: Reg) {
+        let is_arithmetic = |op: &&mut Op| {
+            matches!(op, Op::Compute { .. } | Op::Move { .. } | Op::Fence | Op::Branch(_))
+        };
+        let mut earlier = self.builder.program.code.iter_mut().rev().map(|earlier| &mut earlier.op);
+        if let Some(Op::Load(guess)) = earlier.find(|op| !is_arithmetic(op))
+            && guess.address.base == base
+        {
+            guess.semantics.strong = true;
+        }
     }
 
     /// The arguments that an update gets are cut to the type.
@@ -206,7 +223,8 @@ impl Decoder<'_, '_> {
                 _ => Op::ProxyFence,
             }
         } else {
-            self.take_any(&["sc", "acq_rel", "acquire", "release"]);
+            let order = self.take_any(&["sc", "acq_rel", "acquire", "release"]);
+            self.needs(matches!(order, Some("acquire" | "release")), 90)?;
             if !self.scope()? {
                 return Err("expected a scope".into());
             }

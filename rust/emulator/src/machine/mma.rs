@@ -8,8 +8,8 @@ use super::registers::{Origin, Registers, Taint};
 use super::step::Step;
 use super::stop::Result;
 use crate::program::{Lanes, Mma, Product, Reg};
-use crate::softfloat::Rounding;
-use crate::types::Type;
+use crate::softfloat::{Format, Rounding};
+use crate::types::{Type, ones};
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -25,7 +25,7 @@ fn packing(ty: Type) -> usize {
 
 impl Role {
     /// The row and the column of element `slot` of a lane's register number `register`.
-    #[inline]
+    #[inline(always)]
     fn position(self, packing: usize, lane: usize, register: usize, slot: usize) -> (usize, usize) {
         let (group, member) = (lane / 4, lane % 4);
         match self {
@@ -39,12 +39,15 @@ impl Role {
     }
 }
 
-/// The value of the element in the low bits. Every element type fits an `f64` exactly.
+/// The values of the elements in the low bits. Every element type fits an `f64` exactly.
 #[inline]
-pub fn element_value(ty: Type, bits: u64) -> f64 {
+pub fn element_values<const N: usize>(ty: Type, bits: [u64; N]) -> [f64; N] {
+    // The common formats get loops of their own, with no choice inside.
     match ty {
-        Type::Float(format) => format.decode(bits),
-        _ => ty.int().extend(bits) as i64 as f64,
+        Type::F32 => bits.map(|bits| Format::F32.decode(bits)),
+        Type::Float(Format::F16) => bits.map(|bits| Format::F16.decode(bits)),
+        Type::Float(format) => bits.map(|bits| format.decode(bits)),
+        _ => bits.map(|bits| ty.int().extend(bits) as i64 as f64),
     }
 }
 
@@ -91,11 +94,12 @@ impl Matrix {
         for (register, &reg) in regs.iter().enumerate() {
             for slot in 0..packing {
                 let shift = slot as u32 * element.bits;
-                for (lane, bits) in registers.peek(reg).iter().enumerate() {
-                    let position = role.position(packing, lane, register, slot);
-                    matrix.set(position, element_value(ty, bits >> shift));
+                let position = |lane| role.position(packing, lane, register, slot);
+                let values = element_values(ty, registers.peek(reg).map(|bits| bits >> shift));
+                (0..32).for_each(|lane| matrix.set(position(lane), values[lane]));
+                for lane in ones(registers.undefined_lanes(reg, u32::MAX)) {
                     if registers.undefined_bits(reg, lane) >> shift & element.mask != 0 {
-                        matrix.taint(position, registers.origin(reg));
+                        matrix.taint(position(lane), registers.origin(reg));
                     }
                 }
             }

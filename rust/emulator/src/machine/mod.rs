@@ -172,15 +172,11 @@ impl<'a> Machine<'a> {
         for warp in &mut self.warps {
             warp.live = warp.present;
             warp.paths.add(entry.start, warp.live, Status::Ready);
-            warp.registers.reset();
-            for &(reg, fixed) in &block.program.fixed {
+            warp.registers.reset(&block.program.fixed);
+            let changes = |fixed| position == [0; 3] || matches!(fixed, Fixed::Block(_));
+            for &(reg, fixed) in block.program.fixed.iter().filter(|&&(_, fixed)| changes(fixed)) {
                 let first = 32 * warp.index;
-                match fixed {
-                    Fixed::Constant(value) => warp.registers.preset(reg, |_| value),
-                    _ => warp
-                        .registers
-                        .preset(reg, |lane| block.fixed(fixed, position, first + lane)),
-                }
+                warp.registers.preset(reg, |lane| block.fixed(fixed, position, first + lane));
             }
         }
     }
@@ -249,6 +245,7 @@ impl<'a> Machine<'a> {
 }
 
 impl Block<'_> {
+    #[inline]
     fn fixed(&self, fixed: Fixed, position: [u32; 3], thread: usize) -> u64 {
         let Launch { threads, grid, shared_bytes, .. } = *self.launch;
         let (thread, lane) = (thread as u32, thread % 32);

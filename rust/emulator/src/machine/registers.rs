@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 use super::memory::Place;
 use super::stop::{Result, Stop};
 use crate::FaultKind;
-use crate::program::{Kernel, Lanes, Reg, Spread};
+use crate::program::{Fixed, Kernel, Lanes, Reg, Spread};
 use crate::types::{low_bits, ones};
 
 /// Where an undefined value came from.
@@ -77,15 +77,16 @@ impl<'a> Registers<'a> {
         Self { names, values: vec![[0; 32]; count], states, taints, finished: 0, epoch: 1 }
     }
 
-    pub fn reset(&mut self) {
+    /// Makes every register undefined again, but for the read-only ones.
+    pub fn reset(&mut self, fixed: &[(Reg, Fixed)]) {
         self.states.fill(State::default());
+        fixed.iter().for_each(|&(reg, _)| self.state_mut(reg).defined = u32::MAX);
         self.taints.fill(None);
         (self.finished, self.epoch) = (0, 1);
     }
 
     pub fn preset(&mut self, reg: Reg, value: impl FnMut(usize) -> u64) {
         self.values[reg.0 as usize] = std::array::from_fn(value);
-        self.state_mut(reg).defined = u32::MAX;
     }
 
     pub fn name(&self, reg: Reg) -> &str {

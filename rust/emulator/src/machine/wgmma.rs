@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use super::access::Who;
 use super::memory::{Place, Request};
-use super::mma::{Matrix, Role, element_value};
+use super::mma::{Matrix, Role, element_values};
 use super::registers::{Origin, Ticket};
 use super::shadow::Cell;
 use super::step::Step;
@@ -249,7 +249,7 @@ impl Step<'_, '_> {
                         if transposed { (major + slot, minor) } else { (minor, major + slot) };
                     let position = if is_a { (outer - first, inner) } else { (inner, outer) };
                     let part = |bits: u128| (bits >> (8 * bytes * slot)) as u64 & element.mask;
-                    matrix.set(position, element_value(ty, part(data.bits)));
+                    matrix.set(position, element_values(ty, [part(data.bits)])[0]);
                     if data.undefined != 0 && part(data.undefined) != 0 {
                         matrix.taint(position, Origin::Load { pc: self.pc, place });
                     }

@@ -111,6 +111,14 @@ fn atomics() {
 }
 
 #[test]
+fn a_compare_and_swap_loop_may_start_from_a_plain_load() {
+    let body = "ld.global.u32 %r1, [%out];
+        retry: add.u32 %r2, %r1, %t; atom.global.cas.b32 %r0, [%out], %r1, %r2;
+        setp.ne.u32 %p0, %r0, %r1; mov.u32 %r1, %r0; @%p0 bra retry;";
+    assert_eq!(run(64, &[], body)[0], 2016);
+}
+
+#[test]
 fn a_spin_lock_orders_its_holders() {
     let body = "spin: atom.acquire.gpu.global.cas.b32 %r0, [%out], 0, 1;
         setp.ne.u32 %p0, %r0, 0; @%p0 bra spin;
