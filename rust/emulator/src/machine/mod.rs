@@ -72,6 +72,8 @@ struct Machine<'a> {
     next_watch: u64,
     /// Digests of the block's state since memory last changed.
     states: FxHashSet<u64>,
+    /// The warps that have had a turn since the last digest.
+    ran: u32,
 }
 
 pub fn launch(program: &Program, launch: &Launch<'_>) -> std::result::Result<Stats, Fault> {
@@ -157,6 +159,7 @@ impl<'a> Machine<'a> {
             random: launch.schedule.seed,
             next_watch: 0,
             states: FxHashSet::default(),
+            ran: 0,
         }
     }
 
@@ -199,6 +202,7 @@ impl<'a> Machine<'a> {
             let index = (first + ready.rotate_right(first as u32).trailing_zeros() as usize) % 32;
             self.watch(index)?;
             step::run(&mut self.block, &mut self.warps[index], turn)?;
+            self.ran |= 1 << index;
             next = index + 1;
         }
         self.block.barriers.check_finished()?;
@@ -234,6 +238,11 @@ impl<'a> Machine<'a> {
             self.states.clear();
             return false;
         }
+        // A warp that the schedule has passed over may be the one that the others wait for.
+        if self.block.barriers.ready() & !self.ran != 0 {
+            return false;
+        }
+        self.ran = 0;
         let mut hasher = FxHasher::default();
         self.block.memory.local_bits().hash(&mut hasher);
         for warp in &self.warps {
