@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use tilecall_ir::{DType, DotPrecision, Element, Kernel};
+use tilecall_ir::{DType, DotPrecision, Element, Kernel, Type};
 
+use crate::emit::Emitter;
+use crate::eval::Evaluator;
+use crate::object::Object;
 use crate::{Constant, Error, Fields, Function};
 
 /// What a kernel is given for one parameter. The run-time leaves of all arguments become the
@@ -66,9 +69,57 @@ pub fn compile(function: &Function, arguments: &[Argument]) -> Result<Kernel, Er
 
 /// As [`compile`], with options.
 pub fn compile_with(
-    _function: &Function,
-    _arguments: &[Argument],
-    _options: &Options,
+    function: &Function,
+    arguments: &[Argument],
+    options: &Options,
 ) -> Result<Kernel, Error> {
-    Err(Error::pending())
+    let code = function.code()?;
+    let _profile = tracing::debug_span!("front end", kernel = code.name).entered();
+    let at_header = |error: Error| error.at(|| code.header());
+    if arguments.len() > code.parameters.len() {
+        let (given, wanted) = (arguments.len(), code.parameters.len());
+        let message = format!("`{}` has {wanted} parameters but got {given} arguments", code.name);
+        return Err(at_header(Error::invalid(message, "pass one argument for each parameter")));
+    }
+    let mut evaluator = Evaluator::new(&code.name, options, function.scope.clone());
+    let objects = (code.parameters.iter().zip(arguments))
+        .map(|(parameter, argument)| declare(&mut evaluator.ir, &parameter.name, argument))
+        .collect::<Result<_, _>>()
+        .map_err(at_header)?;
+    evaluator.kernel(function, objects)
+}
+
+/// Adds the kernel parameters that `argument` needs, and returns what the source sees.
+fn declare(ir: &mut Emitter, name: &str, argument: &Argument) -> Result<Object, Error> {
+    match argument {
+        Argument::Constant(constant) => Object::from_constant(constant),
+        Argument::Scalar { element, specialize } => {
+            Ok(ir.kernel.add_param(name, Type::scalar(*element), *specialize).into())
+        }
+        Argument::Tuple(items) => {
+            let items = items.iter().enumerate();
+            let items = items.map(|(at, item)| declare(ir, &format!("{name}[{at}]"), item));
+            Object::tuple(items.collect::<Result<_, _>>()?)
+        }
+        Argument::NamedTuple(fields, items) => {
+            let items = fields.names.iter().zip(items);
+            let items = items.map(|(field, item)| declare(ir, &format!("{name}.{field}"), item));
+            Object::named_tuple(Some(fields.clone()), items.collect::<Result<_, _>>()?)
+        }
+        Argument::Descriptor { dtype, block_shape, padding } => {
+            let base = Type::scalar(Element::Pointer(*dtype));
+            let base = ir.kernel.add_param(format!("{name}.base"), base, true);
+            let mut each_axis = |field: &str, dtype: DType| -> Vec<_> {
+                let names = (0..block_shape.len()).map(|axis| format!("{name}.{field}[{axis}]"));
+                names.map(|name| ir.kernel.add_param(name, Type::scalar(dtype), true)).collect()
+            };
+            let lengths = each_axis("shape", DType::I32);
+            let mut strides = each_axis("strides", DType::I64);
+            if let Some(last) = strides.last_mut() {
+                *last = ir.constant(DType::I64, 1);
+            }
+            let block = crate::typing::shape(block_shape.iter().map(|&length| length.into()))?;
+            Ok(ir.descriptor(base, lengths, strides, block, *padding)?.into())
+        }
+    }
 }

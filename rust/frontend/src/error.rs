@@ -5,8 +5,13 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
+use crate::HostError;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// A long call chain shows this many frames from each end.
 const FRAMES_AT_EACH_END: usize = 4;
+const MAX_TYPOS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -47,17 +52,73 @@ pub struct Error(Box<Report>);
 struct Report {
     kind: ErrorKind,
     message: String,
-    remedy: Option<String>,
+    remedy: String,
     frames: Vec<Frame>,
+    /// Whether the function that the error is passing through already has its frame.
+    placed: bool,
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Report { kind, message: message.into(), remedy: None, frames: Vec::new() }))
+    pub(crate) fn new(
+        kind: ErrorKind,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        let (message, remedy) = (message.into(), remedy.into());
+        Self(Box::new(Report { kind, message, remedy, frames: Vec::new(), placed: false }))
     }
 
-    pub(crate) fn pending() -> Self {
-        Self::new(ErrorKind::Unsupported, "the front end compiles nothing yet")
+    pub(crate) fn invalid(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message, remedy)
+    }
+
+    pub(crate) fn unsupported(feature: impl fmt::Display, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("{feature} is not supported in a kernel"), remedy)
+    }
+
+    pub(crate) fn limit(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Limit, message, remedy)
+    }
+
+    pub(crate) fn host(error: HostError) -> Self {
+        let remedy = "compute the value outside the kernel, and pass it as a `tl.constexpr`";
+        Self::new(ErrorKind::Host, error.to_string(), remedy)
+    }
+
+    /// For a name that does not exist. The remedy is the nearest of `known`, or else `otherwise`.
+    pub(crate) fn unknown<S: AsRef<str>>(
+        message: String,
+        name: &str,
+        known: impl IntoIterator<Item = S>,
+        otherwise: impl Into<String>,
+    ) -> Self {
+        let wanted = name.to_lowercase();
+        let nearest = known
+            .into_iter()
+            .map(|known| known.as_ref().to_owned())
+            .filter(|known| known != name && known.len().abs_diff(name.len()) <= MAX_TYPOS)
+            .map(|known| (strsim::osa_distance(&wanted, &known.to_lowercase()), known))
+            .filter(|(typos, _)| *typos <= MAX_TYPOS.min(name.len() / 3))
+            .min();
+        let remedy = match nearest {
+            Some((_, known)) => format!("did you mean `{known}`?"),
+            None => otherwise.into(),
+        };
+        Self::new(ErrorKind::Name, message, remedy)
+    }
+
+    /// Says where in the current function it happened, unless something inner already has.
+    pub(crate) fn at(mut self, frame: impl FnOnce() -> Frame) -> Self {
+        if !std::mem::replace(&mut self.0.placed, true) {
+            self.0.frames.push(frame());
+        }
+        self
+    }
+
+    /// Passes into the caller, which adds a frame of its own.
+    pub(crate) fn leaving_function(mut self) -> Self {
+        self.0.placed = false;
+        self
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -70,7 +131,7 @@ impl Error {
     }
 
     pub fn remedy(&self) -> Option<&str> {
-        self.0.remedy.as_deref()
+        Some(self.0.remedy.as_str()).filter(|remedy| !remedy.is_empty())
     }
 
     /// The faulty line, then each call that led to it, ending in the kernel.

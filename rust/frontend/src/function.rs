@@ -1,11 +1,13 @@
 //! Functions written in the kernel language, and the scopes that they are compiled against.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tilecall_ir::DType;
 
-use crate::{Constant, Error};
+use crate::eval::Evaluator;
+use crate::syntax::{Code, Text};
+use crate::{Constant, Error, Options};
 
 /// A failure on the host's side. It becomes an [`Error`] at the expression that caused it.
 pub type HostError = Box<dyn std::error::Error + Send + Sync>;
@@ -65,24 +67,43 @@ pub struct Parameter {
 /// A jit function or a lambda: source and scope. Clones share one function. It is parsed when it
 /// is first used, so a function that is never called may be invalid.
 #[derive(Clone)]
-pub struct Function(Arc<(Source, Arc<dyn Scope>)>);
+pub struct Function {
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) scope: Arc<dyn Scope>,
+}
+
+/// The part of a function that does not depend on its scope.
+pub(crate) struct Definition {
+    source: Source,
+    code: OnceLock<Result<Arc<Code>, Error>>,
+}
+
+impl Definition {
+    pub fn new(source: Source) -> Arc<Self> {
+        Arc::new(Self { source, code: OnceLock::new() })
+    }
+}
 
 impl Function {
     pub fn new(source: Source, scope: Arc<dyn Scope>) -> Self {
-        Self(Arc::new((source, scope)))
+        Self { definition: Definition::new(source), scope }
     }
 
     pub fn source(&self) -> &Source {
-        &self.0.0
+        &self.definition.source
     }
 
     pub fn scope(&self) -> &Arc<dyn Scope> {
-        &self.0.1
+        &self.scope
     }
 
     /// The parameters, in the order that they are declared.
     pub fn parameters(&self) -> Result<Vec<Parameter>, Error> {
-        Err(Error::pending())
+        Evaluator::new("", &Options::default(), self.scope.clone()).parameters(self)
+    }
+
+    pub(crate) fn code(&self) -> Result<Arc<Code>, Error> {
+        self.definition.code.get_or_init(|| Text::parse_function(self.source())).clone()
     }
 }
 

@@ -6,13 +6,32 @@
 //! parameter, into a kernel. It does no I/O and never sees the value of a run-time argument.
 //!
 //! [`Script`] is a scope over a whole `.py` file, and [`compile_source`] the shortest way in.
+//!
+//! | module | owns |
+//! | --- | --- |
+//! | `syntax` | parsing, and questions about the tree |
+//! | `object` | the values of expressions: constants, IR values and tuples of both |
+//! | `eval` | scoping, control flow and calls |
+//! | `fold`, `format` | Python's operators and text on constants |
+//! | `typing` | promotion and shape rules |
+//! | `emit` | operations on run-time values, with their implicit casts and broadcasts |
+//! | `builtins`, `library/` | the functions of the language, in Rust and in the language itself |
 
+mod builtins;
 mod constant;
+mod emit;
 mod entry;
 mod error;
+mod eval;
+mod fold;
+mod format;
 mod function;
+mod limits;
 mod names;
+mod object;
 mod script;
+mod syntax;
+mod typing;
 
 pub use constant::{Constant, Fields, HostObject};
 pub use entry::{Argument, Options, Padding, compile, compile_with};

@@ -1,8 +1,10 @@
 //! The modules that the language provides, and their members.
 
-use tilecall_ir::DType;
+use std::fmt;
 
-use crate::Constant;
+use tilecall_ir::{DType, Element, MAX_TILE_ELEMENTS, Type};
+
+use crate::{Constant, Error, ErrorKind, builtins, format};
 
 /// A namespace that the front end resolves itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,14 +23,40 @@ pub enum Module {
 
 /// A function or class that the language provides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Builtin(Module, &'static str);
+pub struct Builtin {
+    pub(crate) module: Module,
+    pub(crate) name: &'static str,
+}
 
 impl Builtin {
     /// A path that [`Constant::from_path`] turns back into this.
     pub fn path(self) -> String {
-        format!("{}.{}", self.0.path(), self.1)
+        format!("{}.{}", self.module.path(), self.name)
+    }
+
+    pub(crate) fn is(self, module: Module, name: &str) -> bool {
+        self.module == module && self.name == name
     }
 }
+
+/// As a kernel would write it.
+impl fmt::Display for Builtin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.module {
+            Module::PythonBuiltins => f.write_str(self.name),
+            _ => f.write_str(&self.path()),
+        }
+    }
+}
+
+/// The members of `tl` that `tl.math` has too.
+const MATH: [&str; 17] = [
+    "abs", "ceil", "cos", "div_rn", "erf", "exp", "exp2", "fdiv", "floor", "fma", "log", "log2",
+    "rsqrt", "sin", "sqrt", "sqrt_rn", "umulhi",
+];
+
+/// Triton's inner modules, which kernels reach the members of `tl` through.
+const ALIASES_OF_LANGUAGE: [&str; 3] = ["core", "random", "standard"];
 
 impl Module {
     pub const ALL: [Self; 10] = {
@@ -68,51 +96,73 @@ impl Module {
 
     /// Every member that a kernel can use, submodules and dtypes included, sorted.
     pub fn names(self) -> Vec<&'static str> {
-        let names = match self {
-            Self::Tilecall => "cdiv language next_power_of_2",
-            Self::Language => {
-                "TRITON_MAX_TENSOR_NUMEL abs add advance arange argmax argmin associative_scan assume atomic_add atomic_and atomic_cas atomic_max atomic_min atomic_or atomic_xchg atomic_xor bfloat16 bitonic_merge block_type broadcast broadcast_to cast cat cdiv ceil clamp condition const constexpr constexpr_type cos cumprod cumsum debug_barrier device_assert device_print div_rn dot dot_scaled dtype erf exp exp2 expand_dims fdiv flip float16 float32 float64 float8e4b15 float8e4b8 float8e4nv float8e5 float8e5b16 floor fma full gather histogram inline_asm_elementwise int1 int16 int32 int64 int8 interleave join load load_tensor_descriptor log log2 make_block_ptr make_tensor_descriptor map_elementwise max max_constancy max_contiguous maximum min minimum mul multiple_of num_programs pair_uniform_to_normal permute philox philox_impl pi32_t pointer_type program_id rand rand4x randint randint4x randn randn4x range ravel reduce reduce_or reshape rsqrt sigmoid sin slice softmax sort split sqrt sqrt_rn static_assert static_print static_range store store_tensor_descriptor sub sum swizzle2d tensor tensor_descriptor topk trans tuple uint16 uint32 uint64 uint8 uint_to_uniform_float umulhi view void where xor_sum zeros zeros_like extra math target_info PropagateNan clock globaltimer dequantize"
-            }
-            Self::Math => {
-                "abs ceil cos div_rn erf exp exp2 fdiv floor fma log log2 rsqrt sin sqrt sqrt_rn umulhi"
-            }
-            Self::Extra => "cuda libdevice",
-            Self::Libdevice => {
-                "clz popc byte_perm mulhi mul24 brev sad abs floor rcp64h rsqrt ceil trunc exp2 saturatef fma_rn fma_rz fma_rd fma_ru fast_dividef div_rn div_rz div_rd div_ru rcp_rn rcp_rz rcp_rd rcp_ru sqrt_rn sqrt_rz sqrt_rd sqrt_ru sqrt add_rn add_rz add_rd add_ru mul_rn mul_rz mul_rd mul_ru double2float_rn double2float_rz double2float_rd double2float_ru double2int_rn double2int_rz double2int_rd double2int_ru double2uint_rn double2uint_rz double2uint_rd double2uint_ru int2double_rn uint2double_rn float2int_rn float2int_rz float2int_rd float2int_ru float2uint_rn float2uint_rz float2uint_rd float2uint_ru int2float_rn int2float_rz int2float_rd int2float_ru uint2float_rn uint2float_rz uint2float_rd uint2float_ru hiloint2double double2loint double2hiint float2ll_rn float2ll_rz float2ll_rd float2ll_ru float2ull_rn float2ull_rz float2ull_rd float2ull_ru double2ll_rn double2ll_rz double2ll_rd double2ll_ru double2ull_rn double2ull_rz double2ull_rd double2ull_ru ll2float_rn ll2float_rz ll2float_rd ll2float_ru ull2float_rn ull2float_rz ull2float_rd ull2float_ru ll2double_rn ll2double_rz ll2double_rd ll2double_ru ull2double_rn ull2double_rz ull2double_rd ull2double_ru int_as_float float_as_int uint_as_float float_as_uint longlong_as_double double_as_longlong fast_sinf fast_cosf fast_log2f fast_logf fast_expf fast_tanf fast_exp10f fast_log10f fast_powf hadd rhadd sub_rn sub_rz sub_rd sub_ru rsqrt_rn ffs rint llrint nearbyint isnan signbit copysign finitef isinf nextafter sin cos sinpi cospi tan log2 exp exp10 cosh sinh tanh atan2 atan asin acos log log10 log1p acosh asinh atanh expm1 hypot rhypot norm3d rnorm3d norm4d rnorm4d cbrt rcbrt j0 j1 y0 y1 yn jn cyl_bessel_i0 cyl_bessel_i1 erf erfinv erfc erfcx erfcinv normcdfinv normcdf lgamma ldexp scalbn fmod remainder fma pow tgamma round llround fdim ilogb logb isfinited"
-            }
-            Self::Cuda => "gdc_launch_dependents gdc_wait globaltimer libdevice smid",
-            Self::TargetInfo => "cuda_capability_geq is_cuda is_hip is_hip_cdna3 is_hip_cdna4",
-            Self::PropagateNan => "ALL NONE",
-            Self::PythonMath => "ceil e exp floor inf log log2 nan pi pow sqrt",
-            Self::PythonBuiltins => {
-                "abs bool float getattr hasattr int isinstance len list max min print range tuple"
-            }
-        };
-        let mut names: Vec<_> = names.split(' ').collect();
+        let mut names = if self == Self::Math { MATH.to_vec() } else { builtins::names(self) };
+        names.extend(self.constants().into_iter().map(|(name, _)| name));
         names.sort_unstable();
         names
     }
 
     /// `module.name`.
     pub fn member(self, name: &str) -> Option<Constant> {
-        let name = self.names().into_iter().find(|member| *member == name)?;
-        let short = name
-            .replace("bfloat", "bf")
-            .replace("float", "fp")
-            .replace("uint", "u")
-            .replace("int", "i");
-        Some(
-            match (
-                name,
-                Self::from_path(&format!("{}.{name}", self.path())),
-                DType::from_name(&short),
-            ) {
-                ("language", ..) => Constant::Module(Self::Language),
-                ("libdevice", ..) => Constant::Module(Self::Libdevice),
-                (_, Some(module), _) => Constant::Module(module),
-                (_, _, Some(dtype)) => dtype.into(),
-                _ => Constant::Builtin(Builtin(self, name)),
-            },
-        )
+        match self {
+            Self::Math if MATH.contains(&name) => Self::Language.member(name),
+            Self::Language if ALIASES_OF_LANGUAGE.contains(&name) => Some(Constant::Module(self)),
+            _ => builtins::find(self, name).map(Constant::Builtin).or_else(|| {
+                self.constants().into_iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+            }),
+        }
+    }
+
+    /// The members that are not [`Builtin`]s.
+    fn constants(self) -> Vec<(&'static str, Constant)> {
+        use std::f64::consts;
+        let module = Constant::Module;
+        match self {
+            Self::Tilecall => vec![("language", module(Self::Language))],
+            Self::Language => {
+                let others = [
+                    ("extra", module(Self::Extra)),
+                    ("math", module(Self::Math)),
+                    ("target_info", module(Self::TargetInfo)),
+                    ("PropagateNan", module(Self::PropagateNan)),
+                    ("pi32_t", Constant::Type(Type::scalar(Element::Pointer(DType::I32)))),
+                    ("TRITON_MAX_TENSOR_NUMEL", Constant::Int(MAX_TILE_ELEMENTS.into())),
+                ];
+                let dtypes = DType::ALL.map(|dtype| (format::attribute_name(dtype), dtype.into()));
+                dtypes.into_iter().chain(others).collect()
+            }
+            Self::Extra => {
+                vec![("cuda", module(Self::Cuda)), ("libdevice", module(Self::Libdevice))]
+            }
+            Self::Cuda => vec![("libdevice", module(Self::Libdevice))],
+            Self::PythonMath => {
+                let numbers = [
+                    ("e", consts::E),
+                    ("pi", consts::PI),
+                    ("tau", consts::TAU),
+                    ("inf", f64::INFINITY),
+                    ("nan", f64::NAN),
+                ];
+                numbers.map(|(name, value)| (name, value.into())).into()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub(crate) fn no_member(self, name: &str) -> Error {
+        let message = format!("the module `{}` has no attribute `{name}`", self.path());
+        let elsewhere = [Self::Language, Self::Libdevice]
+            .into_iter()
+            .find(|module| module.member(name).is_some());
+        match elsewhere {
+            Some(module) => Error::new(
+                ErrorKind::Name,
+                message,
+                format!("did you mean `{}.{name}`?", module.path()),
+            ),
+            None => {
+                Error::unknown(message, name, self.names(), "docs/language.md lists every name")
+            }
+        }
     }
 }

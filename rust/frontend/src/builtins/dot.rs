@@ -1,0 +1,108 @@
+//! Matrix products.
+
+use tilecall_ir::{DType, DotPrecision, Op, Type, Value};
+
+use super::{Call, Table};
+use crate::error::Result;
+use crate::object::Object;
+use crate::{Error, typing};
+
+pub const FUNCTIONS: Table = &[(
+    "dot(input, other, acc=, input_precision=, allow_tf32=, max_num_imprecise_acc=, out_dtype=, *, \
+     trans_a=, trans_b=)",
+    dot,
+)];
+
+/// Each name, and the least precision of the IR that is as good.
+const PRECISIONS: [(&str, DotPrecision); 5] = [
+    ("tf32", DotPrecision::Tf32),
+    ("tf32x3", DotPrecision::Tf32x3),
+    ("ieee", DotPrecision::Ieee),
+    ("bf16x3", DotPrecision::Tf32x3),
+    ("bf16x6", DotPrecision::Ieee),
+];
+
+fn precision(call: &mut Call) -> Result<DotPrecision> {
+    match (call.choice("input_precision", &PRECISIONS)?, call.optional("allow_tf32", Call::flag)?) {
+        (Some(_), Some(_)) => {
+            let message = "`tl.dot` got both `input_precision` and `allow_tf32`";
+            Err(Error::invalid(message, "keep only `input_precision`"))
+        }
+        (Some(precision), None) => Ok(precision),
+        (None, Some(true)) => Ok(DotPrecision::Tf32),
+        (None, Some(false)) => Ok(DotPrecision::Ieee),
+        (None, None) => Ok(call.options.dot_precision),
+    }
+}
+
+fn operand(call: &mut Call, parameter: &str, transposed: &str) -> Result<(Value, DType)> {
+    let (x, dtype) = call.numbers(parameter)?;
+    if call.ir.ty(x).rank() < 2 {
+        return Err(call.wrong(parameter, "a matrix", "add an axis, or multiply and use `tl.sum`"));
+    }
+    if !dtype.is_float() && dtype.bits() != 8 {
+        return Err(call.wrong(
+            parameter,
+            "floats or 8-bit integers",
+            "convert it with `.to(dtype)`",
+        ));
+    }
+    Ok((if call.flag(transposed)? { call.ir.transpose(x)? } else { x }, dtype))
+}
+
+fn result_dtype(call: &mut Call, operands: DType) -> Result<DType> {
+    match (operands, call.optional("out_dtype", Call::dtype)?) {
+        (DType::I8 | DType::U8, _) => Ok(DType::I32),
+        (DType::F64, None | Some(DType::F16 | DType::F32 | DType::F64)) => Ok(DType::F64),
+        (DType::F32 | DType::BF16, Some(DType::F16)) | (_, None) => Ok(DType::F32),
+        (_, Some(asked @ (DType::F16 | DType::F32))) => Ok(asked),
+        _ => Err(call.wrong("out_dtype", "fp32 or fp16", "convert the result with `.to(dtype)`")),
+    }
+}
+
+fn dot(call: &mut Call) -> Result<Object> {
+    let (a, dtype) = operand(call, "input", "trans_a")?;
+    let (b, other_dtype) = operand(call, "other", "trans_b")?;
+    let (a_shape, b_shape) = (call.ir.shape(a), call.ir.shape(b));
+    let ((batch, [rows, depth]), (b_batch, [b_depth, columns])) =
+        (matrices(&a_shape), matrices(&b_shape));
+    let mismatch = |remedy| {
+        let (a, b) = (call.ir.describe(&a.into()), call.ir.describe(&b.into()));
+        Err(Error::invalid(format!("`tl.dot` cannot multiply {a} by {b}"), remedy))
+    };
+    if dtype != other_dtype && !(dtype.is_fp8() && other_dtype.is_fp8()) {
+        return mismatch("give both one dtype, with `.to(dtype)`");
+    }
+    if batch != b_batch || depth != b_depth {
+        return mismatch("the shapes must be [..., M, K] and [..., K, N]");
+    }
+    let shape = typing::checked(&[batch, &[rows, columns]].concat())?;
+    let ty = Type::tile(result_dtype(call, dtype)?, &shape);
+    let acc = call.optional("acc", Call::tensor)?.unwrap_or_else(|| call.ir.zeros(&ty));
+    if *call.ir.ty(acc) != ty {
+        let wanted = format!("a tile of {}", crate::format::type_name(&ty));
+        return Err(call.wrong(
+            "acc",
+            &wanted,
+            "give it the result's type, or choose that with `out_dtype`",
+        ));
+    }
+    let precision = precision(call)?;
+    let op = Op::Dot(if dtype == DType::F32 { precision } else { DotPrecision::Ieee });
+
+    // The IR has one batch axis at most.
+    let batches = (!batch.is_empty()).then(|| batch.iter().product());
+    let args =
+        [(a, [rows, depth]), (b, [depth, columns]), (acc, [rows, columns])].map(|(x, matrix)| {
+            call.ir.reshape(x, &batches.into_iter().chain(matrix).collect::<Vec<_>>())
+        });
+    let flat = call.ir.ty(args[2]).clone();
+    let product = call.ir.value(op, &args, flat);
+    Ok(call.ir.reshape(product, &shape).into())
+}
+
+/// The batch axes, and the last two.
+fn matrices(shape: &[u32]) -> (&[u32], [u32; 2]) {
+    let (batch, matrix) = shape.split_at(shape.len() - 2);
+    (batch, [matrix[0], matrix[1]])
+}

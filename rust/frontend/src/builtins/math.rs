@@ -1,0 +1,219 @@
+//! Elementwise functions.
+
+use ruff_python_ast::Operator;
+use tilecall_ir::{BinaryOp, DType, InlineAsm, Op, Type, UnaryOp, Value};
+
+use super::{Call, Table, not_callable};
+use crate::error::Result;
+use crate::eval::Arguments;
+use crate::object::Object;
+use crate::{Error, Module, typing};
+
+pub const FUNCTIONS: Table = &[
+    ("abs(x)", |c| c.tensor("x").and_then(|x| c.ir.abs(x)).map(Object::Tensor)),
+    ("ceil(x)", |c| unary(c, UnaryOp::Ceil)),
+    ("cos(x)", |c| unary(c, UnaryOp::Cos)),
+    ("erf(x)", |c| unary(c, UnaryOp::Erf)),
+    ("exp(x)", |c| unary(c, UnaryOp::Exp)),
+    ("exp2(x)", |c| unary(c, UnaryOp::Exp2)),
+    ("floor(x)", |c| unary(c, UnaryOp::Floor)),
+    ("log(x)", |c| unary(c, UnaryOp::Log)),
+    ("log2(x)", |c| unary(c, UnaryOp::Log2)),
+    ("rsqrt(x)", |c| unary(c, UnaryOp::Rsqrt)),
+    ("sin(x)", |c| unary(c, UnaryOp::Sin)),
+    ("sqrt(x)", |c| unary(c, UnaryOp::Sqrt)),
+    ("sqrt_rn(x)", |c| unary(c, UnaryOp::SqrtExact)),
+    ("sigmoid(x)", |c| {
+        let x = wide_float(c, "x")?;
+        c.call(&super::library("_sigmoid")?, Arguments::positional(vec![x.into()]))
+    }),
+    ("add(x, y, sanitize_overflow=)", |c| operator(c, Operator::Add)),
+    ("sub(x, y, sanitize_overflow=)", |c| operator(c, Operator::Sub)),
+    ("mul(x, y, sanitize_overflow=)", |c| operator(c, Operator::Mult)),
+    ("fdiv(x, y, ieee_rounding=)", |c| c.flag("ieee_rounding").and_then(|exact| divide(c, exact))),
+    ("div_rn(x, y)", |c| divide(c, true)),
+    ("fma(x, y, z)", fma),
+    ("umulhi(x, y)", umulhi),
+    ("maximum(x, y, propagate_nan=)", |c| extremum(c, BinaryOp::Max)),
+    ("minimum(x, y, propagate_nan=)", |c| extremum(c, BinaryOp::Min)),
+    ("clamp(x, min, max, propagate_nan=)", clamp),
+    ("where(condition, x, y)", select),
+    ("inline_asm_elementwise(asm, constraints, args, dtype, is_pure, pack)", inline_asm),
+    ("map_elementwise(scalar_fn, *args, pack=)", map_elementwise),
+];
+
+pub const PROPAGATE_NAN: Table = &[("ALL", not_callable), ("NONE", not_callable)];
+
+fn wide_float(call: &mut Call, parameter: &str) -> Result<Value> {
+    match call.numbers(parameter)? {
+        (x, DType::F32 | DType::F64) => Ok(x),
+        _ => Err(call.wrong(parameter, "fp32 or fp64", "convert it with `.to(tl.float32)`")),
+    }
+}
+
+fn unary(call: &mut Call, op: UnaryOp) -> Result<Object> {
+    let x = wide_float(call, "x")?;
+    Ok(call.ir.unary(op, x).into())
+}
+
+fn operator(call: &mut Call, op: Operator) -> Result<Object> {
+    let (x, y) = (call.get("x"), call.get("y"));
+    let result = call.binary(op, &x, &y)?;
+    Ok(call.ir.tensor(&result)?.into())
+}
+
+/// The arguments in one type and shape. Constants take their own types first.
+fn promoted<const N: usize>(call: &mut Call, parameters: [&str; N]) -> Result<([Value; N], DType)> {
+    let mut values = Vec::new();
+    for parameter in parameters {
+        values.push(call.tensor(parameter)?);
+    }
+    let dtype = call.ir.promote_all(&mut values)?;
+    Ok((std::array::from_fn(|at| values[at]), dtype))
+}
+
+fn needs_floats(call: &Call, dtype: DType) -> Result<()> {
+    if dtype.is_float() {
+        Ok(())
+    } else {
+        Err(call.wrong("x", "a float", "convert it with `.to(tl.float32)`"))
+    }
+}
+
+fn divide(call: &mut Call, exact: bool) -> Result<Object> {
+    let ([x, y], dtype) = promoted(call, ["x", "y"])?;
+    needs_floats(call, dtype)?;
+    Ok(call.ir.binary_on_any(if exact { BinaryOp::DivExact } else { BinaryOp::Div }, x, y).into())
+}
+
+fn fma(call: &mut Call) -> Result<Object> {
+    let (values, dtype) = promoted(call, ["x", "y", "z"])?;
+    needs_floats(call, dtype)?;
+    let values =
+        values.map(|value| call.ir.cast(value, if dtype.is_fp8() { DType::F32 } else { dtype }));
+    let ty = call.ir.ty(values[0]).clone();
+    let result = call.ir.value(Op::Fma, &values, ty);
+    Ok(call.ir.cast(result, dtype).into())
+}
+
+/// Signed operands are read as unsigned.
+fn umulhi(call: &mut Call) -> Result<Object> {
+    let (values, dtype) = promoted(call, ["x", "y"])?;
+    let unsigned =
+        typing::int_type(dtype.bits(), false).filter(|_| dtype.is_int() && dtype.bits() >= 32);
+    let unsigned = unsigned.ok_or_else(|| {
+        call.wrong("x", "a 32- or 64-bit integer", "convert it with `.to(tl.uint32)`")
+    })?;
+    let [x, y] = values.map(|value| call.ir.cast(value, unsigned));
+    let high = call.ir.binary(BinaryOp::MulHigh, x, y);
+    Ok(call.ir.cast(high, dtype).into())
+}
+
+pub fn keeps_nan(call: &mut Call) -> Result<bool> {
+    match call.get("propagate_nan") {
+        Object::None => Ok(false),
+        Object::Builtin(choice) if choice.module == Module::PropagateNan => {
+            Ok(choice.name == "ALL")
+        }
+        _ => Err(call.wrong(
+            "propagate_nan",
+            "a `tl.PropagateNan`",
+            "write `tl.PropagateNan.ALL` or `.NONE`",
+        )),
+    }
+}
+
+fn extremum(call: &mut Call, op: BinaryOp) -> Result<Object> {
+    let (x, y, keep_nan) = (call.tensor("x")?, call.tensor("y")?, keeps_nan(call)?);
+    Ok(call.ir.extremum(op, x, y, keep_nan)?.into())
+}
+
+fn clamp(call: &mut Call) -> Result<Object> {
+    let (x, low, high) = (call.tensor("x")?, call.tensor("min")?, call.tensor("max")?);
+    let keep_nan = keeps_nan(call)?;
+    let raised = call.ir.extremum(BinaryOp::Max, x, low, keep_nan)?;
+    Ok(call.ir.extremum(BinaryOp::Min, raised, high, keep_nan)?.into())
+}
+
+fn select(call: &mut Call) -> Result<Object> {
+    let (condition, x, y) = (call.tensor("condition")?, call.get("x"), call.get("y"));
+    let condition = call.ir.convert(condition, DType::Bool)?;
+    let [x, y] = call.ir.unify(&x, &y)?;
+    let [condition, x, y] = call.ir.aligned([condition, x, y])?;
+    Ok(call.ir.select(condition, x, y).into())
+}
+
+/// How many elements go into each use: a power of two, up to all of them.
+fn pack(call: &mut Call, size: usize) -> Result<u32> {
+    let pack = call.optional("pack", Call::int)?.unwrap_or(1);
+    let valid = usize::try_from(pack).is_ok_and(|pack| pack.is_power_of_two() && pack <= size);
+    let wanted = format!("a power of two up to the tile's size, {size}");
+    if valid { Ok(pack as u32) } else { Err(call.wrong("pack", &wanted, "pack fewer elements")) }
+}
+
+fn inline_asm(call: &mut Call) -> Result<Object> {
+    let mut args = call.tensors("args")?;
+    let (shape, dtypes) = (call.ir.align(&mut args)?, call.get("dtype"));
+    let types = dtypes
+        .one_or_many()
+        .iter()
+        .map(|dtype| Ok(Type::tile(call.element_in("dtype", dtype)?, &shape)));
+    let types: Vec<_> = types.collect::<Result<_>>()?;
+    let Some(first) = types.first() else {
+        return Err(call.wrong("dtype", "at least one dtype", "return a dummy value"));
+    };
+    let asm = InlineAsm {
+        text: call.string("asm")?,
+        constraints: call.string("constraints")?,
+        pack: pack(call, first.size())?,
+        pure: call.flag("is_pure")?,
+    };
+    let results = call.ir.inst(Op::InlineAsm(asm), &args, &[], &types);
+    like(&dtypes, results.to_vec())
+}
+
+/// `values` as a tuple if `model` is one, else the only value.
+pub fn like(model: &Object, values: Vec<Value>) -> Result<Object> {
+    match (model, &values[..]) {
+        (Object::Tuple(_), _) | (_, [] | [_, _, ..]) => {
+            Object::tuple(values.into_iter().map(Object::Tensor).collect())
+        }
+        (_, &[only]) => Ok(only.into()),
+    }
+}
+
+/// With `pack` above 1, the function takes and returns that many neighbours of each tile.
+fn map_elementwise(call: &mut Call) -> Result<Object> {
+    let mut tiles = call.tensors("args")?;
+    let shape = call.ir.align(&mut tiles)?;
+    let size: u32 = shape.iter().product();
+    let pack = pack(call, size as usize)?;
+    let part_shape = if pack == 1 { shape.to_vec() } else { vec![size / pack, 1] };
+    let mut parts = Vec::new();
+    for tile in tiles {
+        let packs = if pack == 1 { tile } else { call.ir.reshape(tile, &[size / pack, pack]) };
+        parts.extend(
+            (0..pack).map(|at| if pack == 1 { packs } else { call.ir.slice(packs, 1, at, 1) }),
+        );
+    }
+
+    let outer = std::mem::replace(&mut call.per_element, true);
+    let compiled = super::reduce::scalar_function(call, &call.get("scalar_fn"), &parts);
+    call.per_element = outer;
+    let (block, returned) = compiled?;
+    let mut results = call.ir.lift(block, &parts, &part_shape)?;
+    let mixed = |pack: &[Value]| pack.iter().any(|&part| call.ir.ty(part) != call.ir.ty(pack[0]));
+    if results.len() % pack as usize != 0 || results.chunks(pack as usize).any(mixed) {
+        let message = format!("the function must return {pack} values of one type for each result");
+        return Err(Error::invalid(message, "return them result by result, as the arguments come"));
+    }
+    for _ in 0..pack.ilog2() {
+        let join = |pair: &[Value]| {
+            let mut ty = call.ir.ty(pair[0]).clone();
+            ty.shape[1] *= 2;
+            call.ir.value(Op::Concat { axis: 1 }, pair, ty)
+        };
+        results = results.chunks(2).map(join).collect();
+    }
+    like(&returned, results.into_iter().map(|result| call.ir.reshape(result, &shape)).collect())
+}

@@ -1,0 +1,365 @@
+//! Loads, stores and atomics, through pointers, block pointers and descriptors.
+
+use std::rc::Rc;
+
+use tilecall_ir::{
+    AtomicOp, BinaryOp, CacheModifier, Comparison, DType, Element, Eviction, MemoryHints,
+    MemoryOrder, MemoryScope, Op, Value,
+};
+
+use super::{Call, Table};
+use crate::emit::{Access, Emitter, Window, WindowKind};
+use crate::error::Result;
+use crate::format::{dtype_name, type_name};
+use crate::object::Object;
+use crate::{Error, Padding, typing};
+
+pub const FUNCTIONS: Table = &[
+    (
+        "load(pointer, mask=, other=, boundary_check=, padding_option=, cache_modifier=, \
+         eviction_policy=, volatile=)",
+        load,
+    ),
+    ("store(pointer, value, mask=, boundary_check=, cache_modifier=, eviction_policy=)", store),
+    ("atomic_add(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Add)),
+    ("atomic_max(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Max)),
+    ("atomic_min(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Min)),
+    ("atomic_and(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::And)),
+    ("atomic_or(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Or)),
+    ("atomic_xor(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Xor)),
+    ("atomic_xchg(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Exchange)),
+    ("atomic_cas(pointer, cmp, val, sem=, scope=)", |c| atomic(c, AtomicOp::CompareExchange)),
+    ("make_block_ptr(base, shape, strides, offsets, block_shape, order)", make_block_ptr),
+    ("advance(base, offsets)", advance),
+    ("make_tensor_descriptor(base, shape, strides, block_shape, padding_option=)", make_descriptor),
+    ("load_tensor_descriptor(desc, offsets)", descriptor_load),
+    ("store_tensor_descriptor(desc, offsets, value)", descriptor_store),
+];
+
+pub const DESCRIPTOR_METHODS: Table = &[
+    ("load(desc, offsets)", descriptor_load),
+    ("store(desc, offsets, value)", descriptor_store),
+    ("gather(desc, x_offsets, y_offset)", descriptor_load),
+    ("scatter(desc, value, x_offsets, y_offset)", descriptor_store),
+    ("atomic_add(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Add)),
+    ("atomic_max(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Max)),
+    ("atomic_min(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Min)),
+    ("atomic_and(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::And)),
+    ("atomic_or(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Or)),
+    ("atomic_xor(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Xor)),
+];
+
+const LOAD_CACHES: [(&str, CacheModifier); 3] =
+    [(".ca", CacheModifier::Ca), (".cg", CacheModifier::Cg), (".cv", CacheModifier::Cv)];
+const STORE_CACHES: [(&str, CacheModifier); 4] = [
+    (".wb", CacheModifier::Wb),
+    (".cg", CacheModifier::Cg),
+    (".cs", CacheModifier::Cs),
+    (".wt", CacheModifier::Wt),
+];
+const EVICTIONS: [(&str, Eviction); 2] =
+    [("evict_first", Eviction::First), ("evict_last", Eviction::Last)];
+const PADDINGS: [(&str, Padding); 2] = [("zero", Padding::Zero), ("nan", Padding::Nan)];
+const ORDERS: [(&str, MemoryOrder); 4] = [
+    ("acquire", MemoryOrder::Acquire),
+    ("release", MemoryOrder::Release),
+    ("acq_rel", MemoryOrder::AcquireRelease),
+    ("relaxed", MemoryOrder::Relaxed),
+];
+const SCOPES: [(&str, MemoryScope); 3] =
+    [("gpu", MemoryScope::Device), ("cta", MemoryScope::Program), ("sys", MemoryScope::System)];
+
+fn hints(call: &mut Call, caches: &[(&str, CacheModifier)]) -> Result<MemoryHints> {
+    Ok(MemoryHints {
+        cache: call.choice("cache_modifier", caches)?,
+        eviction: call.choice("eviction_policy", &EVICTIONS)?,
+        volatile: call.flag("volatile")?,
+    })
+}
+
+impl Access {
+    fn dtype(&self, ir: &Emitter) -> DType {
+        ir.ty(self.pointers).element.pointee().unwrap_or(DType::U64)
+    }
+
+    /// `value` in the type and shape of the elements that are accessed.
+    fn fit(&self, ir: &mut Emitter, value: Value) -> Result<Value> {
+        let (dtype, shape) = (self.dtype(ir), ir.shape(self.pointers));
+        let value = ir.convert(value, dtype)?;
+        ir.expand(value, &shape)
+    }
+
+    fn load(&self, ir: &mut Emitter, other: Value, hints: MemoryHints) -> Result<Object> {
+        let other = self.fit(ir, other)?;
+        let ty = ir.ty(other).clone();
+        Ok(ir.value(Op::Load(hints), &[self.pointers, self.mask, other], ty).into())
+    }
+
+    fn padding(&self, ir: &mut Emitter, padding: Padding) -> Result<Value> {
+        let dtype = self.dtype(ir);
+        match padding {
+            Padding::Zero => Ok(ir.constant(dtype, 0)),
+            Padding::Nan if dtype.is_float() => Ok(ir.literal(&Object::Float(f64::NAN), dtype)),
+            Padding::Nan => {
+                Err(Error::invalid("integers cannot be padded with NaN", "pad with 'zero'"))
+            }
+        }
+    }
+
+    fn store(&self, ir: &mut Emitter, value: Value, hints: MemoryHints) -> Result<Object> {
+        let value = self.fit(ir, value)?;
+        ir.inst(Op::Store(hints), &[self.pointers, value, self.mask], &[], &[]);
+        Ok(Object::None)
+    }
+}
+
+/// An access through plain pointers. They are broadcast against `widening`, and not otherwise.
+fn plain_access(call: &mut Call, widening: &[&str]) -> Result<Access> {
+    let mut pointers = call.tensor("pointer")?;
+    if call.ir.ty(pointers).element.pointee().is_none() {
+        return Err(call.wrong("pointer", "a pointer", "add the offsets to a pointer argument"));
+    }
+    if call.flag("boundary_check")? || call.flag("padding_option")? {
+        let message = "`boundary_check` and `padding_option` are only for block pointers";
+        return Err(Error::invalid(message, "use `mask` and `other`"));
+    }
+    for parameter in widening {
+        if let (Object::Tensor(operand), false) =
+            (call.get(parameter), call.ir.ty(pointers).is_scalar())
+        {
+            let shape = typing::broadcast(&call.ir.shape(pointers), &call.ir.shape(operand))?;
+            pointers = call.ir.expand(pointers, &shape)?;
+        }
+    }
+    let shape = call.ir.shape(pointers);
+    let mask =
+        call.optional("mask", Call::mask)?.unwrap_or_else(|| call.ir.constant(DType::Bool, 1));
+    Ok(Access { pointers, mask: call.ir.expand(mask, &shape)? })
+}
+
+fn block_access(call: &mut Call, window: &Window) -> Result<Access> {
+    if window.kind != WindowKind::BlockPointer {
+        return Err(call.wrong(
+            "pointer",
+            "a pointer",
+            "use the descriptor's own `.load` and `.store`",
+        ));
+    }
+    if call.has("mask") || call.has("other") {
+        let message = "a block pointer takes no `mask` or `other`";
+        return Err(Error::invalid(message, "use `boundary_check` and `padding_option`"));
+    }
+    let checked = call.optional("boundary_check", Call::ints)?.unwrap_or_default().into_iter();
+    let checked: Vec<_> =
+        checked.map(|axis| typing::axis(axis, window.tile.rank())).collect::<Result<_>>()?;
+    call.ir.block_at(window, &window.offsets, &checked)
+}
+
+fn load(call: &mut Call) -> Result<Object> {
+    let access = match call.get("pointer") {
+        Object::Window(window) => block_access(call, &window)?,
+        _ if call.has("other") && !call.has("mask") => {
+            return Err(Error::invalid(
+                "`tl.load` got `other` without `mask`",
+                "add a mask, or remove `other`",
+            ));
+        }
+        _ => plain_access(call, &["mask", "other"])?,
+    };
+    let padding = call.choice("padding_option", &PADDINGS)?.unwrap_or_default();
+    let other = match call.optional("other", Call::tensor)? {
+        Some(other) => other,
+        None => access.padding(&mut call.ir, padding)?,
+    };
+    let hints = hints(call, &LOAD_CACHES)?;
+    access.load(&mut call.ir, other, hints)
+}
+
+fn store(call: &mut Call) -> Result<Object> {
+    let value = call.tensor("value")?;
+    let access = match call.get("pointer") {
+        Object::Window(window) => {
+            let ty = call.ir.ty(value);
+            if ty.element != window.tile.element || !ty.is_scalar() && ty.shape != window.tile.shape
+            {
+                let wanted = format!("a tile of {}", type_name(&window.tile));
+                return Err(call.wrong(
+                    "value",
+                    &wanted,
+                    "convert it with `.to(pointer.dtype.element_ty)`",
+                ));
+            }
+            block_access(call, &window)?
+        }
+        _ => plain_access(call, &[])?,
+    };
+    let hints = hints(call, &STORE_CACHES)?;
+    access.store(&mut call.ir, value, hints)
+}
+
+fn atomic(call: &mut Call, op: AtomicOp) -> Result<Object> {
+    let access = plain_access(call, &[])?;
+    let order = call.choice("sem", &ORDERS)?.unwrap_or(MemoryOrder::AcquireRelease);
+    let scope = call.choice("scope", &SCOPES)?.unwrap_or(MemoryScope::Device);
+    let mut operands = vec![call.tensor("val")?];
+    if op == AtomicOp::CompareExchange {
+        operands.push(call.tensor("cmp")?);
+    }
+    update(call, &access, Update { op, order, scope }, &operands).map(Object::Tensor)
+}
+
+#[derive(Clone, Copy)]
+struct Update {
+    op: AtomicOp,
+    order: MemoryOrder,
+    scope: MemoryScope,
+}
+
+impl Update {
+    /// Applies it to the elements' bits, read as `dtype`.
+    fn on_bits(self, ir: &mut Emitter, access: &Access, dtype: DType, operands: &[Value]) -> Value {
+        let Self { op, order, scope } = self;
+        let mut args = vec![ir.bitcast(access.pointers, Element::Pointer(dtype))];
+        args.extend(operands.iter().map(|&operand| ir.bitcast(operand, dtype)));
+        args.insert(2, access.mask);
+        let (ty, own) = (ir.ty(args[1]).clone(), access.dtype(ir));
+        let old = ir.value(Op::Atomic { op, order, scope }, &args, ty);
+        ir.bitcast(old, own)
+    }
+}
+
+fn update(call: &mut Call, access: &Access, update: Update, operands: &[Value]) -> Result<Value> {
+    use AtomicOp::*;
+    let dtype = access.dtype(&call.ir);
+    let supported = match update.op {
+        CompareExchange => dtype.bits() >= 16,
+        Add => dtype.bits() >= 32 || matches!(dtype, DType::F16 | DType::BF16),
+        And | Or | Xor => dtype.bits() >= 32 && dtype.is_int(),
+        Min | Max | Exchange => dtype.bits() >= 32,
+    };
+    let integers = [true, false].map(|signed| typing::int_type(dtype.bits(), signed));
+    let (true, [Some(signed), Some(unsigned)]) = (supported, integers) else {
+        let message = format!("`{}` does not take {}", call.name, dtype_name(dtype));
+        return Err(Error::invalid(message, "keep the data in a 32-bit type"));
+    };
+    let ir = &mut call.ir;
+    let operands: Vec<_> =
+        operands.iter().map(|&operand| access.fit(ir, operand)).collect::<Result<_>>()?;
+    Ok(match update.op {
+        Exchange | CompareExchange if dtype.is_float() => {
+            update.on_bits(ir, access, signed, &operands)
+        }
+        // As bits, positive floats are ordered like signed integers, and negative ones in reverse
+        // like unsigned integers.
+        Min | Max if dtype.is_float() => {
+            let bits = ir.bitcast(operands[0], signed);
+            let negative = ir.compare_with(Comparison::Lt, bits, 0);
+            let positive = ir.invert(negative)?;
+            let reversed = Update { op: if update.op == Max { Min } else { Max }, ..update };
+            let [up, down] = [(positive, update, signed), (negative, reversed, unsigned)].map(
+                |(lanes, update, dtype)| {
+                    let mask = ir.binary(BinaryOp::And, access.mask, lanes);
+                    update.on_bits(ir, &Access { mask, ..*access }, dtype, &operands)
+                },
+            );
+            ir.select(negative, down, up)
+        }
+        _ => update.on_bits(ir, access, dtype, &operands),
+    })
+}
+
+fn scalars(call: &mut Call, parameter: &str) -> Result<Vec<Value>> {
+    let role = format!("each item of {}", call.role(parameter));
+    call.tensors(parameter)?.into_iter().map(|value| call.ir.scalar(value, &role)).collect()
+}
+
+fn make_block_ptr(call: &mut Call) -> Result<Object> {
+    let (base, lengths, strides) =
+        (call.tensor("base")?, scalars(call, "shape")?, scalars(call, "strides")?);
+    let (block, offsets, mut order) =
+        (call.shape("block_shape")?, call.get("offsets"), call.ints("order")?);
+    order.sort_unstable();
+    if !order.into_iter().eq(0..block.len() as i128) {
+        return Err(call.wrong(
+            "order",
+            &format!("an order of {} axes", block.len()),
+            "name each axis once",
+        ));
+    }
+    let mut window = call.ir.window(base, lengths, strides, block)?;
+    window.offsets = call.ir.window_offsets(&window, &offsets)?;
+    Ok(window.into())
+}
+
+fn advance(call: &mut Call) -> Result<Object> {
+    let mut window = match call.get("base") {
+        Object::Window(window) if window.kind == WindowKind::BlockPointer => {
+            Rc::unwrap_or_clone(window)
+        }
+        _ => return Err(call.wrong("base", "a block pointer", "move plain pointers with `+`")),
+    };
+    let steps = call.get("offsets");
+    let steps = call.ir.window_offsets(&window, &steps)?;
+    for (offset, step) in window.offsets.iter_mut().zip(steps) {
+        // An offset that stays the same value need not be carried round a loop.
+        if call.ir.kernel.constant(step) != Some(0) {
+            *offset = call.ir.binary(BinaryOp::Add, *offset, step);
+        }
+    }
+    Ok(window.into())
+}
+
+fn make_descriptor(call: &mut Call) -> Result<Object> {
+    let (base, lengths, strides) =
+        (call.tensor("base")?, scalars(call, "shape")?, scalars(call, "strides")?);
+    let (block, padding) = (call.shape("block_shape")?, call.choice("padding_option", &PADDINGS)?);
+    Ok(call.ir.descriptor(base, lengths, strides, block, padding.unwrap_or_default())?.into())
+}
+
+/// The block at `offsets`, or the rows at `x_offsets`; and what lies outside the tensor.
+fn descriptor_access(call: &mut Call) -> Result<(Access, Padding)> {
+    let descriptor = call.get("desc");
+    let Object::Window(window) = &descriptor else {
+        return Err(call.wrong(
+            "desc",
+            "a tensor descriptor",
+            "make one with `tl.make_tensor_descriptor`",
+        ));
+    };
+    let WindowKind::Descriptor(padding) = window.kind else {
+        return Err(call.wrong("desc", "a tensor descriptor", "use `tl.load` and `tl.store`"));
+    };
+    let every_axis: Vec<_> = (0..window.tile.rank()).collect();
+    let [offsets, rows, column] =
+        ["offsets", "x_offsets", "y_offset"].map(|parameter| call.get(parameter));
+    if rows.is_none() {
+        let offsets = call.ir.window_offsets(window, &offsets)?;
+        return Ok((call.ir.block_at(window, &offsets, &every_axis)?, padding));
+    }
+    let (rows, column) = (call.ir.window_offset(&rows)?, call.ir.window_offset(&column)?);
+    let (&[1, width], 1) = (&window.tile.shape[..], call.ir.ty(rows).rank()) else {
+        let message =
+            format!("`{}` needs a descriptor of single rows and a vector of offsets", call.name);
+        return Err(Error::invalid(message, "make the descriptor with `block_shape=[1, WIDTH]`"));
+    };
+    let column = call.ir.scalar(column, "`y_offset`")?;
+    let columns = call.ir.run_from(column, width);
+    Ok((call.ir.elements_at(window, &[rows, columns], &every_axis)?, padding))
+}
+
+fn descriptor_load(call: &mut Call) -> Result<Object> {
+    let (access, padding) = descriptor_access(call)?;
+    let other = access.padding(&mut call.ir, padding)?;
+    access.load(&mut call.ir, other, MemoryHints::default())
+}
+
+fn descriptor_store(call: &mut Call) -> Result<Object> {
+    let ((access, _), value) = (descriptor_access(call)?, call.tensor("value")?);
+    access.store(&mut call.ir, value, MemoryHints::default())
+}
+
+fn descriptor_atomic(call: &mut Call, op: AtomicOp) -> Result<Object> {
+    let ((access, _), value) = (descriptor_access(call)?, call.tensor("value")?);
+    let relaxed = Update { op, order: MemoryOrder::Relaxed, scope: MemoryScope::Device };
+    update(call, &access, relaxed, &[value]).map(|_| Object::None)
+}

@@ -1,0 +1,203 @@
+//! The functions of the language. Each is one line of a table: a signature and what it does.
+//!
+//! A signature reads as in Python, except that an optional parameter is only marked, as in `mask=`.
+//! It then defaults to `None`, and the function says what that means.
+
+mod call;
+mod debug;
+mod dot;
+mod libdevice;
+mod math;
+mod memory;
+mod python;
+mod reduce;
+mod shape;
+mod types;
+
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+
+use self::call::Call;
+pub use self::debug::assert;
+use crate::emit::WindowKind;
+use crate::error::Result;
+use crate::eval::{Arguments, Evaluator};
+use crate::object::Object;
+use crate::{Builtin, Error, Module, Script};
+
+type Body = fn(&mut Call) -> Result<Object>;
+type Table = &'static [(&'static str, Body)];
+
+const TABLES: &[(Module, Table)] = &[
+    (Module::Language, debug::FUNCTIONS),
+    (Module::Language, dot::FUNCTIONS),
+    (Module::Language, math::FUNCTIONS),
+    (Module::Language, memory::FUNCTIONS),
+    (Module::Language, reduce::FUNCTIONS),
+    (Module::Language, shape::FUNCTIONS),
+    (Module::Language, types::FUNCTIONS),
+    (Module::Cuda, debug::CUDA),
+    (Module::TargetInfo, debug::TARGET_INFO),
+    (Module::PropagateNan, math::PROPAGATE_NAN),
+    (Module::PythonBuiltins, python::BUILTINS),
+    (Module::PythonMath, python::MATH),
+    (Module::Tilecall, python::TILECALL),
+];
+
+/// Triton keeps these out of its public list, but kernels use them.
+const UNLISTED: [&str; 2] = ["get_int_dtype", "to_tensor"];
+
+/// The members of `tl` that are also methods of run-time values, by Triton's choice.
+const TENSOR_METHODS: &str = "abs argmax argmin associative_scan atomic_add atomic_and atomic_cas \
+    atomic_max atomic_min atomic_or atomic_xchg atomic_xor broadcast_to cast cdiv ceil cos cumprod \
+    cumsum erf exp exp2 expand_dims flip floor gather histogram log log2 max min permute ravel \
+    reduce reduce_or reshape rsqrt sigmoid sin softmax sort split sqrt sqrt_rn store sum trans view \
+    xor_sum";
+
+/// The members of `tl` that [`LIBRARY`] defines. It cannot be asked: reading it needs `tl`.
+const LIBRARY_FUNCTIONS: &str = "cdiv dequantize dot_scaled interleave pair_uniform_to_normal \
+    philox philox_impl rand rand4x randint randint4x randn randn4x softmax swizzle2d \
+    uint_to_uniform_float zeros_like";
+
+pub const LIBRARY_FILE: &str = "<tilecall library>";
+
+/// The functions that are written in the kernel language.
+static LIBRARY: LazyLock<Script> = LazyLock::new(|| {
+    let source = concat!(
+        include_str!("../library/standard.py"),
+        include_str!("../library/philox.py"),
+        include_str!("../library/scaled.py"),
+    );
+    Script::new(LIBRARY_FILE, source).expect("the library is valid Python")
+});
+
+#[derive(Clone, Copy)]
+enum Definition {
+    Native(&'static str, Body),
+    Libdevice(&'static str),
+    Library,
+}
+
+static DEFINITIONS: LazyLock<FxHashMap<Module, FxHashMap<&'static str, Definition>>> =
+    LazyLock::new(|| {
+        let mut modules = FxHashMap::<_, FxHashMap<_, _>>::default();
+        for &(module, table) in TABLES {
+            let natives = table.iter().map(|&(signature, body)| {
+                (name_in(signature), Definition::Native(signature, body))
+            });
+            modules.entry(module).or_default().extend(natives);
+        }
+        let public = LIBRARY_FUNCTIONS.split_whitespace();
+        modules
+            .entry(Module::Language)
+            .or_default()
+            .extend(public.map(|name| (name, Definition::Library)));
+        let functions = libdevice::functions()
+            .map(|(name, overloads)| (name, Definition::Libdevice(overloads)));
+        modules.insert(Module::Libdevice, functions.collect());
+        modules
+    });
+
+fn name_in(signature: &str) -> &str {
+    signature.split_once('(').map_or(signature, |(name, _)| name)
+}
+
+pub fn names(module: Module) -> Vec<&'static str> {
+    let names = DEFINITIONS.get(&module).into_iter().flat_map(|members| members.keys().copied());
+    names.filter(|name| !UNLISTED.contains(name)).collect()
+}
+
+pub fn find(module: Module, name: &str) -> Option<Builtin> {
+    let (&name, _) = DEFINITIONS.get(&module)?.get_key_value(name)?;
+    Some(Builtin { module, name })
+}
+
+pub fn call(evaluator: &mut Evaluator, builtin: Builtin, arguments: Arguments) -> Result<Object> {
+    match DEFINITIONS[&builtin.module][builtin.name] {
+        Definition::Native(signature, body) => {
+            body(&mut Call::new(evaluator, builtin.to_string(), signature, arguments)?)
+        }
+        Definition::Libdevice(overloads) => {
+            libdevice::call(&mut evaluator.ir, builtin, overloads, arguments)
+        }
+        Definition::Library => evaluator.call(&library(builtin.name)?, arguments),
+    }
+}
+
+fn library(name: &str) -> Result<Object> {
+    LIBRARY.function(name).map(Object::Function)
+}
+
+/// The body of a name that is only compared with, or used as an annotation.
+fn not_callable(call: &mut Call) -> Result<Object> {
+    let remedy = "it serves only in comparisons, annotations and `isinstance`";
+    Err(Error::invalid(format!("`{}` cannot be called in a kernel", call.name), remedy))
+}
+
+/// `receiver.name`, waiting to be called.
+pub struct Method {
+    receiver: Object,
+    function: MethodOf,
+}
+
+enum MethodOf {
+    Language(Builtin),
+    Table(&'static str, Body),
+}
+
+impl Method {
+    /// The receiver's own methods, and the members of `tl` that it has as methods.
+    fn of(receiver: &Object) -> (Table, &'static str) {
+        match receiver {
+            Object::Tensor(_) => (types::TENSOR_METHODS, TENSOR_METHODS),
+            Object::Bool(_) | Object::Int(_) | Object::Float(_) => (types::NUMBER_METHODS, "cast"),
+            Object::Type(_) | Object::BlockPointerType(_) => (types::TYPE_METHODS, ""),
+            Object::Str(_) => (python::STRING_METHODS, ""),
+            Object::Window(window) if window.kind == WindowKind::BlockPointer => {
+                (&[], "advance load store")
+            }
+            Object::Window(_) => (memory::DESCRIPTOR_METHODS, ""),
+            _ => (&[], ""),
+        }
+    }
+
+    pub fn names(receiver: &Object) -> Vec<&'static str> {
+        let (table, shared) = Self::of(receiver);
+        table
+            .iter()
+            .map(|(signature, _)| name_in(signature))
+            .chain(shared.split_whitespace())
+            .collect()
+    }
+
+    pub fn find(receiver: &Object, name: &str) -> Option<Object> {
+        let (table, shared) = Self::of(receiver);
+        let function = match table.iter().find(|(signature, _)| name_in(signature) == name) {
+            Some(&(signature, body)) => MethodOf::Table(signature, body),
+            None => MethodOf::Language(find(
+                Module::Language,
+                shared.split_whitespace().find(|own| *own == name)?,
+            )?),
+        };
+        Some(Object::Method(Rc::new(Self { receiver: receiver.clone(), function })))
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.function {
+            MethodOf::Language(builtin) => builtin.name,
+            MethodOf::Table(signature, _) => name_in(signature),
+        }
+    }
+
+    pub fn call(&self, evaluator: &mut Evaluator, mut arguments: Arguments) -> Result<Object> {
+        arguments.positional.insert(0, self.receiver.clone());
+        match self.function {
+            MethodOf::Language(builtin) => call(evaluator, builtin, arguments),
+            MethodOf::Table(signature, body) => {
+                body(&mut Call::new(evaluator, self.name().into(), signature, arguments)?)
+            }
+        }
+    }
+}

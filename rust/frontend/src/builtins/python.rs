@@ -1,0 +1,243 @@
+//! What Python itself offers a kernel, and the host's helpers. On constants they give constants.
+
+use std::rc::Rc;
+
+use ruff_python_ast::Operator;
+use tilecall_ir::{BinaryOp, Comparison};
+
+use super::{Call, Table};
+use crate::emit::WindowKind;
+use crate::error::Result;
+use crate::object::{Object, Range};
+use crate::{Error, Module, fold, format};
+
+pub const BUILTINS: Table = &[
+    ("abs(x)", |c| match c.get("x") {
+        Object::Float(x) => Ok(Object::Float(x.abs())),
+        Object::Tensor(x) => Ok(c.ir.abs(x)?.into()),
+        _ => c.int("x")?.checked_abs().map(Object::Int).ok_or_else(fold::overflow),
+    }),
+    ("min(*values, propagate_nan=)", |c| extremum(c, BinaryOp::Min, Comparison::Lt)),
+    ("max(*values, propagate_nan=)", |c| extremum(c, BinaryOp::Max, Comparison::Gt)),
+    ("bool(x)", |c| constant(c).and_then(|_| c.flag("x")).map(Object::Bool)),
+    ("int(x, base=)", int),
+    ("float(x)", |c| match constant(c)? {
+        Object::Str(text) => text.trim().parse().map(Object::Float).map_err(|_| not_a_number(c)),
+        _ => number(c, "x").map(Object::Float),
+    }),
+    ("str(x)", |c| constant(c).and_then(|x| Object::string(&format::str(&c.ir.kernel, &x)))),
+    ("len(items)", |c| match c.get("items") {
+        Object::Str(text) => Ok(Object::Int(text.chars().count() as i128)),
+        items => Ok(Object::Int(c.iterate(&items)?.len() as i128)),
+    }),
+    ("tuple(items=)", tuple),
+    ("list(items=)", tuple),
+    ("range(arg1, arg2=, step=)", |c| range(c, false)),
+    ("isinstance(x, class)", |c| is_instance(c, &c.get("x"), &c.get("class")).map(Object::Bool)),
+    ("hasattr(x, name)", |c| {
+        let (x, name) = (c.get("x"), c.string("name")?);
+        Ok(Object::Bool(c.find_attribute(&x, &name)?.is_some()))
+    }),
+    ("getattr(x, name, *default)", |c| {
+        let (x, name) = (c.get("x"), c.string("name")?);
+        match c.get("default").one_or_many().first() {
+            Some(default) => Ok(c.find_attribute(&x, &name)?.unwrap_or_else(|| default.clone())),
+            None => c.attribute(&x, &name),
+        }
+    }),
+    ("print(*args, hex=)", super::debug::print),
+];
+
+pub const MATH: Table = &[
+    ("ceil(x)", |c| whole(c, f64::ceil)),
+    ("floor(x)", |c| whole(c, f64::floor)),
+    ("trunc(x)", |c| whole(c, f64::trunc)),
+    ("cos(x)", |c| real(c, f64::cos)),
+    ("exp(x)", |c| real(c, f64::exp)),
+    ("exp2(x)", |c| real(c, f64::exp2)),
+    ("fabs(x)", |c| real(c, f64::abs)),
+    ("log2(x)", |c| real(c, f64::log2)),
+    ("log10(x)", |c| real(c, f64::log10)),
+    ("sin(x)", |c| real(c, f64::sin)),
+    ("sqrt(x)", |c| real(c, f64::sqrt)),
+    ("tan(x)", |c| real(c, f64::tan)),
+    ("tanh(x)", |c| real(c, f64::tanh)),
+    ("log(x, base=)", |c| {
+        let divisor = c.optional("base", number)?.map_or(1.0, f64::ln);
+        real(c, |x| x.ln() / divisor)
+    }),
+    ("pow(x, y)", |c| number(c, "y").and_then(|y| real(c, |x| x.powf(y)))),
+    ("isinf(x)", |c| Ok(Object::Bool(number(c, "x")?.is_infinite()))),
+    ("isnan(x)", |c| Ok(Object::Bool(number(c, "x")?.is_nan()))),
+];
+
+pub const TILECALL: Table = &[
+    ("cdiv(x, y)", |c| {
+        let (x, y) = (c.get("x"), c.get("y"));
+        let sum = c.binary(Operator::Add, &x, &y)?;
+        let sum = c.binary(Operator::Sub, &sum, &Object::Int(1))?;
+        c.binary(Operator::FloorDiv, &sum, &y)
+    }),
+    ("next_power_of_2(n)", |c| {
+        let n = u128::try_from(c.int("n")?).unwrap_or(0);
+        let power = if n == 0 { Some(0) } else { n.checked_next_power_of_two() };
+        power
+            .and_then(|power| i128::try_from(power).ok())
+            .map(Object::Int)
+            .ok_or_else(fold::overflow)
+    }),
+];
+
+pub const STRING_METHODS: Table = &[
+    ("lower(self)", |c| Object::string(&c.string("self")?.to_lowercase())),
+    ("upper(self)", |c| Object::string(&c.string("self")?.to_uppercase())),
+    ("startswith(self, prefix)", |c| {
+        Ok(Object::Bool(c.string("self")?.starts_with(&c.string("prefix")?)))
+    }),
+    ("endswith(self, suffix)", |c| {
+        Ok(Object::Bool(c.string("self")?.ends_with(&c.string("suffix")?)))
+    }),
+];
+
+/// The argument of a conversion.
+fn constant(call: &mut Call) -> Result<Object> {
+    match call.get("x") {
+        Object::Tensor(_) => {
+            Err(call.wrong("x", "a constant", "convert run-time values with `.to(dtype)`"))
+        }
+        x => Ok(x),
+    }
+}
+
+fn not_a_number(call: &Call) -> Error {
+    call.wrong("x", "a finite number", "check how it is written")
+}
+
+fn number(call: &mut Call, parameter: &str) -> Result<f64> {
+    let remedy = "on run-time values, use the function of `tl` or `tl.extra.libdevice`";
+    call.get(parameter).as_float().ok_or_else(|| call.wrong(parameter, "a constant number", remedy))
+}
+
+fn real(call: &mut Call, function: impl Fn(f64) -> f64) -> Result<Object> {
+    let x = number(call, "x")?;
+    match function(x) {
+        y if x.is_finite() && !y.is_finite() => {
+            Err(call.wrong("x", "in the function's domain", "guard it with an `if`"))
+        }
+        y => Ok(Object::Float(y)),
+    }
+}
+
+fn whole(call: &mut Call, round: fn(f64) -> f64) -> Result<Object> {
+    if let Some(x) = call.get("x").as_int() {
+        return Ok(Object::Int(x));
+    }
+    match round(number(call, "x")?) {
+        x if !x.is_finite() => Err(not_a_number(call)),
+        x if x.abs() >= i128::MAX as f64 => Err(fold::overflow()),
+        x => Ok(Object::Int(x as i128)),
+    }
+}
+
+fn int(call: &mut Call) -> Result<Object> {
+    let Object::Str(text) = constant(call)? else { return whole(call, f64::trunc) };
+    let radix = u32::try_from(call.optional("base", Call::int)?.unwrap_or(10)).ok();
+    radix
+        .and_then(|radix| fold::parse_int(&text, radix))
+        .map(Object::Int)
+        .ok_or_else(|| not_a_number(call))
+}
+
+pub fn tuple(call: &mut Call) -> Result<Object> {
+    let items = call.get("items");
+    Object::tuple(if items.is_none() { Vec::new() } else { call.iterate(&items)? })
+}
+
+pub fn range(call: &mut Call, unrolled: bool) -> Result<Object> {
+    let step = if call.has("step") { call.get("step") } else { Object::Int(1) };
+    let bounds = match call.has("arg2") {
+        true => [call.get("arg1"), call.get("arg2"), step],
+        false => [Object::Int(0), call.get("arg1"), step],
+    };
+    for bound in bounds.iter().filter(|bound| bound.as_int().is_none()) {
+        if unrolled || !matches!(bound, Object::Tensor(_)) {
+            let wanted = if unrolled { "constant integers" } else { "integers" };
+            let message = format!(
+                "the bounds of `{}` must be {wanted}, not {}",
+                call.name,
+                call.ir.describe(bound)
+            );
+            let remedy = if unrolled {
+                "loop over `range`, or annotate the bound with `tl.constexpr`"
+            } else {
+                "divide with `//`, or convert with `int`"
+            };
+            return Err(Error::invalid(message, remedy));
+        }
+    }
+    let stages = call.optional("num_stages", Call::int)?;
+    let num_stages = stages.map(|stages| stages.clamp(1, u32::MAX.into()) as u32);
+    Ok(Object::Range(Rc::new(Range { bounds, unrolled, num_stages })))
+}
+
+fn extremum(call: &mut Call, op: BinaryOp, better: Comparison) -> Result<Object> {
+    let (values, keep_nan) = (call.get("values"), super::math::keeps_nan(call)?);
+    let values = match values.one_or_many() {
+        [only] => call.iterate(only)?,
+        values => values.to_vec(),
+    };
+    let wrong = |call: &Call| call.wrong("values", "numbers or tiles", "give two or more");
+    let (first, others) = values.split_first().ok_or_else(|| wrong(call))?;
+    let mut best = first.clone();
+    let run_time = values.iter().any(|value| matches!(value, Object::Tensor(_)));
+    for value in others {
+        if run_time {
+            let (a, b) = (call.ir.tensor(&best)?, call.ir.tensor(value)?);
+            best = call.ir.extremum(op, a, b, keep_nan)?.into();
+        } else if fold::compare(better, value, &best)?.ok_or_else(|| wrong(call))? {
+            best = value.clone();
+        }
+    }
+    Ok(best)
+}
+
+fn is_instance(call: &Call, x: &Object, class: &Object) -> Result<bool> {
+    let not_a_class =
+        || call.wrong_item("class", class, "a class", "give one such as `int` or `tl.tensor`");
+    let builtin = match class {
+        Object::Tuple(classes) => {
+            return classes
+                .items
+                .iter()
+                .try_fold(false, |found, class| Ok(found | is_instance(call, x, class)?));
+        }
+        Object::TupleClass(fields) => {
+            return Ok(matches!(x, Object::Tuple(tuple) if tuple.fields.as_ref() == Some(fields)));
+        }
+        Object::Builtin(builtin)
+            if matches!(builtin.module, Module::Language | Module::PythonBuiltins) =>
+        {
+            builtin
+        }
+        _ => return Err(not_a_class()),
+    };
+    let block_pointer =
+        matches!(x, Object::Window(window) if window.kind == WindowKind::BlockPointer);
+    Ok(match builtin.name {
+        "bool" => matches!(x, Object::Bool(_)),
+        "int" => x.as_int().is_some(),
+        "float" => matches!(x, Object::Float(_)),
+        "str" => matches!(x, Object::Str(_)),
+        "tuple" | "list" => x.items().is_some(),
+        "constexpr" => !matches!(x, Object::Tensor(_) | Object::Window(_) | Object::Tuple(_)),
+        "tensor" => matches!(x, Object::Tensor(_)) || block_pointer,
+        "tensor_descriptor" => matches!(x, Object::Window(_)) && !block_pointer,
+        "dtype" => matches!(x, Object::Type(_) | Object::BlockPointerType(_)),
+        "block_type" => matches!(x, Object::Type(ty) if !ty.is_scalar()),
+        "pointer_type" => match x {
+            Object::Type(ty) => ty.is_scalar() && ty.element.pointee().is_some(),
+            _ => matches!(x, Object::BlockPointerType(_)),
+        },
+        _ => return Err(not_a_class()),
+    })
+}

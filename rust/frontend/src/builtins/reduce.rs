@@ -1,0 +1,250 @@
+//! Reductions, scans and sorts.
+
+use tilecall_ir::{BinaryOp, Block, Comparison, DType, Op, Type, Value};
+
+use super::math::like;
+use super::{Call, Table, library};
+use crate::error::Result;
+use crate::eval::Arguments;
+use crate::object::Object;
+use crate::{Error, typing};
+
+pub const FUNCTIONS: Table = &[
+    ("sum(input, axis=, keep_dims=, dtype=)", |c| {
+        let x = widened(c, typing::widen_for_sum)?;
+        reduce_by(c, x, BinaryOp::Add)
+    }),
+    ("max(input, axis=, return_indices=, return_indices_tie_break_left=, keep_dims=)", |c| {
+        extremum(c, BinaryOp::Max)
+    }),
+    ("min(input, axis=, return_indices=, return_indices_tie_break_left=, keep_dims=)", |c| {
+        extremum(c, BinaryOp::Min)
+    }),
+    ("argmax(input, axis, tie_break_left=, keep_dims=)", |c| {
+        Ok(with_index(c, BinaryOp::Max)?[1].into())
+    }),
+    ("argmin(input, axis, tie_break_left=, keep_dims=)", |c| {
+        Ok(with_index(c, BinaryOp::Min)?[1].into())
+    }),
+    ("xor_sum(input, axis=, keep_dims=)", |c| {
+        c.integers("input").and_then(|(x, _)| reduce_by(c, x, BinaryOp::Xor))
+    }),
+    ("reduce_or(input, axis, keep_dims=)", |c| {
+        c.integers("input").and_then(|(x, _)| reduce_by(c, x, BinaryOp::Or))
+    }),
+    ("reduce(input, axis, combine_fn, keep_dims=)", |c| {
+        let (tiles, combine) = custom(c)?;
+        like(&c.get("input"), reduce(c, &tiles, combine)?)
+    }),
+    ("cumsum(input, axis=, reverse=, dtype=)", |c| {
+        let x = widened(c, |dtype| typing::widen_for_sum(typing::lift_bf16(dtype)))?;
+        scan_by(c, x, BinaryOp::Add)
+    }),
+    ("cumprod(input, axis=, reverse=)", |c| {
+        widened(c, typing::lift_bf16).and_then(|x| scan_by(c, x, BinaryOp::Mul))
+    }),
+    ("associative_scan(input, axis, combine_fn, reverse=)", |c| {
+        let (tiles, combine) = custom(c)?;
+        like(&c.get("input"), scan(c, &tiles, combine)?)
+    }),
+    ("sort(x, dim=, descending=)", sort),
+    // Merging a bitonic sequence sorts it.
+    ("bitonic_merge(x, dim=, descending=)", sort),
+    ("topk(x, k, dim=)", topk),
+    ("histogram(input, num_bins, mask=)", histogram),
+];
+
+/// The input in the type that `dtype` asks for, or else in the one that `widen` gives.
+fn widened(call: &mut Call, widen: fn(DType) -> DType) -> Result<Value> {
+    let (x, dtype) = call.numbers("input")?;
+    let dtype = call.optional("dtype", Call::dtype)?.unwrap_or(widen(dtype));
+    Ok(call.ir.cast(x, dtype))
+}
+
+fn reduce(call: &mut Call, tiles: &[Value], combine: Block) -> Result<Vec<Value>> {
+    let mut kept = call.ir.shape(tiles[0]);
+    let results = if call.has("axis") {
+        let axis = call.axis("axis", tiles[0])?;
+        kept[axis] = 1;
+        call.ir.reduce(tiles, axis, combine)
+    } else {
+        let size = kept.iter().product();
+        kept.fill(1);
+        let flat: Vec<_> = tiles.iter().map(|&tile| call.ir.reshape(tile, &[size])).collect();
+        call.ir.reduce(&flat, 0, combine)
+    };
+    let keep_dims = call.flag("keep_dims")?;
+    Ok(results.into_iter().map(|x| if keep_dims { call.ir.reshape(x, &kept) } else { x }).collect())
+}
+
+fn reduce_by(call: &mut Call, x: Value, op: BinaryOp) -> Result<Object> {
+    let dtype = call.ir.dtype(x)?;
+    let combine = call.ir.combiner(op, dtype);
+    Ok(reduce(call, &[x], combine)?[0].into())
+}
+
+fn extremum(call: &mut Call, op: BinaryOp) -> Result<Object> {
+    if call.flag("return_indices")? {
+        return Object::tuple(with_index(call, op)?.into_iter().map(Object::Tensor).collect());
+    }
+    let x = widened(call, typing::widen_for_extremum)?;
+    reduce_by(call, x, op)
+}
+
+/// The extreme value and its index. Ties always go left, which is also right where any would do.
+fn with_index(call: &mut Call, op: BinaryOp) -> Result<Vec<Value>> {
+    let x = widened(call, typing::lift_bf16)?;
+    let shape = call.ir.shape(x);
+    let index = if call.has("axis") {
+        let axis = call.axis("axis", x)?;
+        call.ir.positions(&shape, axis)
+    } else {
+        let flat = call.ir.arange(0, shape.iter().product());
+        call.ir.reshape(flat, &shape)
+    };
+    let function = library(if op == BinaryOp::Max { "_larger" } else { "_smaller" })?;
+    let combine = combining_block(call, &function, &[x, index])?;
+    reduce(call, &[x, index], combine)
+}
+
+fn scan(call: &mut Call, tiles: &[Value], combine: Block) -> Result<Vec<Value>> {
+    let axis = call.optional("axis", Call::int)?.unwrap_or(0);
+    let axis = typing::axis(axis, call.ir.ty(tiles[0]).rank())? as u8;
+    let op = Op::Scan { axis, reverse: call.flag("reverse")? };
+    let types: Vec<_> = tiles.iter().map(|&tile| call.ir.ty(tile).clone()).collect();
+    Ok(call.ir.inst(op, tiles, &[combine], &types).to_vec())
+}
+
+fn scan_by(call: &mut Call, x: Value, op: BinaryOp) -> Result<Object> {
+    let dtype = call.ir.dtype(x)?;
+    let combine = call.ir.combiner(op, dtype);
+    Ok(scan(call, &[x], combine)?[0].into())
+}
+
+/// The inputs of `reduce` or `associative_scan`, and the user's function as a block.
+fn custom(call: &mut Call) -> Result<(Vec<Value>, Block)> {
+    let tiles = call.tensors("input")?;
+    if tiles.is_empty() || tiles.iter().any(|&tile| call.ir.shape(tile) != call.ir.shape(tiles[0]))
+    {
+        return Err(call.wrong(
+            "input",
+            "tiles of one shape",
+            "broadcast them with `tl.broadcast`",
+        ));
+    }
+    let combine = combining_block(call, &call.get("combine_fn"), &tiles)?;
+    Ok((tiles, combine))
+}
+
+/// Compiles `function` into a block that takes one element of each tile. Also returns its result.
+pub fn scalar_function(
+    call: &mut Call,
+    function: &Object,
+    tiles: &[Value],
+) -> Result<(Block, Object)> {
+    let block = call.ir.kernel.add_block();
+    let mut params = Vec::new();
+    for &tile in tiles {
+        let ty = Type::scalar(call.ir.ty(tile).element);
+        params.push(call.ir.kernel.add_block_param(block, ty).into());
+    }
+    let (result, yields) = call.inside(block, |evaluator| {
+        let result = evaluator.call(function, Arguments::positional(params))?;
+        let yields = result.one_or_many().iter().map(|item| evaluator.ir.tensor(item));
+        Ok((result.clone(), yields.collect::<Result<_>>()?))
+    })?;
+    call.ir.kernel[block].yields = yields;
+    Ok((block, result))
+}
+
+fn combining_block(call: &mut Call, function: &Object, tiles: &[Value]) -> Result<Block> {
+    let (block, result) = scalar_function(call, function, &[tiles, tiles].concat())?;
+    let ir = &mut call.ir;
+    let (params, yields) = (ir.kernel[block].params.clone(), &ir.kernel[block].yields);
+    let wanted = &params[..tiles.len()];
+    if !yields.iter().map(|&value| ir.ty(value)).eq(wanted.iter().map(|&value| ir.ty(value))) {
+        let wanted = ir.describe(&like(&result, wanted.to_vec())?);
+        let message =
+            format!("the combining function must return {wanted}, not {}", ir.describe(&result));
+        return Err(Error::invalid(message, "convert its results with `.to(a.dtype)`"));
+    }
+    let insts = ir.kernel.walk(block);
+    let controls = |op: &Op| matches!(op, Op::If | Op::For { .. } | Op::While);
+    for inst in insts.iter().map(|&inst| &ir.kernel[inst]) {
+        let scalars = inst.args.iter().chain(&inst.results).all(|&value| ir.ty(value).is_scalar());
+        if !scalars || !inst.op.is_pure() && !controls(&inst.op) {
+            return Err(crate::emit::not_elementwise());
+        }
+    }
+    // Neighbouring lanes take different arms, so selects beat branches.
+    let mut control_flow =
+        insts.iter().map(|&inst| &ir.kernel[inst].op).filter(|op| controls(op)).peekable();
+    if control_flow.peek().is_none() || control_flow.any(|op| *op != Op::If) {
+        return Ok(block);
+    }
+    let flat = ir.kernel.add_block();
+    let copy = |&param: &Value| {
+        let ty = ir.ty(param).clone();
+        ir.kernel.add_block_param(flat, ty)
+    };
+    let params: Vec<_> = params.iter().map(copy).collect();
+    ir.kernel[flat].yields = ir.within(flat, |ir| ir.lift(block, &params, &[]))?.into();
+    Ok(flat)
+}
+
+fn sorted(call: &mut Call, descending: bool) -> Result<Value> {
+    let (x, dtype) = call.numbers("x")?;
+    let rank = call.ir.ty(x).rank();
+    if typing::axis(call.optional("dim", Call::int)?.unwrap_or(-1), rank)? != rank - 1 {
+        return Err(call.wrong("dim", "the last axis", "move that axis last with `tl.permute`"));
+    }
+    let keys = match dtype {
+        DType::Bool => call.ir.cast(x, DType::U8),
+        _ if dtype.is_fp8() => call.ir.cast(x, DType::F16),
+        _ => x,
+    };
+    let ty = call.ir.ty(keys).clone();
+    let keys = call.ir.value(Op::Sort { descending }, &[keys], ty);
+    if dtype == DType::F8E5M2 {
+        // It is the upper byte of an fp16. A cast would turn its infinities into finite values.
+        let bits = call.ir.bitcast(keys, DType::U16);
+        let upper = call.ir.binary_with(BinaryOp::Shr, bits, 8);
+        let upper = call.ir.cast(upper, DType::U8);
+        return Ok(call.ir.bitcast(upper, dtype));
+    }
+    Ok(call.ir.cast(keys, dtype))
+}
+
+fn sort(call: &mut Call) -> Result<Object> {
+    let descending = call.flag("descending")?;
+    sorted(call, descending).map(Object::Tensor)
+}
+
+fn topk(call: &mut Call) -> Result<Object> {
+    let (x, count) = (sorted(call, true)?, typing::shape([call.int("k")?])?[0]);
+    let axis = call.ir.ty(x).rank() - 1;
+    if count > call.ir.ty(x).shape[axis] {
+        return Err(call.wrong("k", "at most the length of the last axis", "ask for fewer"));
+    }
+    Ok(call.ir.slice(x, axis, 0, count).into())
+}
+
+fn histogram(call: &mut Call) -> Result<Object> {
+    let ((x, dtype), bins) = (call.integers("input")?, typing::shape([call.int("num_bins")?])?);
+    let mask = call.optional("mask", Call::mask)?;
+    let ir = &mut call.ir;
+    let shape = ir.shape(x);
+    let mut mask = match mask {
+        Some(mask) => ir.expand(mask, &shape)?,
+        None => ir.full(DType::Bool, 1, &shape),
+    };
+    if dtype.bits() == 64 {
+        // Otherwise a value far out of range could wrap into a bin.
+        let unsigned = ir.cast(x, DType::U64);
+        let in_range = ir.compare_with(Comparison::Lt, unsigned, bins[0].into());
+        mask = ir.binary(BinaryOp::And, mask, in_range);
+    }
+    let args =
+        [ir.cast(x, DType::I32), mask].map(|tile| ir.reshape(tile, &[shape.iter().product()]));
+    Ok(ir.value(Op::Histogram, &args, Type::tile(DType::I32, &bins)).into())
+}

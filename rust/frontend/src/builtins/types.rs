@@ -1,0 +1,185 @@
+//! Conversions, the classes of `tl`, and the methods of types.
+
+use tilecall_ir::{DType, Element, Rounding, Type};
+
+use super::python::{range, tuple};
+use super::{Call, Table, not_callable};
+use crate::error::Result;
+use crate::format::{dtype_name, type_name};
+use crate::object::Object;
+use crate::{Error, typing};
+
+pub const FUNCTIONS: Table = &[
+    ("cast(input, dtype, fp_downcast_rounding=, bitcast=)", cast),
+    ("to_tensor(x)", |c| c.tensor("x").map(Object::Tensor)),
+    ("constexpr(value)", |c| Ok(c.get("value").wrapped())),
+    ("dtype(name)", |c| {
+        let name = c.string("name")?;
+        let dtype = DType::ALL.into_iter().find(|&dtype| dtype_name(dtype) == name);
+        dtype
+            .map(scalar_type)
+            .ok_or_else(|| c.wrong("name", "a dtype's name", "write one such as 'fp32' or 'int8'"))
+    }),
+    ("get_int_dtype(bitwidth, signed)", |c| {
+        let (bits, signed) = (u32::try_from(c.int("bitwidth")?).unwrap_or(0), c.flag("signed")?);
+        let dtype = typing::int_type(bits, signed && bits > 1);
+        dtype
+            .map(scalar_type)
+            .ok_or_else(|| c.wrong("bitwidth", "1, 8, 16, 32 or 64", "choose one of those"))
+    }),
+    ("pointer_type(element_ty, address_space=, const=)", |c| {
+        let pointee = c.element("element_ty")?.number().ok_or_else(|| {
+            Error::unsupported(
+                "a pointer to pointers",
+                "load addresses as `tl.int64`, and convert them",
+            )
+        })?;
+        Ok(scalar_type(Element::Pointer(pointee)))
+    }),
+    ("block_type(element_ty, shape)", |c| {
+        Ok(Object::Type(Type::tile(c.element("element_ty")?, &c.shape("shape")?)))
+    }),
+    ("tuple(items, type=)", tuple),
+    ("slice(start, stop, step)", |c| {
+        Object::slice(["start", "stop", "step"].map(|bound| c.get(bound)))
+    }),
+    // The options other than `num_stages` only steer Triton's own optimiser.
+    (
+        "range(arg1, arg2=, step=, num_stages=, loop_unroll_factor=, disallow_acc_multi_buffer=, \
+         flatten=, warp_specialize=, disable_licm=)",
+        |c| range(c, false),
+    ),
+    ("static_range(arg1, arg2=, step=)", |c| range(c, true)),
+    ("condition(arg1, disable_licm=)", |c| Ok(c.get("arg1"))),
+    ("const(*args)", not_callable),
+    ("constexpr_type(*args)", not_callable),
+    ("tensor(*args)", not_callable),
+    ("tensor_descriptor(*args)", not_callable),
+    ("float8e4b15(*args)", not_callable),
+    ("float8e4b8(*args)", not_callable),
+    ("float8e5b16(*args)", not_callable),
+    ("void(*args)", not_callable),
+];
+
+pub const TENSOR_METHODS: Table = &[
+    ("to(input, dtype, fp_downcast_rounding=, bitcast=)", cast),
+    ("item(input)", |c| {
+        c.tensor("input").and_then(|x| c.ir.scalar(x, "the tile")).map(Object::Tensor)
+    }),
+    ("logical_and(input, other)", |c| logical(c, tilecall_ir::BinaryOp::And)),
+    ("logical_or(input, other)", |c| logical(c, tilecall_ir::BinaryOp::Or)),
+];
+
+pub const NUMBER_METHODS: Table = &[
+    ("to(input, dtype, fp_downcast_rounding=, bitcast=)", cast),
+    ("bit_length(self)", |c| {
+        Ok(Object::Int((128 - c.int("self")?.unsigned_abs().leading_zeros()).into()))
+    }),
+];
+
+pub const TYPE_METHODS: Table = &[
+    ("is_fp8(self)", |c| test(c, DType::is_fp8)),
+    ("is_fp8e4nv(self)", |c| is(c, DType::F8E4M3)),
+    ("is_fp8e5(self)", |c| is(c, DType::F8E5M2)),
+    ("is_fp16(self)", |c| is(c, DType::F16)),
+    ("is_bf16(self)", |c| is(c, DType::BF16)),
+    ("is_fp32(self)", |c| is(c, DType::F32)),
+    ("is_fp64(self)", |c| is(c, DType::F64)),
+    ("is_bool(self)", |c| is(c, DType::Bool)),
+    ("is_int1(self)", |c| is(c, DType::Bool)),
+    ("is_int8(self)", |c| is(c, DType::I8)),
+    ("is_int16(self)", |c| is(c, DType::I16)),
+    ("is_int32(self)", |c| is(c, DType::I32)),
+    ("is_int64(self)", |c| is(c, DType::I64)),
+    ("is_uint8(self)", |c| is(c, DType::U8)),
+    ("is_uint16(self)", |c| is(c, DType::U16)),
+    ("is_uint32(self)", |c| is(c, DType::U32)),
+    ("is_uint64(self)", |c| is(c, DType::U64)),
+    ("is_floating(self)", |c| test(c, DType::is_float)),
+    ("is_standard_floating(self)", |c| test(c, |dtype| dtype.is_float() && !dtype.is_fp8())),
+    ("is_int(self)", |c| test(c, |dtype| !dtype.is_float())),
+    ("is_int_signed(self)", |c| test(c, DType::is_signed)),
+    ("is_int_unsigned(self)", |c| test(c, |dtype| !dtype.is_float() && !dtype.is_signed())),
+    ("is_fp8e4b8(self)", never),
+    ("is_fp8e4b15(self)", never),
+    ("is_fp8e5b16(self)", never),
+    ("is_void(self)", never),
+    ("is_const(self)", never),
+    ("is_block(self)", |c| {
+        Ok(Object::Bool(matches!(c.get("self"), Object::Type(ty) if !ty.is_scalar())))
+    }),
+    ("is_ptr(self)", |c| {
+        let plain = |ty: &Type| !ty.is_scalar() || ty.element.number().is_some();
+        Ok(Object::Bool(!matches!(c.get("self"), Object::Type(ty) if plain(&ty))))
+    }),
+    ("get_int_min_value(self)", |c| Ok(Object::Int(int_range(c)?.0))),
+    ("get_int_max_value(self)", |c| Ok(Object::Int(int_range(c)?.1))),
+    ("with_element_ty(self, element_ty)", |c| match c.get("self") {
+        Object::Type(ty) => Ok(Object::Type(ty.with_element(c.element("element_ty")?))),
+        _ => Err(c.wrong("self", "a dtype or a block type", "take its `.element_ty`")),
+    }),
+];
+
+fn scalar_type(element: impl Into<Element>) -> Object {
+    Object::Type(Type::scalar(element))
+}
+
+fn test(call: &mut Call, holds: impl Fn(DType) -> bool) -> Result<Object> {
+    let dtype = match call.get("self") {
+        Object::Type(ty) if ty.is_scalar() => ty.element.number(),
+        _ => None,
+    };
+    Ok(Object::Bool(dtype.is_some_and(holds)))
+}
+
+fn is(call: &mut Call, dtype: DType) -> Result<Object> {
+    test(call, |own| own == dtype)
+}
+
+fn never(_: &mut Call) -> Result<Object> {
+    Ok(Object::Bool(false))
+}
+
+fn int_range(call: &mut Call) -> Result<(i128, i128)> {
+    match call.dtype("self")? {
+        dtype if dtype.is_float() => {
+            Err(call.wrong("self", "an integer type", "use `float('inf')`"))
+        }
+        dtype => Ok(typing::int_range(dtype)),
+    }
+}
+
+fn logical(call: &mut Call, op: tilecall_ir::BinaryOp) -> Result<Object> {
+    let (a, b) = (call.tensor("input")?, call.tensor("other")?);
+    Ok(call.ir.logical(op, a, b)?.into())
+}
+
+fn cast(call: &mut Call) -> Result<Object> {
+    let (x, to) = (call.tensor("input")?, call.element("dtype")?);
+    let from = call.ir.ty(x).element;
+    let names = || [from, to].map(|element| type_name(&Type::scalar(element)));
+    let (source, target) = (from.storage(), to.storage());
+    if call.flag("bitcast")? && from.number().is_some() && to.number().is_some() {
+        if source.bits() != target.bits() {
+            let [from, to] = names();
+            let message = format!("cannot bitcast {from} to {to}: their widths differ");
+            return Err(Error::invalid(
+                message,
+                "bitcast to a type of the same width, then convert",
+            ));
+        }
+        return Ok(call.ir.bitcast(x, to).into());
+    }
+    let roundings = [("rtne", Rounding::NearestEven), ("rtz", Rounding::TowardZero)];
+    let narrows = source.is_float() && target.is_float() && target.bits() < source.bits();
+    match call.choice("fp_downcast_rounding", &roundings)? {
+        Some(_) if !narrows && from != to => {
+            let [from, to] = names();
+            let message =
+                format!("`fp_downcast_rounding` is for narrowing floats, not for {from} to {to}");
+            Err(Error::invalid(message, "remove it"))
+        }
+        Some(Rounding::TowardZero) if narrows => Ok(call.ir.truncate(x, target).into()),
+        _ => Ok(call.ir.convert(x, to)?.into()),
+    }
+}

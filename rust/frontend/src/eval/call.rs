@@ -1,0 +1,348 @@
+//! Calls. A function of the kernel language is inlined: its body runs with the arguments as they
+//! are, so constants stay constant.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ruff_python_ast::{self as ast, Expr};
+use ruff_text_size::TextRange;
+use tilecall_ir::{DType, Kernel};
+
+use super::Evaluator;
+use super::stmt::End;
+use crate::error::Result;
+use crate::object::Object;
+use crate::syntax::{self, Code, Formal, Passing, Text};
+use crate::{
+    Constant, Error, Fields, Function, HostObject, Module, Parameter, Scope, builtins, limits,
+};
+
+/// A lambda or a nested function. As in Python, it reads outer variables when it is called.
+pub struct Closure {
+    pub code: Arc<Code>,
+    scope: Arc<dyn Scope>,
+    enclosing: usize,
+    /// One for each parameter.
+    defaults: Vec<Option<Object>>,
+}
+
+#[derive(Default)]
+pub struct Arguments {
+    pub positional: Vec<Object>,
+    pub keywords: Vec<(String, Object)>,
+}
+
+impl Arguments {
+    pub fn positional(positional: Vec<Object>) -> Self {
+        Self { positional, keywords: Vec::new() }
+    }
+
+    /// Matches arguments to parameters as Python does. Those not given are `None`.
+    pub fn bind(
+        self,
+        function: &str,
+        parameters: &[(&str, Passing)],
+    ) -> Result<Vec<Option<Object>>> {
+        let given = self.positional.len();
+        let mut positional = self.positional.into_iter();
+        let mut bound = Vec::new();
+        for (_, passing) in parameters {
+            bound.push(match passing {
+                Passing::Position | Passing::Either => positional.next(),
+                Passing::Rest => Some(Object::tuple(positional.by_ref().collect())?),
+                Passing::Keyword => None,
+            });
+        }
+        let usage = || usage(function, parameters);
+        if positional.len() > 0 {
+            let most = given - positional.len();
+            let message =
+                format!("`{function}` takes {most} positional arguments, but got {given}");
+            return Err(Error::invalid(message, usage()));
+        }
+        let by_name = |passing| matches!(passing, Passing::Either | Passing::Keyword);
+        for (keyword, value) in self.keywords {
+            let found =
+                parameters.iter().position(|&(name, passing)| name == keyword && by_name(passing));
+            let Some(at) = found else {
+                let message = format!("`{function}` has no parameter `{keyword}`");
+                return Err(Error::unknown(
+                    message,
+                    &keyword,
+                    parameters.iter().map(|(name, _)| name),
+                    usage(),
+                ));
+            };
+            if bound[at].replace(value).is_some() {
+                return Err(Error::invalid(format!("`{function}` got `{keyword}` twice"), usage()));
+            }
+        }
+        Ok(bound)
+    }
+
+    pub fn missing(function: &str, parameter: &str, parameters: &[(&str, Passing)]) -> Error {
+        Error::invalid(
+            format!("`{function}` needs the argument `{parameter}`"),
+            usage(function, parameters),
+        )
+    }
+}
+
+fn usage(function: &str, parameters: &[(&str, Passing)]) -> String {
+    let star = |passing| if passing == Passing::Rest { "*" } else { "" };
+    let names: Vec<_> =
+        parameters.iter().map(|&(name, passing)| format!("{}{name}", star(passing))).collect();
+    format!("it is called as `{function}({})`", names.join(", "))
+}
+
+fn signature(code: &Code) -> Vec<(&str, Passing)> {
+    code.parameters.iter().map(|formal| (formal.name.as_str(), formal.kind)).collect()
+}
+
+impl Evaluator {
+    /// Compiles the whole kernel. `arguments` are by position, whatever the parameters' kinds.
+    pub fn kernel(mut self, function: &Function, arguments: Vec<Object>) -> Result<Kernel> {
+        let code = function.code()?;
+        let at_header = |error: Error| error.at(|| code.header());
+        for (formal, argument) in code.parameters.iter().zip(&arguments) {
+            if matches!(argument, Object::Tensor(_))
+                && self.parameter_annotation(function, formal)?.0
+            {
+                let message =
+                    format!("`{}` is a `tl.constexpr`, but got a run-time value", formal.name);
+                return Err(at_header(Error::invalid(
+                    message,
+                    "pass a constant, or remove the annotation",
+                )));
+            }
+        }
+        let mut bound: Vec<_> = arguments.into_iter().map(Some).collect();
+        bound.resize(code.parameters.len(), None);
+        let values = self.with_defaults(&code, bound, |this, at| this.default(function, at));
+        self.inline(&code, &function.scope, None, values.map_err(at_header)?)?;
+        Ok(self.ir.finish())
+    }
+
+    pub fn parameters(mut self, function: &Function) -> Result<Vec<Parameter>> {
+        let code = function.code()?;
+        let describe = |(at, formal): (usize, &Formal)| {
+            let (constexpr, dtype) = self.parameter_annotation(function, formal)?;
+            let default = self.default(function, at)?.and_then(|default| default.to_constant());
+            Ok(Parameter { name: formal.name.to_string(), constexpr, dtype, default })
+        };
+        code.parameters.iter().enumerate().map(describe).collect()
+    }
+
+    /// Evaluates an expression that is in no function.
+    pub fn evaluate(
+        &mut self,
+        text: &Arc<Text>,
+        scope: &Arc<dyn Scope>,
+        expr: &Expr,
+    ) -> Result<Object> {
+        self.activate("<module>", text, scope, None, |this| this.eval(expr))
+    }
+
+    /// Whether a parameter is a `tl.constexpr`, and its number type.
+    fn parameter_annotation(
+        &mut self,
+        function: &Function,
+        formal: &Formal,
+    ) -> Result<(bool, Option<DType>)> {
+        let Some(written) = &formal.annotation else { return Ok((false, None)) };
+        let annotation = match function.scope.annotation(&formal.name).map_err(Error::host)? {
+            Some(constant) => Object::from_constant(&constant)?,
+            // As in Python, an annotation that means nothing here is no error.
+            None => self
+                .evaluate(&function.code()?.text, &function.scope, written)
+                .unwrap_or(Object::None),
+        };
+        let constexpr =
+            is_constexpr(&annotation) || syntax::last_name(written) == Some("constexpr");
+        let named = |name: &str| {
+            let name = name.rsplit('.').next()?;
+            let member =
+                Module::Language.member(name).or_else(|| Module::PythonBuiltins.member(name));
+            Object::from_constant(&member.or_else(|| DType::from_name(name).map(Constant::from))?)
+                .ok()
+        };
+        let annotation =
+            if let Object::Str(name) = &annotation { named(name) } else { Some(annotation) };
+        let dtype = match annotation {
+            Some(Object::Type(ty)) if ty.is_scalar() => ty.element.number(),
+            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "int") => {
+                Some(DType::I32)
+            }
+            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "float") => {
+                Some(DType::F32)
+            }
+            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "bool") => {
+                Some(DType::Bool)
+            }
+            _ => None,
+        };
+        Ok((constexpr, dtype))
+    }
+
+    pub(super) fn means_constexpr(&mut self, annotation: &Expr) -> bool {
+        syntax::last_name(annotation) == Some("constexpr")
+            || self.eval(annotation).is_ok_and(|annotation| is_constexpr(&annotation))
+    }
+
+    fn default(&mut self, function: &Function, position: usize) -> Result<Option<Object>> {
+        let code = function.code()?;
+        let Formal { name, default: Some(written), .. } = &code.parameters[position] else {
+            return Ok(None);
+        };
+        match function.scope.default(name).map_err(Error::host)? {
+            Some(constant) => Object::from_constant(&constant).map(Some),
+            None => {
+                self.deeper(|this| this.evaluate(&code.text, &function.scope, written)).map(Some)
+            }
+        }
+    }
+
+    pub(super) fn closure(&mut self, code: Arc<Code>, at: TextRange) -> Result<Object> {
+        // It copies its syntax tree, and keeps the variables around it.
+        let variables = self.path().variables.len();
+        self.charge(64 + usize::from(at.len()) + variables)?;
+        let mut defaults = Vec::new();
+        for formal in &code.parameters {
+            let default =
+                formal.default.as_deref().map(|default| self.eval(default)).transpose()?;
+            if default.as_ref().is_some_and(Object::hides_values) {
+                return Err(Error::unsupported(
+                    "a local function as a default",
+                    "refer to it in the body",
+                ));
+            }
+            defaults.push(default);
+        }
+        let (scope, enclosing) = (self.activation().scope.clone(), self.capture());
+        Ok(Object::Closure(Rc::new(Closure { code, scope, enclosing, defaults })))
+    }
+
+    pub(super) fn call_expr(&mut self, call: &ast::ExprCall) -> Result<Object> {
+        let callee = self.eval(&call.func)?;
+        let mut arguments = Arguments::positional(self.eval_all(&call.arguments.args)?);
+        for keyword in &call.arguments.keywords {
+            let Some(name) = &keyword.arg else {
+                return Err(Error::unsupported("`**` in a call", "name each argument"));
+            };
+            arguments.keywords.push((name.to_string(), self.eval(&keyword.value)?));
+        }
+        self.call(&callee, arguments)
+    }
+
+    pub fn call(&mut self, callee: &Object, arguments: Arguments) -> Result<Object> {
+        match callee {
+            Object::Builtin(builtin) => builtins::call(self, *builtin, arguments),
+            Object::Method(method) => method.call(self, arguments),
+            Object::Function(function) => {
+                let code = function.code().map_err(Error::leaving_function)?;
+                let bound = arguments.bind(&code.name, &signature(&code))?;
+                let values =
+                    self.with_defaults(&code, bound, |this, at| this.default(function, at))?;
+                self.inline(&code, &function.scope, None, values)
+            }
+            Object::Closure(closure) => {
+                let Closure { code, scope, enclosing, defaults } = &**closure;
+                let bound = arguments.bind(&code.name, &signature(code))?;
+                let values = self.with_defaults(code, bound, |_, at| Ok(defaults[at].clone()))?;
+                self.inline(code, scope, Some(*enclosing), values)
+            }
+            Object::TupleClass(fields) => construct(fields, arguments),
+            Object::Host { object, .. } => self.call_host(&**object, &arguments),
+            _ => {
+                let message = format!("cannot call {}", self.ir.describe(callee));
+                Err(Error::invalid(
+                    message,
+                    "to convert a value, write `x.to(dtype)`; else check the name",
+                ))
+            }
+        }
+    }
+
+    fn with_defaults(
+        &mut self,
+        code: &Code,
+        bound: Vec<Option<Object>>,
+        mut default: impl FnMut(&mut Self, usize) -> Result<Option<Object>>,
+    ) -> Result<Vec<Object>> {
+        let complete = |(at, value): (usize, Option<Object>)| match (value, &code.parameters[at]) {
+            (Some(value), _) => Ok(value),
+            (None, Formal { kind: Passing::Rest, .. }) => Object::tuple(Vec::new()),
+            (None, Formal { name, .. }) => default(self, at)?
+                .ok_or_else(|| Arguments::missing(&code.name, name, &signature(code))),
+        };
+        bound.into_iter().enumerate().map(complete).collect()
+    }
+
+    /// Runs `body` one call further down.
+    fn deeper<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.call_depth == limits::CALL_DEPTH {
+            let message = format!("calls are nested more than {} deep", limits::CALL_DEPTH);
+            return Err(Error::limit(
+                message,
+                "calls are inlined, so end recursion on a `tl.constexpr`",
+            ));
+        }
+        self.call_depth += 1;
+        let result = body(self);
+        self.call_depth -= 1;
+        result.map_err(Error::leaving_function)
+    }
+
+    fn inline(
+        &mut self,
+        code: &Code,
+        scope: &Arc<dyn Scope>,
+        enclosing: Option<usize>,
+        values: Vec<Object>,
+    ) -> Result<Object> {
+        self.charge(values.len())?;
+        self.deeper(|this| {
+            this.activate(&code.name, &code.text, scope, enclosing, |this| {
+                for (formal, value) in code.parameters.iter().zip(values) {
+                    this.bind(&formal.name, value.wrapped());
+                }
+                this.run(&code.body, End::Return)?;
+                Ok(this.path().result.take().unwrap_or(Object::None))
+            })
+        })
+    }
+
+    fn call_host(&mut self, callee: &dyn HostObject, arguments: &Arguments) -> Result<Object> {
+        let constant = |object: &Object| {
+            object.to_constant().ok_or_else(|| {
+                let (callee, object) = (callee.describe(), self.ir.describe(object));
+                let message =
+                    format!("`{callee}` is not a jit function, so it cannot take {object}");
+                Error::invalid(message, "decorate it with `@tilecall.jit`")
+            })
+        };
+        let positional: Vec<_> =
+            arguments.positional.iter().map(constant).collect::<Result<_>>()?;
+        let keyword = |(name, value): &(String, Object)| Ok((name.clone(), constant(value)?));
+        let keywords: Vec<_> = arguments.keywords.iter().map(keyword).collect::<Result<_>>()?;
+        Object::from_constant(&callee.call(&positional, &keywords).map_err(Error::host)?)
+    }
+}
+
+fn is_constexpr(annotation: &Object) -> bool {
+    match annotation {
+        Object::Builtin(class) => class.is(Module::Language, "constexpr"),
+        Object::Str(source) => source.rsplit('.').next() == Some("constexpr"),
+        _ => false,
+    }
+}
+
+fn construct(fields: &Arc<Fields>, arguments: Arguments) -> Result<Object> {
+    let parameters: Vec<_> =
+        fields.names.iter().map(|name| (name.as_str(), Passing::Either)).collect();
+    let bound = arguments.bind(&fields.class, &parameters)?.into_iter().zip(&fields.names);
+    let items = bound.map(|(item, name)| {
+        item.ok_or_else(|| Arguments::missing(&fields.class, name, &parameters))
+    });
+    Object::named_tuple(Some(fields.clone()), items.collect::<Result<_>>()?)
+}

@@ -1,0 +1,163 @@
+//! The partial evaluator. It walks the syntax tree once, computing what is constant and appending
+//! instructions for what is not.
+
+mod assign;
+mod attribute;
+mod branch;
+mod call;
+mod expr;
+mod loops;
+mod scope;
+mod stmt;
+
+use std::sync::Arc;
+
+use ruff_text_size::TextRange;
+use rustc_hash::FxHashMap;
+use tilecall_ir::{Block, Location, Span};
+
+pub use self::call::{Arguments, Closure};
+use self::scope::{Activation, Path};
+use crate::emit::Emitter;
+use crate::error::Result;
+use crate::object::Object;
+use crate::{Error, Options, Scope, limits};
+
+/// The stack that one level of evaluation may use, a call into the host included.
+const STACK_RESERVE: usize = 256 << 10;
+const STACK_SEGMENT: usize = 4 << 20;
+/// A location keeps this much of its line.
+const LOCATION_BYTES: usize = 240;
+
+pub struct Evaluator {
+    pub ir: Emitter,
+    pub options: Options,
+    /// The kernel's own scope, which receives `tl.static_print`.
+    pub host: Arc<dyn Scope>,
+    /// Set while compiling code that [`Emitter::lift`] will get, which takes no `For`.
+    pub per_element: bool,
+    /// The calls in progress, and the finished ones that a closure may still look into.
+    activations: Vec<Activation>,
+    current: usize,
+    /// What each scope has answered, by its address. Holding the scope keeps the address its own.
+    globals: FxHashMap<usize, (Arc<dyn Scope>, FxHashMap<String, Object>)>,
+    spans: FxHashMap<Location, Span>,
+    call_depth: usize,
+    block_depth: usize,
+    steps: usize,
+}
+
+impl Evaluator {
+    pub fn new(kernel: &str, options: &Options, host: Arc<dyn Scope>) -> Self {
+        Self {
+            ir: Emitter::new(kernel),
+            options: options.clone(),
+            host,
+            per_element: false,
+            activations: Vec::new(),
+            current: 0,
+            globals: FxHashMap::default(),
+            spans: FxHashMap::default(),
+            call_depth: 0,
+            block_depth: 0,
+            steps: 0,
+        }
+    }
+
+    fn activation(&mut self) -> &mut Activation {
+        &mut self.activations[self.current]
+    }
+
+    fn path(&mut self) -> &mut Path {
+        &mut self.activation().path
+    }
+
+    pub fn in_library(&self) -> bool {
+        self.activations[self.current].in_library
+    }
+
+    fn line_number(&self, range: TextRange) -> u32 {
+        self.activations[self.current].text.line_number(range)
+    }
+
+    /// Counts work against the limits.
+    pub fn charge(&mut self, steps: usize) -> Result<()> {
+        self.steps += steps;
+        let what = if self.steps > limits::STEPS {
+            format!("takes more than {} steps to compile", limits::STEPS)
+        } else if self.ir.kernel.inst_count().max(self.ir.kernel.value_count())
+            > limits::INSTRUCTIONS
+        {
+            format!("has more than {} instructions", limits::INSTRUCTIONS)
+        } else {
+            return Ok(());
+        };
+        let remedy = "unroll less: `range` makes a loop where `tl.static_range` makes copies";
+        Err(Error::limit(format!("the kernel {what}"), remedy))
+    }
+
+    /// Evaluates the piece of source at `range`, and blames it for an error that has no place yet.
+    /// Library code is never blamed: its caller is.
+    fn at<T>(
+        &mut self,
+        range: TextRange,
+        evaluate: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let outer = self.ir.span;
+        self.ir.span = self.span(range);
+        let result = self.charge(1);
+        let result = result
+            .and_then(|()| stacker::maybe_grow(STACK_RESERVE, STACK_SEGMENT, || evaluate(self)));
+        self.ir.span = outer;
+        result.map_err(|error| match self.activation() {
+            activation if activation.in_library => error,
+            activation => error.at(|| activation.text.frame(&activation.name, range)),
+        })
+    }
+
+    fn span(&mut self, range: TextRange) -> Option<Span> {
+        let activation = &mut self.activations[self.current];
+        if activation.in_library {
+            return activation.call_site;
+        }
+        let line = activation.text.line_number(range);
+        if let Some(&span) = activation.spans.get(&line) {
+            return Some(span);
+        }
+        let text = activation.text.line(range).trim_start();
+        let location = Location {
+            file: activation.text.file.clone(),
+            function: activation.name.to_string(),
+            line,
+            text: text[..text.floor_char_boundary(LOCATION_BYTES)].into(),
+            caller: activation.call_site,
+        };
+        // A location takes as much memory as many steps do.
+        self.steps += 8;
+        let add = |location: &Location| self.ir.kernel.add_location(location.clone());
+        let span = *self.spans.entry(location).or_insert_with_key(add);
+        activation.spans.insert(line, span);
+        Some(span)
+    }
+
+    /// Appends to a nested block for the length of `fill`.
+    pub fn inside<T>(
+        &mut self,
+        block: Block,
+        fill: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        if self.block_depth == limits::BLOCK_DEPTH {
+            let limit = limits::BLOCK_DEPTH;
+            let message = format!("run-time branches and loops are nested more than {limit} deep");
+            let remedy =
+                "end recursion on a `tl.constexpr`, and use `tl.where` for long chains of tests";
+            return Err(Error::limit(message, remedy));
+        }
+        let outer = std::mem::replace(&mut self.ir.block, block);
+        self.block_depth += 1;
+        let result = stacker::maybe_grow(STACK_RESERVE, STACK_SEGMENT, || fill(self));
+        self.block_depth -= 1;
+        self.ir.block = outer;
+        result
+    }
+}

@@ -1,0 +1,169 @@
+//! What names mean: locals, then those of enclosing functions, then the host's, then Python's.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ruff_python_ast::name::Name;
+use ruff_text_size::TextSize;
+use rustc_hash::FxHashMap;
+use tilecall_ir::{Span, Value};
+
+use super::Evaluator;
+use crate::error::Result;
+use crate::object::Object;
+use crate::syntax::Text;
+use crate::{Error, ErrorKind, Module, Scope, builtins};
+
+/// Ordered by name, so that the IR does not depend on a hash.
+pub type Variables = BTreeMap<Name, Binding>;
+
+#[derive(Clone)]
+pub enum Binding {
+    Bound(Object),
+    /// The variable has no one value here. Using it is an error; assigning to it is not.
+    Lost(Rc<Loss>),
+}
+
+pub struct Loss {
+    /// Completes a sentence that starts with the variable's name.
+    pub reason: String,
+    pub remedy: &'static str,
+}
+
+impl Loss {
+    pub fn error(&self, name: &str) -> Error {
+        Error::invalid(format!("`{name}` {}", self.reason), self.remedy)
+    }
+}
+
+/// A fact that may be known only at run time.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Flag {
+    #[default]
+    No,
+    Yes,
+    When(Value),
+}
+
+/// The state of a function at one point of its body.
+#[derive(Clone, Default)]
+pub struct Path {
+    pub variables: Variables,
+    /// Whether a `return`, `break` or `continue` has run, so that what follows is skipped.
+    pub left: Flag,
+    pub broke: Flag,
+    pub returned: Flag,
+    /// What `return` gave. Running off the end gives nothing, which agrees with any result.
+    pub result: Option<Object>,
+}
+
+/// One call of a function, or one comprehension.
+pub struct Activation {
+    pub name: Rc<str>,
+    pub text: Arc<Text>,
+    pub scope: Arc<dyn Scope>,
+    /// Where a closure or a comprehension was made.
+    pub enclosing: Option<usize>,
+    pub call_site: Option<Span>,
+    pub in_library: bool,
+    /// Whether a closure may read its variables, even after it has returned.
+    pub captured: bool,
+    pub path: Path,
+    /// How many loops the current statement is in.
+    pub loops: usize,
+    /// The statement that declared each local `tl.constexpr`.
+    pub declared: FxHashMap<Name, TextSize>,
+    pub spans: FxHashMap<u32, Span>,
+}
+
+impl Evaluator {
+    /// Runs `body` with a fresh set of locals.
+    pub(super) fn activate<T>(
+        &mut self,
+        name: &str,
+        text: &Arc<Text>,
+        scope: &Arc<dyn Scope>,
+        enclosing: Option<usize>,
+        body: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        self.activations.push(Activation {
+            name: name.into(),
+            text: text.clone(),
+            scope: scope.clone(),
+            enclosing,
+            call_site: self.ir.span,
+            in_library: text.file == builtins::LIBRARY_FILE,
+            captured: false,
+            path: Path::default(),
+            loops: 0,
+            declared: FxHashMap::default(),
+            spans: FxHashMap::default(),
+        });
+        let caller = std::mem::replace(&mut self.current, self.activations.len() - 1);
+        let result = body(self);
+        let finished = std::mem::replace(&mut self.current, caller);
+        if self.activations[finished..].iter().all(|activation| !activation.captured) {
+            self.activations.truncate(finished);
+        } else if !self.activations[finished].captured {
+            self.activations[finished].path = Path::default();
+        }
+        result
+    }
+
+    /// Keeps the current locals for a closure, and says where they are.
+    pub(super) fn capture(&mut self) -> usize {
+        for index in self.visible().collect::<Vec<_>>() {
+            self.activations[index].captured = true;
+        }
+        self.current
+    }
+
+    /// The activations whose locals are in sight, innermost first.
+    fn visible(&self) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(self.current), |&index| self.activations[index].enclosing)
+    }
+
+    pub(super) fn bind(&mut self, name: &Name, object: Object) {
+        self.path().variables.insert(name.clone(), Binding::Bound(object));
+    }
+
+    pub(super) fn lookup(&mut self, name: &Name) -> Result<Object> {
+        let local =
+            self.visible().find_map(|index| self.activations[index].path.variables.get(name));
+        match local {
+            Some(Binding::Bound(object)) => Ok(object.clone()),
+            Some(Binding::Lost(loss)) => Err(loss.error(name)),
+            None => self.global(name),
+        }
+    }
+
+    fn global(&mut self, name: &str) -> Result<Object> {
+        let scope = self.activation().scope.clone();
+        let address = Arc::as_ptr(&scope).addr();
+        let (_, known) =
+            self.globals.entry(address).or_insert_with(|| (scope.clone(), Default::default()));
+        if let Some(object) = known.get(name) {
+            return Ok(object.clone());
+        }
+        let found = scope.lookup(name).map_err(Error::host)?;
+        let Some(constant) = found.or_else(|| Module::PythonBuiltins.member(name)) else {
+            let locals =
+                self.visible().flat_map(|index| self.activations[index].path.variables.keys());
+            let builtins = Module::PythonBuiltins.names().into_iter().map(String::from);
+            let known = locals.map(Name::to_string).chain(scope.names()).chain(builtins);
+            let message = format!("the name `{name}` is not defined");
+            return Err(match Module::Language.member(name) {
+                Some(_) => {
+                    Error::new(ErrorKind::Name, message, format!("did you mean `tl.{name}`?"))
+                }
+                None => {
+                    Error::unknown(message, name, known, "define it, or pass it as an argument")
+                }
+            });
+        };
+        let object = Object::from_constant(&constant)?;
+        known.insert(name.into(), object.clone());
+        Ok(object)
+    }
+}

@@ -1,0 +1,76 @@
+"""Members of `tl` that are compiled from this source, like any jit function."""
+
+import tilecall
+import tilecall.language as tl
+
+
+@tilecall.jit
+def cdiv(x, div):
+    return (x + div - 1) // div
+
+
+@tilecall.jit
+def zeros_like(input):
+    return tl.zeros(input.shape, input.dtype)
+
+
+@tilecall.jit
+def _sigmoid(x):
+    return 1 / (1 + tl.exp(-x))
+
+
+@tilecall.jit
+def softmax(x, dim=None, keep_dims=False, ieee_rounding=False):
+    # As in Triton, `keep_dims` shapes the intermediates, and so decides how they broadcast.
+    axis: tl.constexpr = 0 if dim is None else dim
+    weight = tl.exp(x - tl.max(x, axis, keep_dims=keep_dims))
+    return tl.fdiv(weight, tl.sum(weight, axis, keep_dims), ieee_rounding)
+
+
+@tilecall.jit
+def interleave(a, b):
+    pairs = tl.join(a, b)
+    return pairs.reshape(*pairs.shape[:-2], 2 * (1, *pairs.shape)[-2])
+
+
+@tilecall.jit
+def swizzle2d(i, j, size_i, size_j, size_g):
+    """Renumbers a row-major grid so that it is walked column by column, in bands of rows."""
+    position, band_size = i * size_j + j, size_g * size_j
+    top, within = position // band_size * size_g, position % band_size
+    height = tl.minimum(size_g, size_i - top)
+    return top + within % height, within // height
+
+
+@tilecall.jit
+def dequantize(input, scale, shift, nbit, dst_ty=tl.float16):
+    """Unpacks unsigned fields of `nbit` bits, lowest first, into `field * scale + shift`."""
+    width: tl.constexpr = input.dtype.primitive_bitwidth
+    tl.static_assert(input.dtype.is_int(), "`tl.dequantize` unpacks integers")
+    tl.static_assert(nbit > 0 and width % nbit == 0, f"`nbit` must divide the width, {width}")
+    count: tl.constexpr = width // nbit
+    unsigned: tl.constexpr = tl.core.get_int_dtype(width, False)
+    shifts = (tl.arange(0, count) * nbit).to(unsigned)
+    fields = (input.to(unsigned)[..., None] >> shifts) & (2**nbit - 1)
+    fields = fields.reshape(*input.shape[:-1], count * (1, *input.shape)[-1])
+    return (fields.to(dst_ty) * scale + shift).to(dst_ty)
+
+
+@tilecall.jit
+def _pick(a_wins, a, a_index, b, b_index):
+    """One step of `argmax` or `argmin`. It commutes: ties go to the lower index, and NaN loses."""
+    earlier = a_index < b_index
+    first = a_wins | ((a == b) & earlier)
+    if a.dtype.is_floating():
+        first |= (b != b) & ((a == a) | earlier)
+    return tl.where(first, a, b), tl.where(first, a_index, b_index)
+
+
+@tilecall.jit
+def _larger(a, a_index, b, b_index):
+    return _pick(a > b, a, a_index, b, b_index)
+
+
+@tilecall.jit
+def _smaller(a, a_index, b, b_index):
+    return _pick(a < b, a, a_index, b, b_index)
