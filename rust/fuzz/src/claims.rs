@@ -44,13 +44,13 @@ fn check_axis(ty: &Type, axis: usize, facts: AxisFacts, bits: &[u64]) -> Result<
     }
     for (lane, &element) in bits.iter().enumerate() {
         let position = lane / stride % length;
+        let starts_run = position.is_multiple_of(counting);
         let previous = || bits[lane - stride];
-        let claim = if position % constant != 0 && element != previous() {
+        let claim = if !position.is_multiple_of(constant) && element != previous() {
             "constancy"
-        } else if position % counting != 0 && element != previous().wrapping_add(unit.into()) & all
-        {
+        } else if !starts_run && element != previous().wrapping_add(unit.into()) & all {
             "contiguity"
-        } else if position % counting == 0 && element % facts.divisibility != 0 {
+        } else if starts_run && !element.is_multiple_of(facts.divisibility) {
             "divisibility"
         } else {
             continue;

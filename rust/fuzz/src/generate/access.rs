@@ -32,6 +32,14 @@ pub struct Place {
     pub offsets: Vec<Value>,
 }
 
+/// What a loop carries for an access that advances.
+#[derive(Clone, Copy)]
+enum Carried {
+    Pointers,
+    Base,
+    Offset,
+}
+
 /// About the most elements in a buffer.
 const MAX_EXTENT: u32 = 1 << 15;
 
@@ -137,17 +145,37 @@ impl Generator {
         self.node(|g| {
             let can_carry = sharing == Sharing::Any && g.scope.innermost.is_some();
             let trips = (can_carry && g.choose.chance(50)).then(|| g.iteration().high + 1);
+            let carried = g.choose.among(&[
+                (4, Carried::Pointers),
+                (when(trips.is_some(), 1), Carried::Base),
+                (when(trips.is_some(), 1), Carried::Offset),
+            ]);
             let start = |g: &mut Self| {
                 let layout = g.node(|g| g.layout(&ty.shape, sharing, trips));
                 let buffer = g.buffer(ty.element.storage(), &layout, contents, agreement);
-                let pointer = g.node(|g| g.pointers(buffer, &layout.offsets, &ty.shape));
+                let pointer = g.node(|g| match carried {
+                    Carried::Base => g.base(buffer),
+                    _ => g.pointers(buffer, &layout.offsets, &ty.shape),
+                });
                 let step = layout.step.map(|step| g.exactly(step).value);
                 (layout, buffer, pointer, step)
             };
             let (layout, buffer, mut pointer, step) =
                 if trips.is_some() { g.before_loop(start) } else { start(g) };
             if let Some(step) = step {
-                pointer = g.carry_pointer(pointer, step);
+                pointer = g.node(|g| match carried {
+                    Carried::Pointers => g.advancing(pointer, step),
+                    Carried::Base => {
+                        let base = g.advancing(pointer, step);
+                        g.offset_by(base, &layout.offsets, &ty.shape)
+                    }
+                    Carried::Offset => {
+                        let shape = g.choose.pick(&[&[][..], &ty.shape]);
+                        let zero = g.before_loop(|g| g.b.full(I32, 0, shape));
+                        let offset = g.advancing(zero, step);
+                        g.offset_by(pointer, &[offset], &ty.shape)
+                    }
+                });
             }
             let mask = g.node(|g| g.mask(&ty.shape, &layout.bounds));
             Place { pointer, mask, buffer, offsets: layout.offsets }
@@ -262,10 +290,17 @@ impl Generator {
 
     /// Adds `offsets` to a new parameter that points to `buffer`.
     pub(super) fn pointers(&mut self, buffer: usize, offsets: &[Value], shape: &[u32]) -> Value {
+        let base = self.base(buffer);
+        self.offset_by(base, offsets, shape)
+    }
+
+    fn base(&mut self, buffer: usize) -> Value {
         let Buffer { dtype, agreement, .. } = self.buffers[buffer];
         let name = if agreement.is_some() { "out" } else { "in" };
-        let mut pointer =
-            self.param(name, Type::scalar(Element::Pointer(dtype)), Arg::Pointer(buffer));
+        self.param(name, Type::scalar(Element::Pointer(dtype)), Arg::Pointer(buffer))
+    }
+
+    fn offset_by(&mut self, mut pointer: Value, offsets: &[Value], shape: &[u32]) -> Value {
         let wide = self.choose.among(&[(6, I32), (1, I64)]);
         let mut offsets: Vec<Value> =
             offsets.iter().rev().map(|&offset| self.b.cast(offset, wide)).collect();

@@ -3,7 +3,7 @@
 use std::mem::replace;
 
 use tilecall_ir::DType::{Bool, I32, I64, U32, U64};
-use tilecall_ir::{BinaryOp, Block, Comparison, Op, Type, Value, Values};
+use tilecall_ir::{BinaryOp, Block, Comparison, Element, Op, Type, Value, Values};
 
 use super::indices::Bounded;
 use super::{Generator, Scope, Want, when};
@@ -15,8 +15,8 @@ pub struct OpenLoop {
     body: Block,
     /// Counts the iterations from 0.
     iteration: Bounded,
-    /// Carried pointers: the first value, the body's parameter and the scalar step.
-    pointers: Vec<[Value; 3]>,
+    /// Carried pointers and offsets: the first value, the body's parameter and the scalar step.
+    advancing: Vec<[Value; 3]>,
 }
 
 impl Generator {
@@ -43,11 +43,11 @@ impl Generator {
         self.inside(block, scope, make)
     }
 
-    /// A pointer that starts as `first` and advances by `step` with each iteration.
-    pub(super) fn carry_pointer(&mut self, first: Value, step: Value) -> Value {
+    /// A pointer or an offset that starts as `first` and advances by `step` with each iteration.
+    pub(super) fn advancing(&mut self, first: Value, step: Value) -> Value {
         let (open, ty) = (self.open_loop(), self.b.ty(first).clone());
         let param = self.b.kernel.add_block_param(self.loops[open].body, ty);
-        self.loops[open].pointers.push([first, param, step]);
+        self.loops[open].advancing.push([first, param, step]);
         param
     }
 
@@ -89,11 +89,14 @@ impl Generator {
         let body = self.block(&self.types(&args[2..]), |g, params| {
             let iteration = g.enter_iteration(&range, params[0], trips);
             g.scope.innermost = Some(g.loops.len());
-            g.loops.push(OpenLoop { outer, body: g.b.block, iteration, pointers: Vec::new() });
+            g.loops.push(OpenLoop { outer, body: g.b.block, iteration, advancing: Vec::new() });
             let mut yields = fill(g, &params[1..]);
-            for [first, param, step] in g.loops.pop().expect("it was pushed above").pointers {
+            for [first, param, step] in g.loops.pop().expect("it was pushed above").advancing {
                 let step = g.b.broadcast(step, &g.b.ty(param).shape.clone());
-                yields.push(g.b.add_ptr(param, step));
+                yields.push(match g.b.ty(param).element {
+                    Element::Pointer(_) => g.b.add_ptr(param, step),
+                    Element::Number(_) => g.b.binary(BinaryOp::Add, param, step),
+                });
                 args.push(first);
             }
             if !counted {
@@ -103,7 +106,12 @@ impl Generator {
         });
         if counted {
             let num_stages = self.choose.chance(20).then(|| 1 + self.choose.below(4));
-            return self.b.inst(Op::For { num_stages }, &args, &[body], &self.types(&args[3..]));
+            let results =
+                self.b.inst(Op::For { num_stages }, &args, &[body], &self.types(&args[3..]));
+            if results.len() > carried.len() && self.choose.chance(self.irregular(25)) {
+                self.node(|g| g.store_travel(args[3 + carried.len()], results[carried.len()]));
+            }
+            return results;
         }
         args.drain(1..3);
         let test = self.block(&self.types(&args), |g, params| {
@@ -120,11 +128,23 @@ impl Generator {
         self.b.inst(Op::While, &args, &[test, body], &self.types(&args))[1..].into()
     }
 
+    /// Shows where a carried pointer ended up, in a way that does not depend on its buffer's address.
+    fn store_travel(&mut self, first: Value, last: Value) {
+        let travel = if self.choose.chance(30) {
+            self.b.compare(Comparison::Lt, first, last)
+        } else {
+            let [first, last] =
+                [first, last].map(|x| self.b.bitcast(x, self.b.ty(x).element.storage()));
+            self.b.binary(BinaryOp::Sub, last, first)
+        };
+        self.store_value(travel, Want::Any);
+    }
+
     fn loop_range(&mut self, trips: u32, counted: bool) -> Range {
         let step = self.choose.among(&[(8, 1), (3, 16), (2, 32), (2, -1), (1, 3), (1, -16)]);
         let (reach, slack) = (
             step * i64::from(trips),
-            step.signum() * i64::from(self.choose.below(step.abs() as u32)),
+            step.signum() * i64::from(self.choose.below(step.unsigned_abs() as u32)),
         );
         let start = match self.choose.weighted(&[12, 2, 2, when(counted && step > 0, 1)]) {
             0 => self.exactly(if step > 0 { 0 } else { -reach }),

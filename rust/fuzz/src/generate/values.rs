@@ -1,7 +1,7 @@
 //! Picks the operation behind a value, and makes the leaves.
 
 use tilecall_interp::float_bits;
-use tilecall_ir::{BinaryOp, Clock, Comparison, DType, Op, Type, Value};
+use tilecall_ir::{Clock, Comparison, DType, Op, Type, Value};
 
 use super::data::{FLOATS, INTEGERS, SEEDS, sample, whole_limit};
 use super::{Generator, Style, Want, when};
@@ -99,10 +99,10 @@ impl Generator {
             (when(self.can_loop(size), 14), Self::looped),
             (8, Self::branch),
             (when(exact, 7), Self::reload),
-            (when(Self::atomic_gives(dtype, want), 8), Self::private_atomic),
+            (when(Self::atomic_gives(dtype, want), 14), Self::private_atomic),
             (when(exact && dtype.bits() >= 32, 2), Self::libdevice),
             (when(int && size * dtype.bytes() >= 4 && dtype.bits() <= 32, 2), Self::assembly),
-            (when(dtype == DType::Bool, 2), Self::clock),
+            (when(dtype == DType::Bool, 5), Self::clock),
         ];
         let scaled =
             |factor| move |(weight, recipe)| (when(self.can_grow(), weight * factor), recipe);
@@ -151,13 +151,14 @@ impl Generator {
         self.settle_zero(whole)
     }
 
-    /// Adding 0.0 turns either zero into 0.0.
+    /// Turns either zero into 0.0. It also keeps a dot from being fused into an inexact sum.
     fn settle_zero(&mut self, mut whole: Value) -> Value {
         if self.b.ty(whole).element.storage().is_fp8() {
             whole = self.b.cast(whole, DType::F32);
         }
         let zero = self.same(whole, 0);
-        self.b.binary(BinaryOp::Add, whole, zero)
+        let is_zero = self.b.compare(Comparison::Eq, whole, zero);
+        self.b.select(is_zero, zero, whole)
     }
 
     /// A range along one axis, or a program id or the like: what the index analysis feeds on.
