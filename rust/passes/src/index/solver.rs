@@ -255,7 +255,11 @@ impl Solver<'_> {
             }
             &Op::Concat { axis } => arg(0).concat(arg(1), shape(), axis.into()),
             Op::Gather { .. } => drawn_from(arg(0)),
-            Op::Scatter { .. } => drawn_from(arg(0)).join(&drawn_from(arg(2))),
+            // Not `Fact::join`, which describes a tile that is wholly one or wholly the other.
+            Op::Scatter { .. } => {
+                let (kept, put) = (arg(0), arg(2));
+                unknown.unrelated(kept.elements().join(put.elements()), kept.range.join(put.range))
+            }
             Op::Sort { .. } if is_exact(arg(0)) => drawn_from(arg(0)),
             Op::Hint(hint, figures)
                 if self.trusts_hints && (arg(0).dtype.is_int() || *hint == Hint::Constant) =>
