@@ -29,6 +29,7 @@ pub fn sample(dtype: DType, want: Want, seed: u32, salt: usize) -> impl Iterator
         let mut signed = |bound: u32| rng.below(2 * u64::from(bound) + 1) as i64 - i64::from(bound);
         let bits = match (want, seed % 4) {
             (Want::Whole(bound), _) => float_bits(dtype, signed(bound) as f64),
+            (_, 0 | 1) if dtype.is_float() && signed(5) == 0 => float_bits(dtype, -0.0),
             (_, 0) if dtype.is_float() => float_bits(dtype, signed(100) as f64),
             (_, 1) if dtype.is_float() => float_bits(dtype, signed(1 << 30) as f64 / 1e8),
             (_, 0) => signed(100) as u64,
@@ -75,5 +76,16 @@ pub const INTEGERS: [i64; 22] = [
     0x7fff_ffff,
     -3,
 ];
-pub const FLOATS: [f64; 10] =
-    [0.0, 1.0, -0.0, -1.0, 2.0, 0.5, 3.0, 0.1, f64::INFINITY, f64::NEG_INFINITY];
+/// Each after its weight.
+pub const FLOATS: [(u32, f64); 10] = [
+    (6, 0.0),
+    (3, 1.0),
+    (3, -0.0),
+    (2, -1.0),
+    (1, 2.0),
+    (1, 0.5),
+    (1, 3.0),
+    (1, 0.1),
+    (1, f64::INFINITY),
+    (1, f64::NEG_INFINITY),
+];

@@ -63,8 +63,11 @@ impl Generator {
 
     fn store(&mut self) {
         let (dtype, shape) = (self.dtype(|_| true), self.shape());
-        let want =
-            if self.choose.chance(45) { Want::Whole(u32::MAX).within(dtype) } else { Want::Any };
+        let want = if self.choose.chance(if self.style == Style::Arithmetic { 10 } else { 45 }) {
+            Want::Whole(u32::MAX).within(dtype)
+        } else {
+            Want::Any
+        };
         let value = self.value(&Type::tile(dtype, &shape), want);
         self.store_value(value, want);
     }

@@ -63,7 +63,7 @@ impl Generator {
             _ => want,
         };
         let a = self.value(ty, each);
-        let mut b = if int && self.choose.chance(if matches!(op, Add | Sub) { 20 } else { 60 }) {
+        let mut b = if self.choose.chance(if float || matches!(op, Add | Sub) { 25 } else { 60 }) {
             self.node(|g| g.constant(ty, each))
         } else {
             self.value(ty, each)

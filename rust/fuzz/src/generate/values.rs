@@ -117,7 +117,7 @@ impl Generator {
                 let seed = self.choose.below(SEEDS);
                 sample(dtype, want, seed, self.args.len()).next().expect("samples never end")
             }
-            Want::Any if dtype.is_float() => float_bits(dtype, self.choose.pick(&FLOATS)),
+            Want::Any if dtype.is_float() => float_bits(dtype, self.choose.among(&FLOATS)),
             Want::Any => self.choose.pick(&INTEGERS) as u64,
             Want::Whole(bound) => {
                 let bound = f64::from(bound);
