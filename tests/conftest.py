@@ -81,6 +81,19 @@ def assembled_ptx(monkeypatch, tmp_path_factory):
         assemble(path)
 
 
+@pytest.fixture(params=["cpu", CUDA])
+def platform(request):
+    """Makes each of JAX's platforms the default in turn, and gives its name."""
+    import jax
+
+    try:
+        device = jax.devices(request.param)[0]
+    except RuntimeError:
+        pytest.skip("needs JAX's CUDA plugin")
+    with jax.default_device(device):
+        yield request.param
+
+
 @pytest.fixture(autouse=True)
 def backend(request, monkeypatch, assembled_ptx):
     """Chooses the back end of launches on host arrays, and gives its name."""

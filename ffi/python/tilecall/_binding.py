@@ -91,7 +91,7 @@ class Binding:
         if not isinstance(aliases, Mapping):
             raise TypeError(f"{subject} must be a dictionary, not {aliases!r}")
         names = ", ".join(f"{index} is `{name}`" for index, (name, _) in enumerate(self._leaves))
-        pairs = []
+        pairs: list[tuple[int, int]] = []
         for key, value in aliases.items():
             hint = f" (scalars count: {names})" if names else ""
             name, operand = self._leaves[_index(subject, key, "input", len(self._leaves), hint)]

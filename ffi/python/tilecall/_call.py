@@ -57,6 +57,8 @@ def call(
         )
     if (out_shape is None) == (out_type is None):
         raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
+    if not isinstance(name, str) or not isinstance(serialized_metadata, bytes):
+        raise TypeError("`name` must be a string, and `serialized_metadata` must be bytes")
     jit, tuner = kernel._jit, kernel._tuner
     if tuner:  # As in jax-triton, the configurations' options win over the caller's.
         for option in ("num_warps", "num_stages", "num_ctas"):
@@ -106,7 +108,7 @@ def call(
             )
         )
         _functions.put(key, function)
-    return structure.unflatten(function(*binding.arrays))
+    return jax.tree_util.tree_unflatten(structure, function(*binding.arrays))
 
 
 @functools.cache

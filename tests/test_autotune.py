@@ -1,0 +1,141 @@
+"""`autotune` and `heuristics`, launched eagerly."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sample_kernels import blocks, cover, square, triple_plus_one
+
+import tilecall as tc
+import tilecall.language as tl
+
+
+@tc.jit
+def report(out_ptr, n, BLOCK: tl.constexpr = 8, EVEN: tl.constexpr = False):
+    tl.static_assert(BLOCK < 100, "too wide")
+    tl.store(out_ptr, BLOCK)
+    tl.store(out_ptr + 1, EVEN)
+
+
+def run(kernel, n=32, dtype=np.int32, **meta):
+    out = np.zeros(2, dtype)
+    kernel[1](out, n, **meta)
+    return out.tolist()
+
+
+def test_an_in_place_update_happens_once(backend):
+    kernel = tc.autotune(blocks(16, 64), key=["n"])(triple_plus_one)
+    for n in (80, 80, 37):
+        x = np.arange(100, dtype=np.int32)
+        expected = np.where(x < n, 3 * x + 1, x)
+        kernel[cover](x, n)
+        assert_array_equal(x, expected)
+        assert kernel.best_config in kernel.configs
+
+
+def test_tuning_happens_once_for_each_key_and_dtype():
+    tuned = []
+
+    def watch(configs, named):
+        tuned.append((named["n"], named["out_ptr"].dtype.name))
+        return configs
+
+    kernel = tc.autotune(blocks(16, 32), ["n"], {"early_config_prune": watch})(report)
+    for n, dtype in [(1, "int32"), (1, "int32"), (2, "int32"), (1, "int64"), (2, "int32")]:
+        assert run(kernel, n, dtype)[0] == kernel.best_config.kwargs["BLOCK"]
+    assert tuned == [(1, "int32"), (2, "int32"), (1, "int64")]
+
+
+def test_reset_to_zero_holds_for_trials_and_leaves_no_trace():
+    @tc.autotune(blocks(16, 32), key=[], reset_to_zero=["sum_ptr"], restore_value=["sum_ptr"])
+    @tc.jit
+    def accumulate(sum_ptr, table_ptr, BLOCK: tl.constexpr):
+        tl.atomic_add(sum_ptr, tl.load(table_ptr + tl.load(sum_ptr)))
+
+    total = np.array([1], np.int32)
+    accumulate[1](total, np.array([10, 20], np.int32))
+    assert total[0] == 21
+    # Only a trial reads index 0, which is outside this view.
+    with pytest.raises(tc.KernelError, match="`table_ptr` at offset 0"):
+        accumulate[1](np.array([1], np.int64), np.zeros(0, np.int64))
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_heuristics_see_the_configuration_from_either_side(outside):
+    tune = tc.autotune(blocks(16), key=["n"])
+    derive = tc.heuristics({"EVEN": lambda args: args["n"] % args["BLOCK"] == 0})
+    kernel = derive(tune(report)) if outside else tune(derive(report))
+    assert [run(kernel, n) for n in (32, 24, 32)] == [[16, 1], [16, 0], [16, 1]]
+
+
+def test_heuristics_run_in_order_and_override_the_caller():
+    values = {"BLOCK": lambda args: args["n"] * 2, "EVEN": lambda args: args["BLOCK"] == 8}
+    assert run(tc.heuristics(values)(report), 4, BLOCK=64) == [8, 1]
+
+
+def test_an_outer_heuristic_can_be_the_key():
+    tuned = []
+    prune = {"early_config_prune": lambda configs, named: tuned.append(named["EVEN"]) or configs}
+    kernel = tc.autotune(blocks(16, 32), ["EVEN"], prune)(report)
+    kernel = tc.heuristics({"EVEN": lambda args: args["n"] % 2 == 0})(kernel)
+    assert [run(kernel, n)[1] for n in (2, 4, 5, 7)] == [1, 1, 0, 0]
+    assert tuned == [True, False]
+
+
+def test_a_pinned_value_holds_for_one_launch():
+    kernel = tc.autotune(blocks(16, 32), key=[])(report)
+    assert [run(kernel, BLOCK=size)[0] for size in (16, 32, 16)] == [16, 32, 16]
+    assert len(kernel.warmup(np.zeros(2, np.int32), 1, grid=1)) == 2
+    with pytest.raises(ValueError, match="no configuration of kernel `report` has `BLOCK=64`"):
+        run(kernel, BLOCK=64)
+
+
+def test_pruning():
+    def narrow(configs, named, **arguments):
+        return [config for config in configs if config.kwargs["BLOCK"] <= arguments["n"]]
+
+    model = {"perf_model": lambda BLOCK, **_: -BLOCK, "top_k": 1}
+    kernel = tc.autotune(blocks(8, 16, 32, 64), ["n"], {"early_config_prune": narrow} | model)
+    assert [run(kernel(report), n)[0] for n in (8, 40, 99)] == [8, 32, 64]
+    with pytest.raises(ValueError, match="`early_config_prune` left `report` no configuration"):
+        run(kernel(report), 1)
+
+
+def test_a_failed_static_assertion_skips_the_configuration():
+    assert run(tc.autotune(blocks(128, 64, 256), key=[])(report))[0] == 64
+    with pytest.raises(tc.CompilationError, match=r"(?s)BLOCK=128.*too wide.*BLOCK=256.*too wide"):
+        run(tc.autotune(blocks(128, 256), key=[])(report))
+
+
+def test_a_winner_that_stops_compiling_is_replaced():
+    @tc.autotune(blocks(16, 32), key=[])
+    @tc.jit
+    def only(out_ptr, n, BLOCK: tl.constexpr, ALLOWED: tl.constexpr):
+        tl.static_assert(BLOCK == ALLOWED)
+        tl.store(out_ptr, BLOCK)
+
+    assert [run(only, ALLOWED=size)[0] for size in (16, 32, 16)] == [16, 32, 16]
+
+
+@pytest.mark.parametrize(
+    "backend", ["emulate-sm_80", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
+)
+def test_a_configuration_that_does_not_fit_is_skipped(backend):
+    kernel = tc.autotune([tc.Config({"DEPTH": depth}) for depth in (2048, 32)], key=[])(square)
+    out = np.zeros((64, 64), np.float32)
+    kernel[1](np.ones((64, 2048), np.float16), out, SIDE=64)
+    assert_array_equal(out, np.full((64, 64), 32))
+
+
+def test_what_is_not_honoured_is_refused_by_name():
+    with pytest.raises(NotImplementedError, match="`pre_hook`"):
+        tc.Config({}, pre_hook=print)
+    with pytest.raises(NotImplementedError, match="`rep`"):
+        tc.autotune(blocks(16), key=[], rep=100)
+    with pytest.raises(ValueError, match="not `top_n`"):
+        tc.autotune(blocks(16), [], {"top_n": 1})(report)
+    with pytest.raises(ValueError, match="`restore_value` names `out`"):
+        tc.autotune(blocks(16), key=[], restore_value=["out"])(report)
+    with pytest.warns(UserWarning, match="`key` names `m`"):
+        tc.autotune(blocks(16), key=["m"])(report)
+    with pytest.raises(TypeError, match="`BLOK`; did you mean `BLOCK`"):
+        tc.autotune([tc.Config({"BLOK": 16})], key=[])(report)

@@ -1,0 +1,138 @@
+"""Eager launches on PyTorch's and CuPy's arrays."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sample_kernels import add, blocks, cover, gather, number_programs, square, triple_plus_one
+
+import tilecall as tc
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="needs PyTorch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy", reason="needs CuPy")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_torch_dtypes_and_views(torch, device):
+    names = "bool uint8 int16 int64 float8_e4m3fn float8_e5m2 bfloat16 float16 float32 float64"
+    for name in names.split():
+        x = torch.arange(16).to(torch.float32).to(getattr(torch, name)).to(device)
+        out = torch.zeros(8, device=device)
+        gather[1](x[1::2], out, 2, N=8)
+        assert out.tolist() == x.cpu().float()[1::2].tolist(), name
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_torch_parameters_and_empty_tensors(torch, device):
+    x = torch.nn.Parameter(torch.ones(8, device=device))
+    triple_plus_one[1](x, 8, BLOCK=8)
+    triple_plus_one[1](torch.empty(0, device=device), 0, BLOCK=8)
+    assert x.tolist() == [4] * 8
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_torch_tuning_leaves_no_trace(torch, device):
+    kernel = tc.autotune(blocks(32, 64, 128), key=["n"])(triple_plus_one)
+    x = torch.arange(1000, device=device)
+    kernel[cover](x, 1000)
+    assert x.tolist() == [3 * i + 1 for i in range(1000)]
+
+
+@pytest.mark.cuda
+def test_torch_launches_wait_on_the_current_stream(torch):
+    x, stream = torch.zeros(1024, device="cuda"), torch.cuda.Stream()
+    triple_plus_one[1](x, 1024, BLOCK=1024)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(100_000_000)
+        x.fill_(5)
+        triple_plus_one[1](x, 1024, BLOCK=1024)
+    torch.cuda.synchronize()
+    assert x.tolist() == [16] * 1024
+
+
+@pytest.mark.cuda
+def test_torch_launches_are_captured_in_a_graph(torch):
+    kernel = tc.autotune(blocks(32, 64), key=["n"])(triple_plus_one)
+    x, graph = torch.zeros(100, device="cuda"), torch.cuda.CUDAGraph()
+    kernel[cover](x, 100)
+    with torch.cuda.graph(graph):
+        kernel[cover](x, 100)
+        triple_plus_one[1](x, 100, BLOCK=256)  # This one is compiled during the capture.
+    assert x.tolist() == [1] * 100
+    graph.replay()
+    graph.replay()
+    assert x.tolist() == [121] * 100
+
+
+@pytest.mark.cuda
+def test_torch_tuning_during_a_capture_is_refused(torch):
+    kernel = tc.autotune(blocks(16, 512), key=["n"])(triple_plus_one)
+    x = torch.zeros(77, device="cuda")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x.add_(1)
+        with pytest.raises(
+            RuntimeError, match="cannot be tuned while its stream is being captured"
+        ):
+            kernel[cover](x, 77)
+    kernel[cover](x, 77)
+    assert x.tolist() == [1] * 77
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("grid", [(2, 70_000), (1, 2, 70_000)], ids=str)
+def test_torch_grid_axes_pass_65535(torch, grid):
+    out = torch.zeros(140_000, dtype=torch.int32, device="cuda")
+    number_programs[grid](out)
+    assert_array_equal(out.cpu().numpy(), np.arange(1, 140_001))
+
+
+@pytest.mark.cuda
+def test_torch_errors_leave_the_gpu_usable(torch):
+    a, out = torch.ones(64, 2048, device="cuda").half(), torch.zeros(64, 64, device="cuda")
+    with pytest.raises(tc.OutOfResources, match=r"needs \d+ bytes of shared memory .* has \d+"):
+        square[1](a, out, SIDE=64, DEPTH=2048)
+    with pytest.raises(ValueError, match=r"`out_ptr` .*on the CPU, and `a_ptr` is on GPU 0"):
+        square[1](a, out.cpu(), SIDE=64, DEPTH=32)
+    square[1](a, out, SIDE=64, DEPTH=32)
+    assert (out == 32).all()
+
+
+@pytest.mark.cuda
+def test_torch_warmup_compiles_what_the_launch_runs(torch):
+    x = torch.ones(48, device="cuda")
+    assert ".entry" in add.warmup(x, x, x, 48, BLOCK=2048, grid=(1,)).asm["ptx"]
+    compiles = tc.cache_info().compiles
+    add[1](x, x, x, 48, BLOCK=2048)
+    assert tc.cache_info().compiles == compiles
+    assert x.tolist() == [2] * 48
+
+
+@pytest.mark.cuda
+def test_cupy_views_on_the_current_stream(cupy):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, out = cupy.zeros(1 << 26, cupy.float32), cupy.zeros(8, cupy.float32)
+        gather[1](x[::-2], out, -2, N=8)
+        for _ in range(50):
+            x += 1
+        x[-16:] += cupy.arange(16)
+        gather[1](x[::-2], out, -2, N=8)
+        stream.synchronize()
+        assert out.tolist() == list(range(65, 50, -2))
+
+
+@pytest.mark.cuda
+def test_cupy_and_torch_mix_on_one_stream(cupy, torch):
+    x, out = cupy.arange(8, dtype=cupy.float32), torch.zeros(8, device="cuda")
+    add[1](x, x, out, 8)
+    assert out.tolist() == list(range(0, 16, 2))
+    with cupy.cuda.Stream(), pytest.raises(ValueError, match="current streams differ"):
+        add[1](x, x, out, 8)
