@@ -147,13 +147,13 @@ def test_what_changes_no_code_compiles_nothing(monkeypatch, capsys):
 
 
 class Holder:
-    def __init__(self, value):
-        self.value = value
+    def __init__(self, number):
+        self.number = number
 
 
 @tc.jit
 def read_holder(out_ptr, HOLDER: tl.constexpr):
-    tl.store(out_ptr, HOLDER.value)
+    tl.store(out_ptr, HOLDER.number)
 
 
 def test_the_cache_is_bounded_and_never_mistakes_a_new_object_for_a_freed_one():
@@ -171,7 +171,7 @@ def test_a_kernel_in_a_cycle_is_freed():
 
         @tc.jit
         def kernel(out_ptr):
-            tl.store(out_ptr, holder.value)
+            tl.store(out_ptr, holder.number)
 
         holder.kernel = kernel
         assert result(kernel) == 4

@@ -325,7 +325,7 @@ kernel = tc.autotune(blocks(16, 64), key=["n", "x_ptr"])(triple_plus_one)
 def f(x):
     return tc.call(x, 9, kernel=kernel, out_shape=x, grid=cover, input_output_aliases={0: 0})
 traced = jax.jit(f).trace(jax.ShapeDtypeStruct((9,), "float32"))
-print(traced.lower(lowering_platforms=["cuda"]).as_text())
+print(traced.lower(lowering_platforms=("cuda",)).as_text())
 """
     here = Path(__file__).parent
     (tmp_path / "sample_kernels.py").write_text((here / "sample_kernels.py").read_text())

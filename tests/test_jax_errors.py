@@ -99,4 +99,4 @@ def test_transformations_say_what_to_do():
     with pytest.raises(NotImplementedError, match=r"`jax\.vmap` of kernel `add`"):
         jax.vmap(call)(jnp.ones((2, 8)))
     with pytest.raises(NotImplementedError, match="runs on cuda and cpu, not on tpu"):
-        jax.jit(call).trace(X).lower(lowering_platforms=["tpu"])
+        jax.jit(call).trace(X).lower(lowering_platforms=("tpu",))

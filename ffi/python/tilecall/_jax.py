@@ -9,7 +9,7 @@ from jax._src import dispatch, effects
 from jax.core import ShapedArray
 from jax.extend.core import Effect, Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import ManualAxisType
+from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec, get_abstract_mesh
 
 from . import _native
 
@@ -51,7 +51,8 @@ def _abstract_eval(*operands: Any, call: CustomCall) -> tuple[list[Any], set[Eff
     # Under `shard_map`, a result can differ between the devices that any operand differs between.
     axes = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
     varying = ManualAxisType(varying=axes)
-    results = [ShapedArray(*result, manual_axis_type=varying) for result in call.results]
+    whole = NamedSharding(get_abstract_mesh(), PartitionSpec())
+    results = [ShapedArray(*r, sharding=whole, manual_axis_type=varying) for r in call.results]
     return results, {_SIDE_EFFECT} if call.has_side_effect else set()
 
 
