@@ -212,7 +212,7 @@ def test_errors_while_running_leave_jax_usable(platform):
         out = jax.ShapeDtypeStruct((64, 64), jnp.float32)
         return tc.call(a, kernel=square, out_shape=out, grid=1, SIDE=64, DEPTH=depth)
 
-    a = jnp.ones((64, 32), jnp.float16)
+    a = jnp.ones((64, 2048 if platform == "cuda" else 32), jnp.float16)
     message = "shared memory" if platform == "cuda" else "out-of-bounds load: `a_ptr`"
     with pytest.raises(Exception, match=message):
         f(a, 2048).block_until_ready()

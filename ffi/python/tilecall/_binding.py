@@ -14,6 +14,8 @@ import numpy as np
 from ._kernel import Kernel, Named
 from ._objects import Slot
 
+_ARRAYS = (jax.Array, np.ndarray)
+
 
 class Binding:
     def __init__(
@@ -44,23 +46,24 @@ class Binding:
     def _about(self, subject: str) -> str:
         return f"{subject} of kernel `{self._kernel.__name__}`"
 
-    def _slot(self, subject: str, array: Any, index: int, is_result: bool) -> Slot:
-        shape = tuple(array.shape)
+    def _slot(self, name: str, array: Any, index: int, is_result: bool) -> Slot:
         try:
-            shape = tuple(map(operator.index, shape))
-        except Exception as error:
-            reason = f"its shape {shape} is not made of constant integers"
-            raise NotImplementedError(f"{self._about(subject)}: {reason}") from error
+            shape = tuple(map(operator.index, array.shape))
+        except TypeError as error:
+            subject = self._about(f"argument `{name}`")
+            reason = f"its shape {array.shape} is not made of constant integers"
+            raise NotImplementedError(f"{subject}: {reason}") from error
         dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
         return Slot(shape, dtype, index, is_result)
 
     def _result(self, index: int, output: Any) -> Slot:
-        if not (hasattr(output, "shape") and hasattr(output, "dtype")):
+        try:
+            slot = self._slot("out_shape", output, index, True)
+        except AttributeError:
             raise TypeError(
                 f"{self._about('`out_shape`')} must hold objects with a shape and a dtype, such "
                 f"as `jax.ShapeDtypeStruct`, not {output!r}"
-            )
-        slot = self._slot("`out_shape`", output, index, True)
+            ) from None
         if slot.shape and min(slot.shape) < 0:
             raise ValueError(f"{self._about('`out_shape`')} has a negative length: {slot}")
         return slot
@@ -70,7 +73,11 @@ class Binding:
             return None
         slot = None
         if type(value) is int:
-            pass
+            pass  # The commonest, and the checks below are slow.
+        elif isinstance(value, _ARRAYS):
+            slot = self._slot(name, value, len(self.operands), False)
+            self.arrays.append(value)
+            self.operands.append(slot)
         elif isinstance(value, tuple | list):
             items = [self._place(name, item) for item in value]
             return value._make(items) if hasattr(value, "_make") else tuple(items)
@@ -79,10 +86,6 @@ class Binding:
                 f"{self._about(f'argument `{name}`')}: Refs are not supported; pass an array, and "
                 "name it in `input_output_aliases`"
             )
-        elif isinstance(value, jax.Array | np.ndarray):
-            slot = self._slot(f"argument `{name}`", value, len(self.operands), False)
-            self.arrays.append(value)
-            self.operands.append(slot)
         self._leaves.append((name, slot))
         return slot or value
 
