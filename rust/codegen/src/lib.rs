@@ -1,16 +1,46 @@
 //! Tile IR to PTX, through LLVM.
+//!
+//! [`plan`] takes every decision: layouts, tensor-core instructions, pipelines. [`lower`] then
+//! emits one thread's scalar code, and places shared memory and barriers as it goes.
 
+mod layout;
+mod legalize;
+mod llvm;
+mod lower;
 mod options;
+mod plan;
 
 pub use options::{CompileError, GpuKernel, GpuOptions, LaunchParam, Libdevice, Target};
 use tilecall_ir::{Kernel, LaunchFacts};
 
+use crate::plan::{Analyses, Plan};
+
 /// Compiles a verified kernel for launches that satisfy `facts`. Equal inputs give equal bytes.
 pub fn compile_gpu(
-    _kernel: &Kernel,
-    _facts: &LaunchFacts,
-    _options: &GpuOptions,
-    _libdevice: Libdevice<'_>,
+    kernel: &Kernel,
+    facts: &LaunchFacts,
+    options: &GpuOptions,
+    libdevice: Libdevice<'_>,
 ) -> Result<GpuKernel, CompileError> {
-    Err(CompileError::Unsupported { what: "GPU code generation".into(), span: None })
+    options.check()?;
+    let kernel = legalize::legalize(&tilecall_passes::simplify(kernel, facts), options.target);
+    let analyses =
+        tracing::debug_span!("analyse").in_scope(|| Analyses::new(&kernel, facts, options));
+    let mut most_stages = options::MAX_STAGES;
+    loop {
+        let plan = tracing::debug_span!("plan")
+            .in_scope(|| Plan::new(&analyses, options.num_stages, most_stages));
+        let context = llvm::Context::create();
+        let (function, mut compiled) = tracing::debug_span!("lower")
+            .in_scope(|| lower::lower(&context, &analyses, &plan, options))?;
+        if compiled.shared_bytes <= options.shared_limit {
+            compiled.ptx = llvm::to_ptx(&function, options.target, libdevice)?;
+            return Ok(compiled);
+        }
+        let (needed, available) = (compiled.shared_bytes, options.shared_limit);
+        let deepest = plan.pipelines.values().map(|pipeline| pipeline.stages).max();
+        // Without any pipeline the loop would be several times slower, which must not pass unseen.
+        let fewer = deepest.map(|stages| stages - 1).filter(|&stages| stages >= 2);
+        most_stages = fewer.ok_or(CompileError::SharedMemory { needed, available })?;
+    }
 }

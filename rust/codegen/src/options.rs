@@ -4,6 +4,9 @@ use std::fmt;
 
 use tilecall_ir::Span;
 
+/// Deeper pipelines are cut to this.
+pub const MAX_STAGES: u32 = 16;
+
 /// The instruction set to generate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Target {
@@ -54,7 +57,7 @@ pub struct GpuOptions {
     pub target: Target,
     /// A power of two, up to 32.
     pub num_warps: u32,
-    /// How many iterations' loads are in flight. Stages that do not fit are dropped.
+    /// How many iterations' loads are in flight. Stages that do not fit are dropped, down to two.
     pub num_stages: u32,
     /// Whether a multiplication may be fused into an addition.
     pub fp_fusion: bool,
@@ -73,6 +76,19 @@ impl GpuOptions {
             max_registers: None,
             shared_limit: target.shared_limit(),
         }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), CompileError> {
+        let problem = match (self.num_warps, self.max_registers) {
+            (warps, _) if !warps.is_power_of_two() || warps > 32 => {
+                format!("num_warps must be 1, 2, 4, 8, 16 or 32, not {warps}")
+            }
+            (_, Some(registers @ (..24 | 257..))) => {
+                format!("maxnreg must be from 24 to 256, not {registers}")
+            }
+            _ => return Ok(()),
+        };
+        Err(CompileError::Options(problem))
     }
 }
 
@@ -107,7 +123,7 @@ pub struct GpuKernel {
 pub enum CompileError {
     #[error(
         "the kernel needs {needed} bytes of shared memory and the GPU has {available}; \
-         use smaller blocks"
+         use smaller blocks or fewer stages"
     )]
     SharedMemory { needed: u32, available: u32 },
     #[error("the GPU back end does not support {what}")]

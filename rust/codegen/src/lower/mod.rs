@@ -1,0 +1,237 @@
+//! Emits the scalar code that every thread of a program runs, following the plan.
+
+mod arithmetic;
+mod assembly;
+mod atomic;
+mod cast;
+mod control;
+mod convert;
+mod debug;
+mod dot;
+mod gather;
+mod global;
+mod pipeline;
+mod reduce;
+mod scan;
+mod shared;
+mod sort;
+mod sync;
+mod threads;
+mod tiles;
+mod wgmma;
+mod words;
+
+use tilecall_ir::{Block, DType, Inst, Kernel, Op, Span, Value};
+
+use self::shared::Allocator;
+use self::sync::Hazards;
+use self::tiles::Scope;
+use crate::layout::LANE_BITS;
+use crate::llvm::{Context, Effects, Function, Val};
+use crate::plan::{Analyses, Plan};
+use crate::{CompileError, GpuKernel, GpuOptions, LaunchParam};
+
+/// Swizzles repeat every 1024 bytes, and `wgmma` applies them to absolute addresses.
+const SHARED_ALIGNMENT: u32 = 1024;
+
+struct Lowering<'a, 'c> {
+    kernel: &'a Kernel,
+    cx: &'a Analyses<'a>,
+    plan: &'a Plan,
+    options: &'a GpuOptions,
+    f: Function<'c>,
+    params: Vec<LaunchParam>,
+    thread: Val<'c>,
+    /// `thread >> 5`, in a form that `ptxas` knows to be the same across a warp.
+    warp: Val<'c>,
+    shared_base: Val<'c>,
+    scopes: Vec<Scope<'c>>,
+    allocator: Allocator,
+    hazards: Hazards,
+    /// The first thing that could not be compiled. Lowering goes on, and the code is dropped.
+    refusal: Option<CompileError>,
+}
+
+/// Returns the function, and everything about the kernel but its PTX.
+pub fn lower<'c>(
+    context: &'c Context,
+    cx: &Analyses,
+    plan: &Plan,
+    options: &GpuOptions,
+) -> Result<(Function<'c>, GpuKernel), CompileError> {
+    let (kernel, entry) = (cx.kernel, entry_name(&cx.kernel.name));
+    let params = launch_params(kernel);
+    let param_types: Vec<DType> = (params.iter())
+        .map(|param| match *param {
+            LaunchParam::Argument(at) => {
+                words::in_memory(kernel.ty(kernel.params()[at].value).element.storage())
+            }
+            _ => DType::U32,
+        })
+        .collect();
+    let f = Function::new(context, &entry, &param_types);
+    let threads = 1 << cx.thread_bits;
+    f.set_attribute("nvvm.reqntid", threads);
+    if let Some(registers) = options.max_registers {
+        f.set_attribute("nvvm.maxnreg", registers.min(255));
+    }
+    f.set_preamble(&format!(".extern .shared .align {SHARED_ALIGNMENT} .b8 shared_memory[];"));
+    let word = [f.ty(DType::U32)];
+    let thread = f.special("tid.x");
+    let first_lane = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;";
+    let mut lowering = Lowering {
+        kernel,
+        cx,
+        plan,
+        options,
+        params,
+        thread,
+        warp: f.asm(first_lane, Effects::None, &word, &[f.shift(thread, -(LANE_BITS as i32))])[0],
+        shared_base: f.asm("mov.u32 $0, shared_memory;", Effects::None, &word, &[])[0],
+        f,
+        scopes: vec![Scope::default()],
+        allocator: Allocator::default(),
+        hazards: Hazards::default(),
+        refusal: None,
+    };
+    for (param, argument) in kernel.params().iter().zip(lowering.f.params()) {
+        let value = lowering.out_of_memory_form(argument, lowering.dtype(param.value));
+        lowering.define_scalar(param.value, value);
+    }
+    lowering.block(Kernel::BODY);
+    lowering.f.finish();
+    let Lowering { f, params, allocator, refusal, .. } = lowering;
+    let compiled =
+        GpuKernel { ptx: String::new(), entry, params, threads, shared_bytes: allocator.peak };
+    refusal.map_or(Ok((f, compiled)), Err)
+}
+
+/// A PTX identifier that clashes with nothing, whatever script the kernel's name is in.
+fn entry_name(name: &str) -> String {
+    let letters = name.chars().take(100).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+    format!("tc_{}", letters.collect::<String>())
+}
+
+fn launch_params(kernel: &Kernel) -> Vec<LaunchParam> {
+    let mut params: Vec<LaunchParam> =
+        (0..kernel.params().len()).map(LaunchParam::Argument).collect();
+    for inst in kernel.walk(Kernel::BODY) {
+        let hidden = match kernel[inst].op {
+            Op::ProgramId(axis @ 1..) => LaunchParam::GridOffset(axis),
+            Op::NumPrograms(axis @ 1..) => LaunchParam::GridLength(axis),
+            _ => continue,
+        };
+        if !params.contains(&hidden) {
+            params.push(hidden);
+        }
+    }
+    params
+}
+
+impl<'c> Lowering<'_, 'c> {
+    fn block(&mut self, block: Block) {
+        self.sequence(block, &self.kernel[block].insts, Self::inst);
+    }
+
+    /// Lowers some of a block's instructions with `step`, keeping the tiles that the plan stages
+    /// in shared memory from their definition to their last use.
+    fn sequence(&mut self, block: Block, insts: &[Inst], mut step: impl FnMut(&mut Self, Inst)) {
+        let mut staged: Vec<(Value, usize)> = Vec::new();
+        let mut defined = &self.kernel[block].params[..];
+        for (at, &inst) in insts.iter().enumerate() {
+            for &value in defined {
+                let Some(layout) = self.plan.staged.get(&value) else { continue };
+                let uses = |&later: &Inst| self.cx.held_uses(later).any(|used| used == value);
+                if let Some(last) = insts[at..].iter().rposition(uses) {
+                    let shared = self.stage(value, *layout);
+                    self.scope().shared.insert(value, shared);
+                    staged.push((value, at + last));
+                }
+            }
+            step(self, inst);
+            for (value, _) in staged.extract_if(.., |(_, last)| *last == at) {
+                let shared = self.scope().shared.remove(&value).and_then(|shared| shared.buffer);
+                self.release(shared.expect("a staged tile owns its buffer"));
+            }
+            defined = &self.kernel[inst].results;
+        }
+    }
+
+    fn inst(&mut self, inst: Inst) {
+        let data = &self.kernel[inst];
+        match &data.op {
+            _ if data.results.first().is_some_and(|&result| self.cx.views.is_view(result)) => {}
+            Op::Const(bits) => {
+                let constant = self.f.constant(self.dtype(data.results[0]), *bits);
+                self.define_scalar(data.results[0], constant);
+            }
+            Op::ProgramId(axis) => self.define_scalar(data.results[0], self.program_id(*axis)),
+            Op::NumPrograms(axis) => {
+                let length = self.hidden(LaunchParam::GridLength(*axis));
+                self.define_scalar(
+                    data.results[0],
+                    length.unwrap_or_else(|| self.f.special("nctaid.x")),
+                );
+            }
+            Op::InlineAsm(asm) if !data.op.is_elementwise() || data.results.len() != 1 => {
+                self.assembly(inst, asm);
+            }
+            Op::Arange { .. }
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Fma
+            | Op::Select
+            | Op::Cast(_)
+            | Op::Bitcast
+            | Op::AddPtr
+            | Op::Libdevice(_)
+            | Op::InlineAsm(_)
+            | Op::Hint(..)
+            | Op::Broadcast
+            | Op::Reshape
+            | Op::Permute(_)
+            | Op::Slice { .. }
+            | Op::Concat { .. } => {
+                let tile = self.evaluate(data, self.plan.layout(self.kernel, data.results[0]));
+                self.define(data.results[0], tile);
+            }
+            Op::Gather { axis } => self.gather(inst, *axis),
+            Op::Scatter { axis } => self.scatter(inst, *axis),
+            Op::Histogram => self.histogram(inst),
+            Op::Reduce { axis } => self.reduce(inst, *axis),
+            Op::Scan { axis, reverse } => self.scan(inst, *axis, *reverse),
+            Op::Sort { descending } => self.sort(inst, *descending),
+            Op::Dot(_) => self.dot(inst),
+            Op::Load(hints) => self.load(inst, *hints),
+            Op::Store(hints) => self.store(inst, *hints),
+            Op::Atomic { op, order, scope } => self.atomic(inst, *op, *order, *scope),
+            Op::Barrier => self.barrier(),
+            Op::Assume => {}
+            Op::Assert(message) => self.assert(inst, message),
+            Op::Print { prefix, hex } => self.print(inst, prefix, *hex),
+            Op::Clock(clock) => self.clock(inst, *clock),
+            Op::For { .. } => self.for_loop(inst),
+            Op::While => self.while_loop(inst),
+            Op::If => self.conditional(inst),
+        }
+    }
+
+    fn program_id(&self, axis: u8) -> Val<'c> {
+        let block = self.f.special(["ctaid.x", "ctaid.y", "ctaid.z"][usize::from(axis)]);
+        self.hidden(LaunchParam::GridOffset(axis)).map_or(block, |by| self.f.add(block, by))
+    }
+
+    fn hidden(&self, param: LaunchParam) -> Option<Val<'c>> {
+        self.params.iter().position(|&other| other == param).map(|at| self.f.params()[at])
+    }
+
+    /// Pointers count as `U64`.
+    fn dtype(&self, value: Value) -> DType {
+        self.kernel.ty(value).element.storage()
+    }
+
+    fn refuse(&mut self, what: String, span: Option<Span>) {
+        self.refusal.get_or_insert(CompileError::Unsupported { what, span });
+    }
+}

@@ -1,0 +1,145 @@
+//! What a global memory access costs in a layout, and which layouts suit it.
+
+use rustc_hash::FxHashMap;
+use tilecall_ir::{BinaryOp, InstData, Kernel, Op, Value};
+use tilecall_passes::IndexAnalysis;
+
+use super::views::{bits_of, operand_map};
+use crate::layout::{
+    LANE_BITS, Layout, VECTOR_BYTES, axis_bits, each_bit, lowest_bits, order_from,
+};
+
+const SECTOR_BYTES: u32 = 32;
+const LINE_BYTES: u32 = 128;
+
+/// How the addresses of a load, store or atomic run through memory. Masks are sets of index bits.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    bits: u32,
+    pub element_bytes: u32,
+    /// The axis along which addresses seem to be adjacent. It guides layouts and proves nothing.
+    pub inner: u32,
+    /// Whether `inner` is more than a guess.
+    pub is_regular: bool,
+    /// The low bits of `inner` along which addresses are proven adjacent.
+    pub contiguous: u32,
+    /// The low bits of those along which one aligned instruction under one mask may reach.
+    pub vector: u32,
+    /// The bits along which the address does not change.
+    pub repeated: u32,
+    /// The bits along which the mask does not change.
+    pub same_mask: u32,
+}
+
+impl Access {
+    pub fn new(kernel: &Kernel, index: &IndexAnalysis, steps: &UnitSteps, inst: &InstData) -> Self {
+        let (pointer, mask) = (inst.args[0], mask_of(inst));
+        let (shape, bits) = (&kernel.ty(pointer).shape, bits_of(kernel, pointer));
+        let element_bytes = kernel.ty(pointer).element.pointee().map_or(8, |dtype| dtype.bytes());
+        let run = |axis: usize, length: u32| lowest_bits(axis_bits(shape, axis), length.ilog2());
+        let constant = |value: Value| -> u32 {
+            (0..shape.len()).map(|axis| run(axis, index.axis(value, axis).constancy)).sum()
+        };
+        let (repeated, same_mask) = (constant(pointer), constant(mask));
+        let evidence = |axis: usize| {
+            let bits = axis_bits(shape, axis);
+            let contiguity = index.axis(pointer, axis).contiguity;
+            (contiguity, steps.of(pointer) & bits != 0, bits & !repeated != 0)
+        };
+        let mut access = Self {
+            bits,
+            element_bytes,
+            inner: 0,
+            is_regular: false,
+            contiguous: 0,
+            vector: 0,
+            repeated,
+            same_mask,
+        };
+        if let Some(axis) = (0..shape.len()).max_by_key(|&axis| evidence(axis)) {
+            let (contiguity, seems_adjacent, _) = evidence(axis);
+            let widest = index.aligned_run(pointer, axis).min(VECTOR_BYTES / element_bytes);
+            access.inner = axis_bits(shape, axis);
+            access.is_regular = contiguity > 1 || seems_adjacent;
+            access.contiguous = run(axis, contiguity);
+            access.vector = run(axis, widest) & same_mask;
+        }
+        access
+    }
+
+    /// The index bits that one instruction covers in `layout`.
+    pub fn vector_in(&self, layout: &Layout) -> u32 {
+        each_bit(self.vector).take_while(|bit| layout.regs & bit != 0).sum()
+    }
+
+    /// Adjacent threads take adjacent vectors.
+    pub fn coalesced(&self, thread_bits: u32) -> Layout {
+        Layout::blocked(&self.order(), self.vector.count_ones(), thread_bits)
+    }
+
+    /// Coalesced too, but warps share the outermost axes, so that rows stay inside a warp.
+    pub fn coalesced_by_rows(&self, thread_bits: u32) -> Layout {
+        let (order, layout) = (self.order(), self.coalesced(thread_bits));
+        let warps = layout.warps().iter().filter(|&&bit| bit != 0).count();
+        let threads = layout.lanes().iter().chain(&order[order.len() - warps..]);
+        Layout::dealt(threads.copied(), self.bits, thread_bits)
+    }
+
+    /// Full vectors even if threads go idle, since an asynchronous copy has a least size.
+    pub fn for_copying(&self, thread_bits: u32) -> Layout {
+        let order = self.order().into_iter().filter(|bit| self.vector & bit == 0);
+        Layout::dealt(order, self.bits, thread_bits)
+    }
+
+    fn order(&self) -> Vec<u32> {
+        order_from(self.inner, self.bits)
+    }
+
+    /// Instructions, cache lines and sectors per warp, in the units of [`super::cost`].
+    pub fn cost(&self, layout: &Layout) -> u64 {
+        let touched = |bytes: u32| {
+            let within = lowest_bits(self.inner, (bytes / self.element_bytes).ilog2());
+            let lanes = layout.threads[..LANE_BITS as usize].iter();
+            1u64 << lanes.filter(|&&bit| bit & !(within | self.repeated) != 0).count()
+        };
+        let instructions = 1 << (layout.regs & !self.vector_in(layout)).count_ones();
+        let cost = instructions * (4 + 2 * touched(LINE_BYTES) + touched(SECTOR_BYTES));
+        if self.is_regular { cost } else { cost / 8 }
+    }
+}
+
+pub fn mask_of(access: &InstData) -> Value {
+    access.args[if matches!(access.op, Op::Load(_)) { 1 } else { 2 }]
+}
+
+/// For each value, the index bits along which a range was added into it unscaled. The index
+/// analysis cannot prove such addresses adjacent when a 32-bit offset might wrap between them.
+pub struct UnitSteps(FxHashMap<Value, u32>);
+
+impl UnitSteps {
+    pub fn new(kernel: &Kernel) -> Self {
+        use BinaryOp::{Add, Max, Min, Rem, Sub};
+        let mut steps = Self(FxHashMap::default());
+        for inst in kernel.walk(Kernel::BODY) {
+            let inst = &kernel[inst];
+            let inherited = inst.args.iter().fold(0, |all, &arg| all | steps.of(arg));
+            let bits = match (&inst.op, operand_map(kernel, inst)) {
+                (_, Some(map)) => map
+                    .iter()
+                    .zip(0..)
+                    .map(|(&to, bit)| u32::from(to & inherited != 0) << bit)
+                    .sum(),
+                (Op::Arange { .. }, _) => kernel.ty(inst.results[0]).shape[0] - 1,
+                (Op::AddPtr | Op::Cast(_) | Op::Select, _) => inherited,
+                (Op::Binary(Add | Sub | Rem | Min | Max), _) => inherited,
+                _ => continue,
+            };
+            steps.0.insert(inst.results[0], bits);
+        }
+        steps
+    }
+
+    fn of(&self, value: Value) -> u32 {
+        self.0.get(&value).copied().unwrap_or(0)
+    }
+}

@@ -1,0 +1,201 @@
+//! Every decision about a kernel that is taken before any code is emitted.
+
+mod access;
+mod assign;
+mod constraints;
+mod cost;
+mod dots;
+mod pipeline;
+mod structure;
+mod views;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tilecall_ir::{Inst, Kernel, LaunchFacts, Op, Value};
+use tilecall_passes::{IndexAnalysis, Origins, PointerOrigins};
+
+use self::access::UnitSteps;
+pub use self::access::{Access, mask_of};
+use self::assign::{Node, access_choice, default_layout};
+pub use self::dots::{Dot, K_STEP_BYTES, Side, Unit};
+pub use self::pipeline::Pipeline;
+use self::structure::Structure;
+use self::structure::all_uses;
+pub use self::structure::producers;
+use self::views::Views;
+pub use self::views::{bits_of, operand_map};
+use crate::layout::{LANE_BITS, Layout, SharedLayout};
+use crate::{GpuOptions, Target};
+
+/// What is known about a kernel, whatever is decided.
+pub struct Analyses<'a> {
+    pub kernel: &'a Kernel,
+    pub target: Target,
+    /// The width of a thread id.
+    pub thread_bits: u32,
+    pub origins: PointerOrigins,
+    pub structure: Structure,
+    pub views: Views,
+    pub accesses: FxHashMap<Inst, Access>,
+    disjoint: bool,
+}
+
+impl<'a> Analyses<'a> {
+    pub fn new(kernel: &'a Kernel, facts: &LaunchFacts, options: &GpuOptions) -> Self {
+        let (index, steps) = (IndexAnalysis::new(kernel, facts), UnitSteps::new(kernel));
+        let accesses = (kernel.walk(Kernel::BODY).into_iter())
+            .filter(|&inst| {
+                matches!(kernel[inst].op, Op::Load(_) | Op::Store(_) | Op::Atomic { .. })
+            })
+            .map(|inst| (inst, Access::new(kernel, &index, &steps, &kernel[inst])))
+            .collect();
+        Self {
+            kernel,
+            target: options.target,
+            thread_bits: LANE_BITS + options.num_warps.ilog2(),
+            origins: PointerOrigins::new(kernel),
+            structure: Structure::new(kernel),
+            views: Views::new(kernel),
+            accesses,
+            disjoint: facts.disjoint,
+        }
+    }
+
+    /// Whether two sets of pointers, at least one of them written through, may reach one address.
+    pub fn may_overlap(&self, a: &Origins, b: &Origins) -> bool {
+        a.meets(b) || !(self.disjoint || a.is_empty() || b.is_empty())
+    }
+
+    /// Whether nothing in the launch writes what `pointer` reaches.
+    pub fn is_read_only(&self, pointer: Value) -> bool {
+        !self.may_overlap(self.origins.of(pointer), self.origins.written())
+    }
+
+    /// The held tiles that `inst` and its blocks read.
+    pub fn held_uses(&self, inst: Inst) -> impl Iterator<Item = Value> {
+        let sources =
+            all_uses(self.kernel, inst).flat_map(|arg| self.views.sources(self.kernel, arg));
+        sources.map(|source| source.value)
+    }
+}
+
+pub struct Plan {
+    thread_bits: u32,
+    layouts: FxHashMap<Node, Layout>,
+    pub dots: FxHashMap<Inst, Dot>,
+    pub pipelines: FxHashMap<Inst, Pipeline>,
+    /// Held tiles that are put in shared memory as soon as they are made.
+    pub staged: FxHashMap<Value, SharedLayout>,
+    /// For each loop, the conversions of outer tiles that are done before it.
+    pub hoisted: FxHashMap<Inst, Vec<(Value, Layout)>>,
+}
+
+impl Plan {
+    /// No loop gets more than `most_stages` stages.
+    pub fn new(cx: &Analyses, default_stages: u32, most_stages: u32) -> Self {
+        let insts = cx.kernel.walk(Kernel::BODY);
+        let dots = insts.iter().filter_map(|&inst| Some((inst, Dot::new(cx, inst)?))).collect();
+        let pipelines: FxHashMap<Inst, Pipeline> = (insts.iter())
+            .filter_map(|&inst| Some((inst, Pipeline::new(cx, inst, default_stages, most_stages)?)))
+            .collect();
+        let loads = pipelines.values().flat_map(|pipeline| &pipeline.loads);
+        let fetched: FxHashSet<Value> =
+            loads.map(|(load, _)| cx.kernel[*load].results[0]).collect();
+        let mut plan = Self {
+            thread_bits: cx.thread_bits,
+            layouts: constraints::assign_layouts(cx, &dots, &fetched),
+            dots,
+            pipelines,
+            staged: FxHashMap::default(),
+            hoisted: FxHashMap::default(),
+        };
+        for &inst in &insts {
+            plan.coalesce(cx, inst, &fetched);
+            plan.stage_operands(cx, inst, &fetched);
+        }
+        for &inst in &insts {
+            plan.hoist_conversions(cx, inst);
+        }
+        plan
+    }
+
+    /// The layout that a held tile is in.
+    pub fn layout(&self, kernel: &Kernel, value: Value) -> Layout {
+        let assigned = self.layouts.get(&Node::Value(value)).copied();
+        assigned.unwrap_or_else(|| default_layout(bits_of(kernel, value), self.thread_bits))
+    }
+
+    /// The layout that an instruction works in.
+    pub fn working_layout(&self, inst: Inst) -> Layout {
+        *self
+            .layouts
+            .get(&Node::Operand(inst, 2))
+            .unwrap_or_else(|| &self.layouts[&Node::Inst(inst)])
+    }
+
+    /// Lets an access leave its group's layout where converting is cheaper than scattering.
+    fn coalesce(&mut self, cx: &Analyses, inst: Inst, fetched: &FxHashSet<Value>) {
+        let (kernel, data) = (cx.kernel, &cx.kernel[inst]);
+        let is_copy = data.results.first().is_some_and(|result| fetched.contains(result));
+        if let Some(access) = cx.accesses.get(&inst).filter(|_| !is_copy) {
+            let pointers_are_held =
+                !cx.views.is_view(data.args[0]) && bits_of(kernel, data.args[0]) > 0;
+            if !pointers_are_held {
+                let layout = access_choice(access, &self.working_layout(inst), self.thread_bits).0;
+                self.layouts.insert(Node::Inst(inst), layout);
+            }
+        }
+    }
+
+    fn stage_operands(&mut self, cx: &Analyses, inst: Inst, fetched: &FxHashSet<Value>) {
+        let (kernel, data) = (cx.kernel, &cx.kernel[inst]);
+        let mut wanted: Vec<(Value, SharedLayout)> = Vec::new();
+        if let Some(dot) = self.dots.get(&inst) {
+            for (&operand, side) in data.args.iter().zip([Side::A, Side::B]) {
+                if dot.fragments(side, &self.working_layout(inst)).is_none() {
+                    let loaded = dot.loaded_arrangement(cx, side, operand);
+                    wanted.push((operand, loaded.unwrap_or(dot.default_arrangement(side))));
+                }
+            }
+        } else if matches!(data.op, Op::Gather { .. }) {
+            let (table, ty) = (data.args[0], kernel.ty(data.args[0]));
+            let (bits, bytes) = (bits_of(kernel, table), ty.element.storage().bytes());
+            // A table that one warp can hold is looked up with shuffles instead.
+            if bits > LANE_BITS {
+                wanted.push((table, SharedLayout::row_major(bits, bytes)));
+            }
+        }
+        for (operand, shared) in wanted {
+            let Some(source) = cx.views.rearranged(kernel, operand) else { continue };
+            let is_load =
+                kernel.producer(source.value).is_some_and(|p| matches!(p.op, Op::Load(_)));
+            let is_invariant = cx.structure.invariant_in(kernel, source.value, inst).is_some();
+            let feeds_dot = is_load && self.dots.contains_key(&inst);
+            if (is_invariant || feeds_dot) && !fetched.contains(&source.value) {
+                let back = source.map.transposed(source.map.len() as u32);
+                self.staged.entry(source.value).or_insert(shared.viewed(&back));
+            }
+        }
+    }
+
+    fn hoist_conversions(&mut self, cx: &Analyses, inst: Inst) {
+        let kernel = cx.kernel;
+        for (at, &arg) in kernel[inst].args.iter().enumerate() {
+            let own = self.layouts.get(&Node::Operand(inst, at));
+            let layout = match kernel[inst].op {
+                Op::Dot(_) => own,
+                Op::Gather { .. } | Op::Scatter { .. } if at == 0 => None,
+                _ => self.layouts.get(&Node::Inst(inst)),
+            };
+            let Some(layout) = layout.filter(|_| operand_map(kernel, &kernel[inst]).is_none())
+            else {
+                continue;
+            };
+            for source in cx.views.sources(kernel, arg) {
+                if let Some(looped) = cx.structure.invariant_in(kernel, source.value, inst) {
+                    let wanted = layout.through(&source.map).whole(bits_of(kernel, source.value));
+                    self.hoisted.entry(looped).or_default().push((source.value, wanted));
+                }
+            }
+        }
+    }
+}
