@@ -252,8 +252,12 @@ pub(super) fn select(condition: &Fact, a: &Fact, b: &Fact) -> Fact {
     if let Some(outcome) = condition.range.as_point() {
         return if outcome == 1 { a.clone() } else { b.clone() };
     }
-    let (either, each) = (a.join(b), a.elements().join(b.elements()));
-    let mut result = Fact { origin: either.origin, ..a.unrelated(each, either.range) };
-    keep_steps(&mut result, &either, |bit| condition.is_constant_along(bit));
-    result
+    // A step that may change sides also crosses the gap between them.
+    let (mut either, gap) = (a.join(b), subtract(b, a).elements());
+    for (bit, step) in either.steps.iter_mut().enumerate() {
+        if !condition.is_constant_along(bit) {
+            *step = step.low(gap.zeros());
+        }
+    }
+    either
 }

@@ -1,0 +1,166 @@
+//! What the index analysis has to prove for ordinary kernels to be fast.
+
+use tilecall_ir::{Kernel, Op};
+use tilecall_passes::IndexAnalysis;
+
+use crate::simplified;
+
+/// For each load and store, the aligned run on each axis, limited by the mask's constancy.
+fn vectors(params: &str, body: &str) -> Vec<Vec<u32>> {
+    let (kernel, facts) = simplified(params, body);
+    let analysis = IndexAnalysis::new(&kernel, &facts);
+    let insts = kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]);
+    let accesses = insts.filter_map(|inst| match inst.op {
+        Op::Load(_) => Some((inst.args[0], inst.args[1])),
+        Op::Store(_) => Some((inst.args[0], inst.args[2])),
+        _ => None,
+    });
+    let widths = |(pointer, mask)| {
+        let width =
+            |axis| analysis.aligned_run(pointer, axis).min(analysis.axis(mask, axis).constancy);
+        (0..kernel.ty(pointer).rank()).map(width).collect()
+    };
+    accesses.map(widths).collect()
+}
+
+/// The vector of one store of bytes. `n` and `m` are multiples of 16, and only `m` is negative.
+fn vector(offset: &str, mask: &str) -> u32 {
+    let params = "p: *i8, n: i32 = 160, m: i32 = -160, odd: i32";
+    let body = format!(
+        "
+        pid = tl.program_id(0)
+        i = tl.arange(0, 64)
+        at = pid * 64 + i
+        tl.store(p + ({offset}), 1, {mask})"
+    );
+    vectors(params, &body).pop().unwrap().pop().unwrap()
+}
+
+#[test]
+fn offsets() {
+    let cases = [
+        ("at", 16),
+        ("at + 4", 4),
+        ("at + odd", 1),
+        ("at * 2", 1),
+        ("pid * m + i", 16),
+        ("(pid * m + i).to(tl.int64)", 16),
+        ("pid.to(tl.int64) * n + i.to(tl.int64)", 16),
+        ("at.to(tl.uint8)", 16),
+        ("at % n", 16),
+        ("at % odd", 1),
+        ("(at + m) % n", 1),
+        ("at % 8 + at // 8 * n", 8),
+        ("at % n + at // n * m", 16),
+        ("(at & 3) + (at >> 2) * n", 4),
+        ("(pid << 6) | i", 16),
+        ("i + (n << odd)", 16),
+        ("i + n // 2", 8),
+        ("i + tl.minimum(pid * 32, n)", 16),
+        ("tl.where(at < n, at, i)", 16),
+        ("tl.where(at < odd, at, i)", 1),
+        ("i + tl.load(p + at // 8).to(tl.int32) * 16", 8),
+        ("i + tl.multiple_of(odd, 8)", 8),
+        ("tl.max_contiguous(tl.multiple_of((at + m) % odd, 64), 64)", 16),
+        ("tl.reshape(at, (4, 16))", 16),
+        ("tl.reshape(tl.trans(tl.trans(tl.reshape(at, (8, 8))) + n), (64,))", 16),
+        ("tl.interleave(at * 2, at * 2 + 1) - pid * 128", 1),
+        ("tl.interleave(i * 2, i * 2 + 1)", 16),
+        ("tl.split(tl.trans(tl.reshape(at, (2, 32))))[1]", 16),
+    ];
+    for (offset, expected) in cases {
+        assert_eq!(vector(offset, "None"), expected, "{offset}");
+    }
+}
+
+#[test]
+fn masks() {
+    let cases = [
+        ("at < n", 16),
+        ("at >= n", 16),
+        ("n > at", 16),
+        ("n <= at", 16),
+        ("at <= n - 1", 16),
+        ("n - 1 - at >= 0", 16),
+        ("at <= n", 1),
+        ("at > n", 1),
+        ("at == n", 1),
+        ("at < odd", 1),
+        ("at + m < n - 8", 8),
+        ("(at < n) & (i >= 4) | (pid == odd)", 4),
+        ("~(at.to(tl.int64) < n)", 16),
+        ("at // 8 < odd", 8),
+    ];
+    for (mask, expected) in cases {
+        assert_eq!(vector("at", mask), expected, "{mask}");
+    }
+}
+
+const MATMUL_PARAMS: &str = "a: *fp16, b: *fp16, c: *fp32, M: i32 = 512, N: i32 = 512, \
+    K: i32 = 512, am: i32 = 1, ak: i32 = 512, bk: i32 = 512, bn: i32 = 1";
+
+fn grouped_matmul(promise: &str) -> String {
+    format!(
+        "
+        pid, num_m = tl.program_id(0), tl.cdiv(M, 128)
+        per_group = 8 * tl.cdiv(N, 64)
+        first = pid // per_group * 8
+        size = min(num_m - first, 8)
+        pid_m, pid_n = first + pid % per_group % size, pid % per_group // size
+        {promise}
+        m, n, k = pid_m * 128 + tl.arange(0, 128), pid_n * 64 + tl.arange(0, 64), tl.arange(0, 32)
+        a += (m % M)[:, None] * am + k[None, :] * ak
+        b += k[:, None] * bk + (n % N)[None, :] * bn
+        acc = tl.zeros((128, 64), tl.float32)
+        for step in range(tl.cdiv(K, 32)):
+            left = K - step * 32
+            acc += tl.dot(tl.load(a, k[None, :] < left, 0.0), tl.load(b, k[:, None] < left, 0.0))
+            a += 32 * ak
+            b += 32 * bk
+        tl.store(c + m[:, None] * N + n[None, :], acc, (m[:, None] < M) & (n[None, :] < N))"
+    )
+}
+
+#[test]
+fn matmul_with_wrapped_rows() {
+    let body = grouped_matmul("tl.assume(pid_n >= 0)");
+    assert_eq!(vectors(MATMUL_PARAMS, &body), [[8, 1], [1, 8], [1, 4]]);
+}
+
+#[test]
+fn loops_keep_the_alignment_of_their_start_and_steps() {
+    let body = "
+        i = tl.arange(0, 64)
+        moving, count = p + i, 0
+        for start in range(n, odd, 8):
+            tl.store(p + start + i, 1)
+            tl.store(moving, 1)
+            tl.store(p + count + i, 1)
+            moving += 32
+            if start > 99:
+                count -= 4
+            if start >= 0:
+                tl.store(p + (start + i) % 16, 1)";
+    assert_eq!(vectors("p: *i8, n: i32 = -32, odd: i32", body), [[8], [16], [4], [8]]);
+}
+
+#[test]
+fn an_unaligned_row_is_only_likely_to_be_contiguous() {
+    let body = "
+        tl.store(p + (tl.arange(0, 8)[:, None] * stride + tl.arange(0, 32)[None, :]), 1)";
+    let (kernel, facts) = simplified("p: *fp32, stride: i32", body);
+    let analysis = IndexAnalysis::new(&kernel, &facts);
+    let pointer = kernel[*kernel[Kernel::BODY].insts.last().unwrap()].args[0];
+    assert_eq!([0, 1].map(|axis| analysis.likely_contiguity(pointer, axis)), [1, 32]);
+    assert_eq!((analysis.axis(pointer, 1).divisibility, analysis.aligned_run(pointer, 1)), (4, 1));
+}
+
+#[test]
+fn a_loose_hint_says_nothing_about_the_other_axis() {
+    let body = "
+        i = tl.arange(0, 16)
+        rows = tl.multiple_of(i[:, None] * odd + i[None, :], (16, 16))
+        tl.store(p + rows, 1)
+        tl.store(p + (rows + i[:, None] - i[:, None] * odd), 1)";
+    assert_eq!(vectors("p: *i8, odd: i32", body), [[1, 16], [1, 1]]);
+}
