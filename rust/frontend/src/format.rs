@@ -117,7 +117,11 @@ pub fn describe(kernel: &Kernel, object: &Object) -> String {
         Object::Function(_) | Object::Closure(_) => format!("the function `{text}`"),
         Object::Tensor(value) if kernel.ty(*value).is_scalar() => format!("a run-time {text}"),
         Object::Tensor(_) => format!("a tile of {text}"),
-        Object::Window(_) => format!("a {text}"),
+        Object::Window(window) => {
+            let lengths: Vec<_> =
+                window.lengths.iter().map(|&length| type_name(kernel.ty(length))).collect();
+            format!("a {text} with a shape of ({})", lengths.join(", "))
+        }
         _ => format!("`{text}`"),
     }
 }

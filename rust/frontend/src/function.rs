@@ -78,15 +78,9 @@ pub(crate) struct Definition {
     code: OnceLock<Result<Arc<Code>, Error>>,
 }
 
-impl Definition {
-    pub fn new(source: Source) -> Arc<Self> {
-        Arc::new(Self { source, code: OnceLock::new() })
-    }
-}
-
 impl Function {
     pub fn new(source: Source, scope: Arc<dyn Scope>) -> Self {
-        Self { definition: Definition::new(source), scope }
+        Self { definition: Arc::new(Definition { source, code: OnceLock::new() }), scope }
     }
 
     pub fn source(&self) -> &Source {

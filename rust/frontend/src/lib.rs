@@ -1,9 +1,9 @@
 //! Triton-language source to tile IR.
 //!
-//! The front end is a partial evaluator over Python's syntax tree: it folds constants, compiles only
-//! the branch that a constant condition takes, and inlines calls. A [`Function`] is a source string
-//! with a [`Scope`] that resolves its globals; [`compile`] turns one, with an [`Argument`] for each
-//! parameter, into a kernel. It does no I/O and never sees the value of a run-time argument.
+//! The front end is a partial evaluator over Python's syntax tree: it folds constants, compiles
+//! only the branch that a constant condition takes, and inlines calls. A [`Function`] is a source
+//! string with a [`Scope`] that resolves its globals; [`compile`] turns one, with an [`Argument`]
+//! for each parameter, into a kernel. It does no I/O and never sees a run-time argument's value.
 //!
 //! [`Script`] is a scope over a whole `.py` file, and [`compile_source`] the shortest way in.
 //!

@@ -106,7 +106,7 @@ impl Object {
     pub fn weight(&self) -> usize {
         match self {
             Self::Tuple(tuple) => 1 + tuple.weight,
-            Self::Str(text) => 1 + text.len() / 64,
+            Self::Str(text) => 1 + text.len() / 16,
             _ => 1,
         }
     }

@@ -4,7 +4,7 @@
 //! assignments are understood; any other name that the file binds is an error only if it is used.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use ruff_python_ast::{self as ast, Expr, Stmt};
 use ruff_text_size::Ranged;
@@ -12,7 +12,6 @@ use tilecall_ir::{DType, Element, Kernel};
 
 use crate::error::Result;
 use crate::eval::Evaluator;
-use crate::function::Definition;
 use crate::syntax::{self, Assigned, Text};
 use crate::{Argument, Constant, Error, Function, HostError, Module, Options, Scope, Source};
 
@@ -23,35 +22,49 @@ pub struct Script(Arc<Globals>);
 struct Globals {
     /// Each function that is looked up gets this as its scope.
     own: Weak<Globals>,
-    bindings: Bindings,
+    /// Functions are stored with the scope [`Detached`], or they would keep this alive for ever.
+    bindings: Mutex<BTreeMap<String, Global>>,
 }
 
-type Bindings = BTreeMap<String, Global>;
+/// A value, or why there is none.
+type Global = Result<Constant, String>;
 
-#[derive(Clone)]
-enum Global {
-    Constant(Constant),
-    Function(Arc<Definition>),
-    /// With the reason.
-    Unknown(String),
+struct Detached;
+
+impl Scope for Detached {
+    fn lookup(&self, _: &str) -> Result<Option<Constant>, HostError> {
+        Ok(None)
+    }
+}
+
+impl Globals {
+    fn bindings(&self) -> MutexGuard<'_, BTreeMap<String, Global>> {
+        self.bindings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Scope for Globals {
     fn lookup(&self, name: &str) -> Result<Option<Constant>, HostError> {
-        match self.bindings.get(name) {
-            None => Ok(None),
-            Some(Global::Constant(constant)) => Ok(Some(constant.clone())),
-            Some(Global::Function(definition)) => Ok(self.own.upgrade().map(|scope| {
-                Constant::Function(Function { definition: definition.clone(), scope })
-            })),
-            Some(Global::Unknown(reason)) => {
-                Err(format!("`{name}` has no value without Python: {reason}").into())
-            }
-        }
+        let own: Arc<dyn Scope> = self.own.upgrade().ok_or("the script is gone")?;
+        let found = self.bindings().get(name).cloned().transpose();
+        let found =
+            found.map_err(|reason| format!("`{name}` has no value without Python: {reason}"))?;
+        Ok(found.map(|constant| in_scope(constant, &own)))
     }
 
     fn names(&self) -> Vec<String> {
-        self.bindings.keys().cloned().collect()
+        self.bindings().keys().cloned().collect()
+    }
+}
+
+/// Gives `scope` to each function in `constant`.
+fn in_scope(constant: Constant, scope: &Arc<dyn Scope>) -> Constant {
+    match constant {
+        Constant::Function(function) => Function { scope: scope.clone(), ..function }.into(),
+        Constant::Tuple(items) => {
+            Constant::Tuple(items.into_iter().map(|item| in_scope(item, scope)).collect())
+        }
+        other => other,
     }
 }
 
@@ -59,21 +72,19 @@ impl Script {
     /// `file` is only a name for diagnostics.
     pub fn new(file: &str, source: &str) -> Result<Self> {
         let text = Text::new(file, source.trim_start_matches('\u{feff}').into(), 1);
-        let mut bindings = Bindings::new();
+        let globals =
+            Arc::new_cyclic(|own| Globals { own: own.clone(), bindings: Mutex::default() });
+        // One evaluator for the whole file, so that its limits are the file's.
+        let mut evaluator = Evaluator::new("", &Options::default(), globals.clone());
         for statement in text.parse()? {
-            let understood = read(&text, &statement, &bindings);
-            let line = text.line_number(statement.range());
+            let understood = read(&text, &statement, &mut evaluator);
+            let (line, mut bindings) = (text.line_number(statement.range()), globals.bindings());
             for name in Assigned::in_body(std::slice::from_ref(&statement)) {
-                bindings
-                    .insert(name.to_string(), Global::Unknown(format!("line {line} is host code")));
+                bindings.insert(name.to_string(), Err(format!("line {line} is host code")));
             }
             bindings.extend(understood);
         }
-        Ok(Self::with(bindings))
-    }
-
-    fn with(bindings: Bindings) -> Self {
-        Self(Arc::new_cyclic(|own| Globals { own: own.clone(), bindings }))
+        Ok(Self(globals))
     }
 
     /// The function that the file defines under this name.
@@ -93,17 +104,18 @@ impl Script {
     }
 
     /// The jit functions that the file defines, sorted.
-    pub fn function_names(&self) -> impl Iterator<Item = &str> {
+    pub fn function_names(&self) -> Vec<String> {
+        let bindings = self.0.bindings();
         let functions =
-            self.0.bindings.iter().filter(|(_, global)| matches!(global, Global::Function(_)));
-        functions.map(|(name, _)| name.as_str())
+            bindings.iter().filter(|(_, global)| matches!(global, Ok(Constant::Function(_))));
+        functions.map(|(name, _)| name.clone()).collect()
     }
 }
 
 /// The names that a statement binds to something that is understood.
-fn read(text: &Arc<Text>, statement: &Stmt, so_far: &Bindings) -> Vec<(String, Global)> {
-    let assign = |targets: &[Expr], value: &Expr| {
-        let global = value_of(text, value, so_far);
+fn read(text: &Arc<Text>, statement: &Stmt, evaluator: &mut Evaluator) -> Vec<(String, Global)> {
+    let mut assign = |targets: &[Expr], value: &Expr| {
+        let global = value_of(text, value, evaluator);
         let mut bound = Vec::new();
         targets.iter().for_each(|target| destructure(target, global.clone(), &mut bound));
         bound
@@ -114,17 +126,14 @@ fn read(text: &Arc<Text>, statement: &Stmt, so_far: &Bindings) -> Vec<(String, G
                 let top = alias.name.split('.').next()?;
                 let (name, path) =
                     alias.asname.as_ref().map_or((top, top), |name| (name, &alias.name));
-                Some((name.to_owned(), Global::Constant(imported(path)?)))
+                Some((name.to_owned(), Ok(imported(path)?)))
             };
             import.names.iter().filter_map(module).collect()
         }
         Stmt::ImportFrom(ast::StmtImportFrom { module: Some(module), names, level: 0, .. }) => {
             let member = |alias: &ast::Alias| {
                 let constant = imported(&format!("{module}.{}", alias.name))?;
-                Some((
-                    alias.asname.as_ref().unwrap_or(&alias.name).to_string(),
-                    Global::Constant(constant),
-                ))
+                Some((alias.asname.as_ref().unwrap_or(&alias.name).to_string(), Ok(constant)))
             };
             names.iter().filter_map(member).collect()
         }
@@ -132,7 +141,7 @@ fn read(text: &Arc<Text>, statement: &Stmt, so_far: &Bindings) -> Vec<(String, G
             vec![(def.name.to_string(), function_at(text, def.range))]
         }
         Stmt::FunctionDef(def) => {
-            vec![(def.name.to_string(), Global::Unknown("it is not a jit function".into()))]
+            vec![(def.name.to_string(), Err("it is not a jit function".into()))]
         }
         Stmt::Assign(assignment) => assign(&assignment.targets, &assignment.value),
         Stmt::AnnAssign(ast::StmtAnnAssign { target, value: Some(value), .. }) => {
@@ -158,35 +167,27 @@ fn imported(path: &str) -> Option<Constant> {
 
 fn function_at(text: &Text, range: ruff_text_size::TextRange) -> Global {
     let (file, first_line) = (text.file.clone(), text.line_number(range));
-    Global::Function(Definition::new(Source { text: text.text[range].into(), file, first_line }))
+    let source = Source { text: text.text[range].into(), file, first_line };
+    Ok(Function::new(source, Arc::new(Detached)).into())
 }
 
-fn value_of(text: &Arc<Text>, value: &Expr, so_far: &Bindings) -> Global {
-    match value {
-        Expr::Lambda(lambda) => return function_at(text, lambda.range),
-        Expr::Name(name) if so_far.contains_key(name.id.as_str()) => {
-            return so_far[name.id.as_str()].clone();
-        }
-        _ => {}
+fn value_of(text: &Arc<Text>, value: &Expr, evaluator: &mut Evaluator) -> Global {
+    if let Expr::Lambda(lambda) = value {
+        return function_at(text, lambda.range);
     }
-    let scope: Arc<dyn Scope> = Script::with(so_far.clone()).0;
-    let value =
-        Evaluator::new("", &Options::default(), scope.clone()).evaluate(text, &scope, value);
-    match value.map(|value| value.to_constant()) {
-        Ok(Some(constant)) => Global::Constant(constant),
-        Ok(None) => Global::Unknown("it is not a constant".into()),
-        Err(error) => Global::Unknown(error.message().into()),
-    }
+    evaluator.forget_globals();
+    let value = evaluator.evaluate(text, &evaluator.host.clone(), value);
+    let constant = value.map_err(|error| error.message().to_owned())?.to_constant();
+    let detached: Arc<dyn Scope> = Arc::new(Detached);
+    Ok(in_scope(constant.ok_or("it is not a constant")?, &detached))
 }
 
 fn destructure(target: &Expr, value: Global, bound: &mut Vec<(String, Global)>) {
     match (target, value) {
         (Expr::Name(name), value) => bound.push((name.id.to_string(), value)),
-        (Expr::Tuple(targets), Global::Constant(Constant::Tuple(items)))
-            if targets.len() == items.len() =>
-        {
+        (Expr::Tuple(targets), Ok(Constant::Tuple(items))) if targets.len() == items.len() => {
             for (target, item) in targets.iter().zip(items) {
-                destructure(target, Global::Constant(item), bound);
+                destructure(target, Ok(item), bound);
             }
         }
         _ => {}
@@ -195,8 +196,8 @@ fn destructure(target: &Expr, value: Global, bound: &mut Vec<(String, Global)>) 
 
 /// Compiles the function `kernel` of a Python file.
 ///
-/// `constants` binds parameters by name. `signature` gives the types of the others in order, such as
-/// `"*fp32,i32"`, leaving out those annotated `tl.constexpr`, which may have defaults.
+/// `constants` binds parameters by name. `signature` gives the types of the others in order,
+/// such as `"*fp32,i32"`, leaving out those annotated `tl.constexpr`, which may have defaults.
 pub fn compile_source(
     source: &str,
     kernel: &str,

@@ -36,6 +36,8 @@ pub const CUDA: Table = &[
         let op = Op::InlineAsm(InlineAsm { text, constraints, pack: 1, pure: true });
         Ok(c.ir.value(op, &[], Type::scalar(DType::I32)).into())
     }),
+    ("num_warps()", warps_unknown),
+    ("num_threads()", warps_unknown),
     // No launch overlaps the one before it, so there is nothing to wait for or to release.
     ("gdc_wait()", |_| Ok(Object::None)),
     ("gdc_launch_dependents()", |_| Ok(Object::None)),
@@ -56,6 +58,11 @@ pub const TARGET_INFO: Table = &[
 fn effect(evaluator: &mut Evaluator, op: Op, args: &[Value]) -> Object {
     evaluator.ir.inst(op, args, &[], &[]);
     Object::None
+}
+
+/// The IR is the same for any number of warps.
+fn warps_unknown(call: &mut Call) -> Result<Object> {
+    Err(Error::unsupported(format_args!("`{}`", call.name), "pass the number as a `tl.constexpr`"))
 }
 
 fn clock(call: &mut Call, clock: Clock) -> Result<Object> {

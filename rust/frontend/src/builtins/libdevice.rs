@@ -18,8 +18,8 @@ const FAMILIES: &[(&str, &str)] = &[
     (
         "f>f @f, d>d @",
         "acos acosh asin asinh atan atanh cbrt ceil cos cosh cospi cyl_bessel_i0 cyl_bessel_i1 erf \
-         erfc erfcinv erfcx erfinv exp exp10 exp2 expm1 floor j0 j1 lgamma log log10 log1p log2 logb \
-         nearbyint normcdf normcdfinv rcbrt rint round rsqrt sin sinh sinpi sqrt tan tanh tgamma \
+         erfc erfcinv erfcx erfinv exp exp10 exp2 expm1 floor j0 j1 lgamma log log10 log1p log2 \
+         logb nearbyint normcdf normcdfinv rcbrt rint round rsqrt sin sinh sinpi sqrt tan tanh tgamma \
          trunc y0 y1",
     ),
     ("ff>f @f, dd>d @", "atan2 copysign fdim fmod hypot nextafter remainder rhypot"),
@@ -47,8 +47,8 @@ const FAMILIES: &[(&str, &str)] = &[
     // Arithmetic with a chosen rounding.
     (
         "ff>f f@, dd>d d@",
-        "add_rd add_rn add_ru add_rz div_rd div_rn div_ru div_rz mul_rd mul_rn mul_ru mul_rz sub_rd \
-         sub_rn sub_ru sub_rz",
+        "add_rd add_rn add_ru add_rz div_rd div_rn div_ru div_rz mul_rd mul_rn mul_ru mul_rz \
+         sub_rd sub_rn sub_ru sub_rz",
     ),
     ("f>f f@, d>d d@", "rcp_rd rcp_rn rcp_ru rcp_rz sqrt_rd sqrt_rn sqrt_ru sqrt_rz"),
     ("f>f f@", "rsqrt_rn"),

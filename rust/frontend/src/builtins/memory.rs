@@ -302,7 +302,7 @@ fn advance(call: &mut Call) -> Result<Object> {
     let steps = call.ir.window_offsets(&window, &steps)?;
     for (offset, step) in window.offsets.iter_mut().zip(steps) {
         // An offset that stays the same value need not be carried round a loop.
-        if call.ir.kernel.constant(step) != Some(0) {
+        if call.ir.literal_bits(step) != Some(0) {
             *offset = call.ir.binary(BinaryOp::Add, *offset, step);
         }
     }

@@ -46,15 +46,16 @@ const TABLES: &[(Module, Table)] = &[
     (Module::Tilecall, python::TILECALL),
 ];
 
-/// Triton keeps these out of its public list, but kernels use them.
-const UNLISTED: [&str; 2] = ["get_int_dtype", "to_tensor"];
+/// What kernels use though Triton keeps it out of its public list, and what is refused by name.
+const UNLISTED: [&str; 5] =
+    ["get_int_dtype", "to_tensor", "breakpoint", "num_threads", "num_warps"];
 
 /// The members of `tl` that are also methods of run-time values, by Triton's choice.
 const TENSOR_METHODS: &str = "abs argmax argmin associative_scan atomic_add atomic_and atomic_cas \
     atomic_max atomic_min atomic_or atomic_xchg atomic_xor broadcast_to cast cdiv ceil cos cumprod \
     cumsum erf exp exp2 expand_dims flip floor gather histogram log log2 max min permute ravel \
-    reduce reduce_or reshape rsqrt sigmoid sin softmax sort split sqrt sqrt_rn store sum trans view \
-    xor_sum";
+    reduce reduce_or reshape rsqrt sigmoid sin softmax sort split sqrt sqrt_rn store sum trans \
+    view xor_sum";
 
 /// The members of `tl` that [`LIBRARY`] defines. It cannot be asked: reading it needs `tl`.
 const LIBRARY_FUNCTIONS: &str = "cdiv dequantize dot_scaled interleave pair_uniform_to_normal \

@@ -45,6 +45,7 @@ pub const BUILTINS: Table = &[
             None => c.attribute(&x, &name),
         }
     }),
+    ("breakpoint()", |_| Err(Error::unsupported("`breakpoint`", "show values with `print`"))),
     ("print(*args, hex=)", super::debug::print),
 ];
 

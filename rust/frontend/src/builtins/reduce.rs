@@ -226,7 +226,9 @@ fn topk(call: &mut Call) -> Result<Object> {
     if count > call.ir.ty(x).shape[axis] {
         return Err(call.wrong("k", "at most the length of the last axis", "ask for fewer"));
     }
-    Ok(call.ir.slice(x, axis, 0, count).into())
+    let (top, dtype) = (call.ir.slice(x, axis, 0, count), call.ir.dtype(x)?);
+    // Triton drops the rest with `tl.max`, which widens.
+    Ok(call.ir.cast(top, if top == x { dtype } else { typing::widen_for_extremum(dtype) }).into())
 }
 
 fn histogram(call: &mut Call) -> Result<Object> {

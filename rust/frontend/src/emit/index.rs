@@ -110,7 +110,7 @@ impl Emitter {
         }
         let whole = |length: u32| Pick::Steps(Steps { start: 0, step: 1, count: length.into() });
         let (mut picks, mut shape) = (Vec::new(), Shape::new());
-        // For each index by position: its place in the subscript, its axis, and its place in `shape`.
+        // For each index by position: its place in the subscript, its axis, its place in `shape`.
         let mut by_position = Vec::new();
         let implied = (ellipses == 0).then_some(&Object::Ellipsis);
         for (at, item) in items.iter().chain(implied).enumerate() {

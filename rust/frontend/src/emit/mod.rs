@@ -54,6 +54,11 @@ impl Emitter {
         self.ty(value).shape.clone()
     }
 
+    /// The bits of a scalar that is written as a constant.
+    pub fn literal_bits(&self, value: Value) -> Option<u64> {
+        if let Op::Const(bits) = self.kernel.producer(value)?.op { Some(bits) } else { None }
+    }
+
     /// Appends to `block` for the length of `fill`.
     pub fn within<T>(&mut self, block: Block, fill: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.block, block);

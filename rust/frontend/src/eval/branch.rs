@@ -230,7 +230,7 @@ impl Join {
                 [Some(only), None] | [None, Some(only)] => {
                     let (arm, other) = if objects[0].is_some() { (0, 1) } else { (1, 0) };
                     let spare = before.get(name).and_then(Binding::object);
-                    // An arm that skips the rest of the iteration does not read what the rest defines.
+                    // An arm that skips the rest of an iteration never reads what that defines.
                     let skips = paths[other].left == Flag::Yes && paths[arm].left != Flag::Yes;
                     let unread = dead[other] || skips && spare.is_none();
                     let joined = unread.then(|| self.one_sided(ir, arm, only, spare)).flatten();

@@ -99,6 +99,9 @@ impl Evaluator {
                 Condition::Constant(false) => self.eval(&choice.orelse),
                 Condition::RunTime(condition) => self.choose(condition, choice),
             },
+            Expr::Named(_) if self.activation().in_comprehension => {
+                unsupported("`:=` in a comprehension", "use a `for` loop")
+            }
             Expr::Named(named) => {
                 let value = self.eval(&named.value)?;
                 self.assign(&named.target, &value)?;
@@ -162,6 +165,7 @@ impl Evaluator {
         let mut items = Vec::new();
         self.activate(&name, &text, &scope, Some(self.current), |this| {
             this.activation().call_site = call_site;
+            this.activation().in_comprehension = true;
             this.comprehend(item, clauses, &mut items)
         })?;
         Object::tuple(items)

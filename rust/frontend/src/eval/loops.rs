@@ -143,9 +143,9 @@ impl Evaluator {
             self.leave_loop(draft, op, &[bounds.start, bounds.stop, bounds.step], &[body]);
             return Ok(());
         }
-        let any = bounds.exceeds(ir, bounds.start, false);
+        let any = bounds.visits(ir, bounds.start, false);
         let (more, next) = ir.within(draft.body.block, |ir| {
-            (bounds.exceeds(ir, index, true), ir.binary(BinaryOp::Add, index, bounds.step))
+            (bounds.visits(ir, index, true), ir.binary(BinaryOp::Add, index, bounds.step))
         });
         draft.carried.push(Carried { start: bounds.start, param: index, next });
         let going = draft.carry_exits(ir, any, Some(more))?;
@@ -225,6 +225,12 @@ impl Evaluator {
         for (name, before, inside) in std::mem::take(&mut draft.assigned) {
             let end = match draft.body.path.variables.get(&name) {
                 _ if draft.body.path.returned == Flag::Yes => &inside,
+                // Only `tl.static_range` leaves one constant in the place of another.
+                Some(Binding::Bound(end @ Object::Int(_)))
+                    if before.is_number() && !before.is(end) =>
+                {
+                    continue;
+                }
                 Some(Binding::Bound(end)) => end,
                 // An inner loop took the name for its index, which is fine if nothing reads it.
                 Some(Binding::Lost(_)) if !draft.reads(ir, &inside) => continue,
@@ -244,10 +250,8 @@ impl Evaluator {
             for ((start, param), next) in
                 before.values().into_iter().zip(inside.values()).zip(end.values())
             {
-                let same_constant = ir
-                    .kernel
-                    .constant(next)
-                    .is_some_and(|bits| Some(bits) == ir.kernel.constant(start));
+                let same_constant =
+                    ir.literal_bits(next).is_some_and(|bits| Some(bits) == ir.literal_bits(start));
                 if next == param || next == start || same_constant {
                     draft.fixed.insert(param, start);
                 } else {
@@ -388,7 +392,7 @@ impl Draft {
 impl Bounds {
     /// Whether the range visits `index` or, with `after`, the index that follows it. The distance
     /// to the end is compared unsigned, so that nothing overflows.
-    fn exceeds(self, ir: &mut Emitter, index: Value, after: bool) -> Value {
+    fn visits(self, ir: &mut Emitter, index: Value, after: bool) -> Value {
         let bits = ir.ty(index).element.storage().bits();
         let unsigned = if bits == 32 { DType::U32 } else { DType::U64 };
         let zero = ir.int_like(0, index);

@@ -29,6 +29,8 @@ const STACK_SEGMENT: usize = 4 << 20;
 /// A location keeps this much of its line.
 const LOCATION_BYTES: usize = 240;
 
+type Answers = FxHashMap<String, Object>;
+
 pub struct Evaluator {
     pub ir: Emitter,
     pub options: Options,
@@ -40,7 +42,7 @@ pub struct Evaluator {
     activations: Vec<Activation>,
     current: usize,
     /// What each scope has answered, by its address. Holding the scope keeps the address its own.
-    globals: FxHashMap<usize, (Arc<dyn Scope>, FxHashMap<String, Object>)>,
+    globals: FxHashMap<usize, (Arc<dyn Scope>, Answers)>,
     spans: FxHashMap<Location, Span>,
     call_depth: usize,
     block_depth: usize,

@@ -67,6 +67,7 @@ pub struct Activation {
     pub enclosing: Option<usize>,
     pub call_site: Option<Span>,
     pub in_library: bool,
+    pub in_comprehension: bool,
     /// Whether a closure may read its variables, even after it has returned.
     pub captured: bool,
     pub path: Path,
@@ -94,6 +95,7 @@ impl Evaluator {
             enclosing,
             call_site: self.ir.span,
             in_library: text.file == builtins::LIBRARY_FILE,
+            in_comprehension: false,
             captured: false,
             path: Path::default(),
             loops: 0,
@@ -133,9 +135,17 @@ impl Evaluator {
             self.visible().find_map(|index| self.activations[index].path.variables.get(name));
         match local {
             Some(Binding::Bound(object)) => Ok(object.clone()),
-            Some(Binding::Lost(loss)) => Err(loss.error(name)),
-            None => self.global(name),
+            // A local `max` that has gone out of scope uncovers Python's again.
+            Some(Binding::Lost(loss)) if Module::PythonBuiltins.member(name).is_none() => {
+                Err(loss.error(name))
+            }
+            _ => self.global(name),
         }
+    }
+
+    /// For a scope whose answers have changed.
+    pub fn forget_globals(&mut self) {
+        self.globals.clear();
     }
 
     fn global(&mut self, name: &str) -> Result<Object> {

@@ -6,7 +6,7 @@ import tilecall.language as tl
 
 @tilecall.jit
 def cdiv(x, div):
-    return (x + div - 1) // div
+    return (x + (div - 1)) // div
 
 
 @tilecall.jit

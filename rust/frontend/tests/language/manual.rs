@@ -1,0 +1,71 @@
+//! Keeps the list of names in `docs/language.md` true.
+
+use std::collections::BTreeSet;
+
+use tilecall_frontend::{Constant, Module};
+
+const MANUAL: &str = include_str!("../../../../docs/language.md");
+
+/// The names in the last column of the rows that start with the module's path.
+fn listed(module: Module) -> BTreeSet<&'static str> {
+    let start = format!("| `{}` |", module.path());
+    let rows = MANUAL.lines().filter(|line| line.starts_with(&start));
+    let cells = rows.filter_map(|row| row.trim_end_matches('|').rsplit('|').next());
+    cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect()
+}
+
+#[test]
+fn the_manual_lists_exactly_the_names_that_exist() {
+    for module in Module::ALL {
+        assert_eq!(listed(module), module.names().into_iter().collect(), "{}", module.path());
+    }
+}
+
+#[test]
+fn every_name_resolves_and_every_function_has_a_body() {
+    for module in Module::ALL {
+        for name in module.names() {
+            let path = format!("{}.{name}", module.path());
+            let Constant::Builtin(builtin) = Constant::from_path(&path).unwrap() else { continue };
+            let again = Constant::from_path(&builtin.path());
+            assert!(matches!(again, Some(Constant::Builtin(same)) if same == builtin));
+            let source = crate::file_with("f: tl.constexpr", "f(no_such_keyword=0)");
+            let error =
+                crate::compile(&source, "", &[("f", Constant::Builtin(builtin))]).unwrap_err();
+            assert!(
+                error.message().ends_with("has no parameter `no_such_keyword`"),
+                "{path}: {error}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_interpreter_runs_exactly_the_libdevice_functions_that_are_said_to_run_everywhere() {
+    let gpu_only = MANUAL.lines().find(|line| line.starts_with("| `tl.extra.libdevice` | GPU |"));
+    let mut refused = Vec::new();
+    for name in Module::Libdevice.names() {
+        let kernels = ["fp32", "fp64", "i32", "u32", "i64", "u64"].into_iter().flat_map(|dtype| {
+            ["x", "x, x", "x, 1", "1, x", "x, x, x", "x, x, x, x"].into_iter().filter_map(
+                move |args| {
+                    let source =
+                        crate::file_with("x", &format!("tl.extra.libdevice.{name}({args})"));
+                    crate::compile(&source, dtype, &[]).ok()
+                },
+            )
+        });
+        let runs: Vec<_> = kernels
+            .map(|kernel| {
+                tilecall_interp::run(&kernel, [1; 3], &[crate::int(1)], Default::default()).is_ok()
+            })
+            .collect();
+        assert!(!runs.is_empty(), "{name} takes no arguments of any type");
+        if runs.contains(&false) {
+            refused.push(format!("`{name}`"));
+        }
+    }
+    assert_eq!(
+        gpu_only,
+        Some(&format!("| `tl.extra.libdevice` | GPU | {} |", refused.join(" "))[..])
+    );
+}
