@@ -33,7 +33,7 @@ impl Fact {
 
     /// A tile with `bits` position bits, about whose elements nothing is known in relation.
     pub fn scattered(dtype: DType, bits: usize, each: Congruence, range: Interval) -> Self {
-        Self { dtype, origin: each, steps: vec![each - each; bits], range }
+        Self { dtype, origin: each, steps: vec![Congruence::multiple(each.bits); bits], range }
     }
 
     /// A constant of the same type and shape.
