@@ -14,7 +14,8 @@ import pytest
 
 KERNEL_TESTS = Path(__file__).parent / "kernels"
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
-BACKENDS = ["interpret", "emulate-sm_80", "emulate-sm_90", CUDA]
+GPU_BACKENDS = ["emulate-sm_80", "emulate-sm_90", CUDA]
+BACKENDS = ["interpret", *GPU_BACKENDS]
 
 # JAX would otherwise take most of the GPU's memory, once in each test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -37,12 +37,13 @@ def number_programs(out_ptr):
 
 
 @tc.jit
-def square(a_ptr, out_ptr, SIDE: tl.constexpr, DEPTH: tl.constexpr):
-    """A matrix times its transpose. A large DEPTH needs more shared memory than any GPU has."""
-    i, k = tl.arange(0, SIDE), tl.arange(0, DEPTH)
-    a = tl.load(a_ptr + i[:, None] * DEPTH + k[None, :])
-    b = tl.load(a_ptr + k[:, None] + i[None, :] * DEPTH)
-    tl.store(out_ptr + i[:, None] * SIDE + i[None, :], tl.dot(a, b))
+def shuffle(x_ptr, index_ptr, out_ptr, N: tl.constexpr):
+    """Needs all of `x` in shared memory, where no GPU can hold `TOO_MANY` 32-bit numbers."""
+    at = tl.arange(0, N)
+    tl.store(out_ptr + at, tl.gather(tl.load(x_ptr + at), tl.load(index_ptr + at), 0))
+
+
+TOO_MANY = 1 << 16
 
 
 def blocks(*sizes):

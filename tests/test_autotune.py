@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from conftest import GPU_BACKENDS
 from numpy.testing import assert_array_equal
-from sample_kernels import blocks, cover, square, triple_plus_one
+from sample_kernels import TOO_MANY, blocks, cover, shuffle, triple_plus_one
 
 import tilecall as tc
 import tilecall.language as tl
@@ -116,14 +117,14 @@ def test_a_winner_that_stops_compiling_is_replaced():
     assert [run(only, ALLOWED=size)[0] for size in (16, 32, 16)] == [16, 32, 16]
 
 
-@pytest.mark.parametrize(
-    "backend", ["emulate-sm_80", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
-)
+@pytest.mark.parametrize("backend", GPU_BACKENDS, indirect=True)
 def test_a_configuration_that_does_not_fit_is_skipped(backend):
-    kernel = tc.autotune([tc.Config({"DEPTH": depth}) for depth in (2048, 32)], key=[])(square)
-    out = np.zeros((64, 64), np.float32)
-    kernel[1](np.ones((64, 2048), np.float16), out, SIDE=64)
-    assert_array_equal(out, np.full((64, 64), 32))
+    x, out = np.arange(TOO_MANY, dtype=np.int32), np.zeros(TOO_MANY, np.int32)
+    configs = [tc.Config({"N": TOO_MANY}), tc.Config({"N": TOO_MANY}, num_warps=8)]
+    with pytest.raises(tc.OutOfResources, match=r"(?s)num_warps=4.*shared.*num_warps=8.*shared"):
+        tc.autotune(configs, key=[])(shuffle)[1](x, x, out)
+    tc.autotune([*configs, tc.Config({"N": 256})], key=[])(shuffle)[1](x, x, out)
+    assert_array_equal(out, np.where(x < 256, x, 0))
 
 
 def test_what_is_not_honoured_is_refused_by_name():

@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sample_kernels import add, blocks, cover, gather, number_programs, square, triple_plus_one
+from sample_kernels import (
+    TOO_MANY,
+    add,
+    blocks,
+    cover,
+    gather,
+    number_programs,
+    shuffle,
+    triple_plus_one,
+)
 
 import tilecall as tc
 
@@ -97,13 +106,14 @@ def test_torch_grid_axes_pass_65535(torch, grid):
 
 @pytest.mark.cuda
 def test_torch_errors_leave_the_gpu_usable(torch):
-    a, out = torch.ones(64, 2048, device="cuda").half(), torch.zeros(64, 64, device="cuda")
+    x = torch.arange(TOO_MANY, dtype=torch.int32, device="cuda")
+    out = torch.zeros_like(x)
     with pytest.raises(tc.OutOfResources, match=r"needs \d+ bytes of shared memory .* has \d+"):
-        square[1](a, out, SIDE=64, DEPTH=2048)
-    with pytest.raises(ValueError, match=r"`out_ptr` .*on the CPU, and `a_ptr` is on GPU 0"):
-        square[1](a, out.cpu(), SIDE=64, DEPTH=32)
-    square[1](a, out, SIDE=64, DEPTH=32)
-    assert (out == 32).all()
+        shuffle[1](x, x, out, N=TOO_MANY)
+    with pytest.raises(ValueError, match=r"`out_ptr` .*on the CPU, and `x_ptr` is on GPU 0"):
+        shuffle[1](x, x, out.cpu(), N=256)
+    shuffle[1](x, x, out, N=256)
+    assert out[:257].tolist() == [*range(256), 0]
 
 
 @pytest.mark.cuda

@@ -12,7 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sample_kernels import add, blocks, cover, gather, number_programs, put, square, triple_plus_one
+from sample_kernels import (
+    TOO_MANY,
+    add,
+    blocks,
+    cover,
+    gather,
+    number_programs,
+    put,
+    shuffle,
+    triple_plus_one,
+)
 
 import tilecall as tc
 import tilecall.language as tl
@@ -208,15 +218,14 @@ def test_a_chain_long_enough_for_a_command_buffer():
 
 
 def test_errors_while_running_leave_jax_usable(platform):
-    def f(a, depth):
-        out = jax.ShapeDtypeStruct((64, 64), jnp.float32)
-        return tc.call(a, kernel=square, out_shape=out, grid=1, SIDE=64, DEPTH=depth)
+    def f(x, n):
+        return tc.call(x, x, kernel=shuffle, out_shape=x, grid=1, N=n)
 
-    a = jnp.ones((64, 2048 if platform == "cuda" else 32), jnp.float16)
-    message = "shared memory" if platform == "cuda" else "out-of-bounds load: `a_ptr`"
+    x = jnp.arange(TOO_MANY if platform == "cuda" else 256, dtype=jnp.int32)
+    message = "shared memory" if platform == "cuda" else "out-of-bounds load: `x_ptr`"
     with pytest.raises(Exception, match=message):
-        f(a, 2048).block_until_ready()
-    assert_array_equal(f(a, 32), np.full((64, 64), 32))
+        f(x, TOO_MANY).block_until_ready()
+    assert_array_equal(f(x[:256], 256), np.arange(256))
 
 
 # Composition
@@ -320,6 +329,7 @@ def test_each_trace_sees_the_scope_as_it_is_then(run):
 def test_the_description_is_the_same_in_another_process_and_folder(platform, tmp_path):
     script = """
 import jax, tilecall as tc
+from sample_kernels import TOO_MANY
 from sample_kernels import blocks, cover, triple_plus_one
 kernel = tc.autotune(blocks(16, 64), key=["n", "x_ptr"])(triple_plus_one)
 def f(x):

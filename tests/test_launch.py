@@ -11,9 +11,9 @@ import types
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import has_gpu
+from conftest import GPU_BACKENDS, has_gpu
 from numpy.testing import assert_array_equal
-from sample_kernels import add, gather, number_programs, put, square
+from sample_kernels import TOO_MANY, add, gather, number_programs, put, shuffle
 
 import tilecall as tc
 import tilecall.language as tl
@@ -309,16 +309,14 @@ def test_do_not_specialize_gives_one_code_for_every_value():
     assert codes(tc.jit(do_not_specialize=[2])(gather.fn)) == 1
 
 
-@pytest.mark.parametrize(
-    "backend", ["emulate-sm_90", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
-)
+@pytest.mark.parametrize("backend", GPU_BACKENDS, indirect=True)
 def test_too_much_shared_memory_says_how_much(backend):
-    a, out = np.ones((64, 2048), np.float16), np.zeros((64, 64), np.float32)
+    x, out = np.arange(TOO_MANY, dtype=np.int32), np.zeros(TOO_MANY, np.int32)
     with pytest.raises(tc.OutOfResources, match=r"needs \d+ bytes of shared memory .* has \d+"):
-        square[1](a, out, SIDE=64, DEPTH=2048)
+        shuffle[1](x, x, out, N=TOO_MANY)
     assert not out.any()
-    square[1](a, out, SIDE=64, DEPTH=32)
-    assert_array_equal(out, np.full((64, 64), 32))
+    shuffle[1](x, x, out, N=256)
+    assert_array_equal(out, np.where(x < 256, x, 0))
 
 
 def test_unknown_back_ends_and_targets_are_refused(monkeypatch):
