@@ -1,6 +1,5 @@
 """Fixtures that run one test on every back end, and have NVIDIA's assembler judge its PTX."""
 
-import ctypes
 import functools
 import importlib.util
 import inspect
@@ -11,25 +10,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from back_ends import BACKENDS, CUDA, has_gpu
 
 KERNEL_TESTS = Path(__file__).parent / "kernels"
-CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
-GPU_BACKENDS = ["emulate-sm_80", "emulate-sm_90", CUDA]
-BACKENDS = ["interpret", *GPU_BACKENDS]
 
 # JAX would otherwise take most of the GPU's memory, once in each test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
-@functools.cache
-def has_gpu():
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    started = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
-    return started and count.value > 0
 
 
 @functools.cache

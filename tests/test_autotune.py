@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from conftest import GPU_BACKENDS
+from back_ends import GPU_BACKENDS
 from numpy.testing import assert_array_equal
 from sample_kernels import TOO_MANY, blocks, cover, shuffle, triple_plus_one
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from back_ends import CUDA
 from numpy.testing import assert_array_equal
 from sample_kernels import (
     TOO_MANY,
@@ -16,7 +17,7 @@ from sample_kernels import (
 
 import tilecall as tc
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+DEVICES = ["cpu", CUDA]
 
 
 @pytest.fixture

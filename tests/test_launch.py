@@ -11,7 +11,7 @@ import types
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import GPU_BACKENDS, has_gpu
+from back_ends import GPU_BACKENDS, has_gpu
 from numpy.testing import assert_array_equal
 from sample_kernels import TOO_MANY, add, gather, number_programs, put, shuffle
 

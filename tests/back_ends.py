@@ -1,0 +1,21 @@
+"""The back ends that tests run on."""
+
+import ctypes
+import functools
+
+import pytest
+
+CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+GPU_BACKENDS = ["emulate-sm_80", "emulate-sm_90", CUDA]
+BACKENDS = ["interpret", *GPU_BACKENDS]
+
+
+@functools.cache
+def has_gpu():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    started = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+    return started and count.value > 0
