@@ -6,6 +6,7 @@ are timed as CUDA graphs in interleaved rounds, and each compiler is credited wi
 """
 
 import argparse
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -68,6 +69,9 @@ def main() -> int:
             parser.error(f"no workload matches `{word}`: {', '.join(name for _, name in known)}")
     if not set(compilers) <= set(COMPILERS):
         parser.error(f"the compilers are {' and '.join(COMPILERS)}")
+    for compiler in ["tilecall"] if options.check else compilers:
+        if not importlib.util.find_spec(compiler):
+            parser.error(f"{compiler} is not installed; `--compilers` chooses which to run")
     if not options.check and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU; `--check` runs without one")
 

@@ -1,0 +1,137 @@
+"""The benchmarks' kernels compile to the kind of code that their speed depends on."""
+
+import re
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+from conftest import find_ptxas
+from sources import load_kernels
+from workloads import Array, groups
+
+WORKLOADS = {name: workload for group in groups().values() for name, workload in group.items()}
+TARGETS = ["sm_80", "sm_90"]
+ALIGNED = (
+    "add swiglu softmax_4096 layer_norm cross_entropy_128256 transpose cumsum gather sort "
+    "layer_norm_backward"
+).split()
+MATRIX = [name for name in WORKLOADS if re.search("matmul|attention|decode", name)]
+# Sixteen rows are too few for wgmma, which takes 64.
+NARROW = ["matmul_decode", "matmul_int4", "paged_decode"]
+# Labels, losses and a row's statistics: the source reads or writes these many lone numbers.
+SCALAR_ACCESSES = {"cross_entropy_128256": 3, "layer_norm_backward": 2}
+
+# Known gaps, which the tests below leave out.
+SPILLS_ON_SM_80 = ["matmul_fp8", "matmul_wrapped", "attention_d128", "attention_d128_causal"]
+LOADS_BY_ELEMENT = ["matmul_wrapped"]
+
+DOT = r"\b(?:wgmma\.mma_async|mma\.sync)"
+SHARED_STORE = r"\b(?:st\.shared|stmatrix)"
+
+
+def compile_ptx(name, target, choice=0):
+    workload = WORKLOADS[name]
+    config = workload.configs[choice]
+    args = {
+        key: np.empty(16, getattr(ml_dtypes, arg.dtype, arg.dtype))
+        if isinstance(arg, Array)
+        else arg
+        for key, arg in workload.args.items()
+    }
+    kernel = load_kernels("tilecall")[workload.kernel]
+    return kernel.warmup(**args, **config, grid=workload.grid(config), target=target).asm["ptx"]
+
+
+def narrow_accesses(ptx):
+    """The instructions that move fewer than 16 bytes to or from global memory."""
+    accesses = re.findall(r"\b((?:ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+))\s", ptx)
+    assert len(accesses) == len(re.findall(r"\b(?:ld|st)\.global", ptx)) > 0
+    return [text for text, count, bits in accesses if int(count or 1) * int(bits) < 128]
+
+
+def code_in_loops(ptx):
+    """For each loop nest, the text of its basic blocks, which need not be neighbours."""
+    # A block starts at a label, and after a branch.
+    blocks = re.sub(r"(?m)(?=^\$\w+:)|(\bbra\b.*\n)", r"\1\f", ptx).split("\f")
+    labels = {found[1]: i for i, b in enumerate(blocks) if (found := re.match(r"(\$\w+):", b))}
+
+    def successors(i):
+        jumps = [labels[label] for label in re.findall(r"\bbra\S*\s+(\$\w+)", blocks[i])]
+        leaves = re.search(r"(?m)^\s*(bra|ret)\b", blocks[i]) or i + 1 == len(blocks)
+        return jumps if leaves else [*jumps, i + 1]
+
+    def reachable(start):
+        seen, waiting = set(), successors(start)
+        while waiting:
+            if (i := waiting.pop()) not in seen:
+                seen.add(i)
+                waiting += successors(i)
+        return seen
+
+    reach = [reachable(i) for i in range(len(blocks))]
+    loops = {tuple(j for j in sorted(reach[i]) if i in reach[j]) for i in range(len(blocks))}
+    return ["\n".join(blocks[i] for i in loop) for loop in sorted(loops) if loop]
+
+
+def loops_with_dots(ptx):
+    loops = [loop for loop in code_in_loops(ptx) if re.search(DOT, loop)]
+    assert loops
+    return loops
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "choice"),
+    [(name, "sm_90", i) for name, work in WORKLOADS.items() for i in range(len(work.configs))]
+    + [(name, "sm_80", 0) for name in WORKLOADS if name not in SPILLS_ON_SM_80],
+)
+def test_nothing_spills_and_no_wgmma_is_serialized(name, target, choice, tmp_path):
+    ptx, path = compile_ptx(name, target, choice), tmp_path / "kernel.ptx"
+    path.write_text(ptx)
+    gpu = re.search(r"(?m)^\.target\s+(\w+)", ptx)[1]
+    command = [find_ptxas(), "-v", f"--gpu-name={gpu}", "-o", tmp_path / "kernel.cubin", path]
+    # The driver's linker assembles relocatable code, whose registers are allocated differently.
+    for flags in [], ["-c"]:
+        log = subprocess.run(command + flags, capture_output=True, text=True, check=True).stderr
+        assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
+        assert "serialized" not in log, log
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", ALIGNED)
+def test_aligned_rows_move_16_bytes_at_a_time(name, target):
+    narrow = narrow_accesses(compile_ptx(name, target))
+    assert len(narrow) == SCALAR_ACCESSES.get(name, 0), narrow
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", MATRIX)
+def test_dots_run_on_tensor_cores_behind_asynchronous_copies(name, target):
+    expected = "wgmma.mma_async" if target == "sm_90" and name not in NARROW else "mma.sync"
+    for loop in loops_with_dots(compile_ptx(name, target)):
+        assert set(re.findall(DOT, loop)) == {expected}
+        assert re.search(r"\bcp\.async\.(c[ag]|bulk)\.", loop)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "name", [name for name in MATRIX if "matmul" in name and name not in LOADS_BY_ELEMENT]
+)
+def test_a_matmul_waits_for_no_load_of_its_own(name, target):
+    (loop,) = loops_with_dots(compile_ptx(name, target))
+    assert "ld.global" not in loop
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", [name for name in MATRIX if name.startswith("attention")])
+def test_attention_keeps_its_weights_in_registers(name, target):
+    for loop in loops_with_dots(compile_ptx(name, target)):
+        assert "ex2" in loop
+        assert not re.findall(SHARED_STORE, loop)
+
+
+def test_the_checks_see_slow_code():
+    # Rows of odd width are not aligned, and a state that a dot reads must pass through memory.
+    assert narrow_accesses(compile_ptx("softmax_1001", "sm_90"))
+    (loop,) = loops_with_dots(compile_ptx("linear_attention", "sm_90"))
+    assert re.search(SHARED_STORE, loop)
