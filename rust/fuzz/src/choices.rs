@@ -22,6 +22,10 @@ impl Rng {
     pub fn below(&mut self, limit: u64) -> u64 {
         self.bits() % limit
     }
+
+    pub fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+        options[self.below(options.len() as u64) as usize]
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use tilecall_ir::{
 
 use super::data::{SEEDS, sample};
 use super::indices::Bounded;
-use super::{Generator, Want, when};
+use super::{Generator, Style, Want, when};
 use crate::case::{Agreement, Arg, Buffer};
 
 /// Which lanes may share an address.
@@ -110,7 +110,8 @@ impl Generator {
         let ty = self.b.ty(place.pointer).with_element(self.buffers[place.buffer].dtype);
         let masked = self.b.kernel.constant(place.mask).is_none();
         let other = self.node(|g| {
-            match g.choose.weighted(&[6, when(masked, 2), when(masked && g.can_grow(), 1)]) {
+            let zero = g.streamed(30, 6);
+            match g.choose.weighted(&[zero, when(masked, 2), when(masked && g.can_grow(), 1)]) {
                 0 => g.b.full(ty.element.storage(), 0, &ty.shape),
                 1 => g.constant(&ty, want),
                 _ => g.shallow(1, |g| g.value(&ty, want)),
@@ -196,6 +197,7 @@ impl Generator {
         };
         let travelling = trips.map(|_| self.choose.below(shape.len() as u32 + 1) as usize);
         let mut outside: u32 = shape.iter().product();
+        let looks_up = self.streamed(when(sharing == Sharing::Any && trips.is_none(), 25), 0);
         for axis in order.into_iter().rev().map(usize::from) {
             let length = shape[axis];
             let room = MAX_EXTENT / (layout.span() as u32).saturating_mul(outside * runs);
@@ -203,6 +205,8 @@ impl Generator {
             self.node(|g| {
                 let mut index = if !counters.is_empty() && g.choose.chance(50) {
                     g.block_of(counters.remove(0), length)
+                } else if looks_up > 0 && layout.span() > 1 && g.choose.chance(looks_up) {
+                    g.looked_up(&[length], 31)
                 } else {
                     g.index(length, sharing != Sharing::Any, room)
                 };
@@ -240,7 +244,24 @@ impl Generator {
             let factor = self.choose.pick(&[16, 1, -1, 4, 3][..1 + self.irregular(4) as usize]);
             self.extend(&mut layout, scalar, factor);
         }
+        if looks_up > 0 {
+            // An access that is neither carried nor shifted would be the same in every iteration.
+            let page = match self.choose.chance(looks_up) {
+                true => self.looked_up(&[], 7),
+                false => *self.scope.counters.last().unwrap_or(&self.scope.scalars[0]),
+            };
+            self.extend(&mut layout, page, 48);
+        }
         layout
+    }
+
+    /// Indices in `0..=high` that come from memory, as those of a page table do.
+    fn looked_up(&mut self, shape: &[u32], high: i64) -> Bounded {
+        let style = std::mem::replace(&mut self.style, Style::Tidy);
+        let entries = self.node(|g| g.made(&Type::tile(I32, shape), Want::Any, Self::load));
+        self.style = style;
+        let mask = self.b.constant(I32, high as u64);
+        Bounded { value: self.apply(BinaryOp::And, entries, mask), low: 0, high }
     }
 
     /// Adds `index` as the next axis out, and gives its stride.

@@ -55,6 +55,11 @@ impl Generator {
         self.b.broadcast(largest, &ty.shape)
     }
 
+    pub(super) fn fold_rows(&mut self, op: BinaryOp, matrix: Value) -> Value {
+        let rows = self.b.ty(matrix).shape[0];
+        self.combining(Op::Reduce { axis: 1 }, &[matrix], &[rows], Rule::Apart(op, None))[0]
+    }
+
     fn combine(&mut self, op: Op, source: &Type, axis: usize, shape: &[u32], want: Want) -> Value {
         let (dtype, length) = (source.element.storage(), source.shape[axis]);
         let (scan, term) = (matches!(op, Op::Scan { .. }), want.share(dtype, length));

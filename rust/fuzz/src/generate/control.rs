@@ -26,7 +26,7 @@ impl Generator {
 
     /// The most iterations that a loop will have.
     pub(super) fn trips(&mut self) -> u32 {
-        1 + self.choose.weighted(&[1, 3, 4, 3, 3, 1]) as u32
+        1 + self.choose.weighted(&[1, 3, 4, 3, 3, self.streamed(3, 1), self.streamed(3, 0)]) as u32
     }
 
     fn open_loop(&self) -> usize {
@@ -82,7 +82,7 @@ impl Generator {
         trips: u32,
         fill: impl FnOnce(&mut Self, &[Value]) -> Values,
     ) -> Values {
-        let counted = !self.choose.chance(18);
+        let counted = !self.choose.chance(self.streamed(2, 18));
         let range = self.node(|g| g.loop_range(trips, counted));
         let outer = (self.b.block, self.scope.clone());
         let mut args: Vec<Value> = range.bounds.iter().chain(carried).copied().collect();
@@ -105,7 +105,7 @@ impl Generator {
             yields
         });
         if counted {
-            let num_stages = self.choose.chance(20).then(|| 1 + self.choose.below(4));
+            let num_stages = self.choose.chance(20).then(|| 1 + self.choose.below(5));
             let results =
                 self.b.inst(Op::For { num_stages }, &args, &[body], &self.types(&args[3..]));
             if results.len() > carried.len() && self.choose.chance(self.irregular(25)) {

@@ -44,15 +44,21 @@ pub fn sample(dtype: DType, want: Want, seed: u32, salt: usize) -> impl Iterator
 fn edge(dtype: DType, rng: &mut Rng) -> u64 {
     let sign = 1u64 << (dtype.bits() - 1);
     if !dtype.is_float() {
-        return [0, sign][rng.below(2) as usize].wrapping_add(rng.below(3)).wrapping_sub(1);
+        let centres = [0, sign, 1 << rng.pick(&BOUNDARY_BITS), !0 << rng.pick(&BOUNDARY_BITS)];
+        return rng.pick(&centres).wrapping_add(rng.below(3)).wrapping_sub(1);
     }
     let [infinity, nan, one] = [f64::INFINITY, f64::NAN, 1.0].map(|x| float_bits(dtype, x));
-    let edges = [0, 1, one - 1, one, one + 1, infinity - 1, infinity, nan];
-    edges[rng.below(8) as usize] | (sign * rng.below(2))
+    let power = float_bits(dtype, 2f64.powi(rng.pick(&BOUNDARY_BITS) + rng.below(2) as i32));
+    let tie = float_bits(dtype, rng.below(4) as f64 + 0.5);
+    let edges = [0, 1, one - 1, one, one + 1, infinity - 1, infinity, nan, power - 1, power, tie];
+    rng.pick(&edges) | (sign * rng.below(2))
 }
 
+/// The powers of two at which a shift, a narrower type or a float's precision runs out.
+pub const BOUNDARY_BITS: [i32; 12] = [32, 31, 63, 5, 6, 7, 8, 15, 16, 24, 33, 53];
+
 /// Constants that index arithmetic and algebraic rules care about.
-pub const INTEGERS: [i64; 22] = [
+pub const INTEGERS: [i64; 32] = [
     0,
     1,
     2,
@@ -75,6 +81,16 @@ pub const INTEGERS: [i64; 22] = [
     1 << 30,
     0x7fff_ffff,
     -3,
+    33,
+    63,
+    65,
+    1 << 16,
+    1 << 31,
+    0xffff_ffff,
+    1 << 32,
+    (1 << 32) + 1,
+    i64::MIN,
+    i64::MAX,
 ];
 /// Each after its weight.
 pub const FLOATS: [(u32, f64); 10] = [

@@ -11,9 +11,9 @@ use super::{Generator, Want, when, with_length};
 const ELEVEN_BITS: u32 = 1 << 11;
 
 #[derive(Clone, Copy)]
-struct Kind {
-    operands: [DType; 2],
-    precision: DotPrecision,
+pub struct Kind {
+    pub operands: [DType; 2],
+    pub precision: DotPrecision,
 }
 
 impl Kind {
@@ -53,7 +53,7 @@ impl Generator {
         Type::tile(dtype, &shape)
     }
 
-    fn kind(&mut self, result: DType) -> Kind {
+    pub(super) fn kind(&mut self, result: DType) -> Kind {
         let (half, single) = (matches!(result, F16 | F32), result == F32);
         let operands = self.choose.among(&[
             (when(half, 12), [F16; 2]),
@@ -88,7 +88,7 @@ impl Generator {
         let dtype = ty.element.storage();
         let (kind, trips) = (self.kind(dtype), self.trips());
         let each = kind.limit(want).share(dtype, trips + 1).expect("dots take large bounds");
-        let (rescales, twice) = (self.choose.chance(20), self.choose.chance(10));
+        let (rescales, twice) = (self.choose.chance(20), self.choose.chance(self.streamed(25, 10)));
         let acc = self.accumulator(ty, each);
         self.repeat(&[acc], trips, |g, carried| {
             let mut acc = carried[0];
@@ -121,8 +121,8 @@ impl Generator {
         let (rows, columns) = (ty.rank() - 2, ty.rank() - 1);
         let widest = ty.size() as u32 / ty.shape[rows].min(ty.shape[columns]);
         let bound = if let Want::Whole(bound) = budget { bound } else { u32::MAX };
-        let most =
-            bound.min((self.max_size() / widest).max(16) * (2 / kind.operands[0].bytes()).max(1));
+        let size = self.streamed(4096, self.max_size());
+        let most = bound.min((size / widest).max(16) * (2 / kind.operands[0].bytes()).max(1));
         let depths = [(8, 16), (10, 32), (6, 64), (2, 128), (2, 8), (1, 4), (1, 1)];
         let k = self.choose.among(&depths.map(|(weight, k)| (when(k <= most, weight), k)));
 
@@ -151,23 +151,26 @@ impl Generator {
         self.b.value(Op::Dot(kind.precision), &[a, b, acc], ty)
     }
 
-    fn operand(&mut self, ty: &Type, want: Want, left: bool) -> Value {
+    pub(super) fn operand(&mut self, ty: &Type, want: Want, left: bool) -> Value {
         let want = want.within(ty.element.storage());
         let chains = when(self.can_grow(), if left { 5 } else { 1 });
-        match self.choose.weighted(&[12, 4, 4, chains, when(self.scope.innermost.is_some(), 2)]) {
+        let weights = [self.streamed(20, 12), self.streamed(8, 4), self.streamed(2, 4), chains];
+        let invariant = when(self.scope.innermost.is_some(), self.streamed(4, 2));
+        match self.choose.weighted(&[&weights[..], &[invariant]].concat()) {
             0 => self.made(ty, want, Self::load),
-            1 => {
-                let (mut order, mut stored) =
-                    ((0..ty.rank() as u8).collect::<Vec<_>>(), ty.clone());
-                order.swap(ty.rank() - 2, ty.rank() - 1);
-                stored.shape.swap(ty.rank() - 2, ty.rank() - 1);
-                let x = self.made(&stored, want, Self::load);
-                self.b.permute(x, &order)
-            }
+            1 => self.load_transposed(ty, want),
             2 => self.shallow(2, |g| g.value(ty, want)),
             3 => self.made(ty, want, Self::chained),
             _ => self.before_loop(|g| g.made(ty, want, Self::load)),
         }
+    }
+
+    pub(super) fn load_transposed(&mut self, ty: &Type, want: Want) -> Value {
+        let (mut order, mut stored) = ((0..ty.rank() as u8).collect::<Vec<_>>(), ty.clone());
+        order.swap(ty.rank() - 2, ty.rank() - 1);
+        stored.shape.swap(ty.rank() - 2, ty.rank() - 1);
+        let x = self.made(&stored, want, Self::load);
+        self.b.permute(x, &order)
     }
 
     /// A dot's result, made fit to be the operand of another by elementwise operations.

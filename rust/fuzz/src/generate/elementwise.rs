@@ -3,6 +3,7 @@
 use tilecall_ir::DType::{self, *};
 use tilecall_ir::{BinaryOp, Comparison, InlineAsm, Kernel, Op, Rounding, Type, UnaryOp, Value};
 
+use super::data::BOUNDARY_BITS;
 use super::{Generator, Want, when};
 
 /// It works on any number of packed elements.
@@ -39,6 +40,7 @@ impl Generator {
         let (int, float, any) = (dtype.is_int(), dtype.is_float(), want == Want::Any);
         let (number, wide) = (int || float, any && matches!(dtype, F32 | F64));
         let halves = if any { Some(want) } else { want.share(dtype, 2) };
+        let shifts = if dtype.bits() == 64 { 7 } else { 3 };
         let op = self.choose.among(&[
             (when(number && halves.is_some(), 12), Add),
             (when(number && halves.is_some(), 5), Sub),
@@ -50,8 +52,8 @@ impl Generator {
             (when(!float, 2), Xor),
             (when(int || (wide && dtype == F64), 4), Div),
             (when(int, 4) + when(wide, 1), Rem),
-            (when(int, 3), Shl),
-            (when(int, 3), Shr),
+            (when(int, shifts), Shl),
+            (when(int, shifts), Shr),
             (when(matches!(dtype, U32 | U64), 4), MulHigh),
             (when(wide, 2), DivExact),
             (when(float, 1), MinNan),
@@ -74,7 +76,21 @@ impl Generator {
             let low_bits = self.same(b, (dtype.bits() - 1).into());
             b = self.b.binary(And, b, low_bits);
         }
+        if int && self.choose.chance(if matches!(op, Shl | Shr) { 35 } else { 4 }) {
+            b = self.past_boundary(b);
+        }
         self.b.binary(op, a, b)
+    }
+
+    /// Small positive numbers with one high bit set, which code that drops that bit takes for small.
+    fn past_boundary(&mut self, x: Value) -> Value {
+        let ty = self.b.ty(x).clone();
+        let width = ty.element.storage().bits() as i32;
+        let bits = BOUNDARY_BITS.map(|bit| (when(bit < width, if bit == 32 { 6 } else { 1 }), bit));
+        let high = 1 << self.choose.among(&bits);
+        let (high, low_bits) = (self.number(ty.element.storage(), high), self.same(x, 15));
+        let low = self.b.binary(BinaryOp::And, x, low_bits);
+        self.apply(BinaryOp::Or, low, high)
     }
 
     /// Neither 0 nor, since it may overflow, -1.

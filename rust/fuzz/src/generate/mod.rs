@@ -24,6 +24,7 @@ mod effects;
 mod elementwise;
 mod indices;
 mod moves;
+mod pipelines;
 mod values;
 
 pub use elementwise::without_assembly;
@@ -54,6 +55,8 @@ enum Style {
     Tidy,
     /// Elementwise operations on indices and constants, for the simplifier and the analysis.
     Arithmetic,
+    /// As `Tidy`, in loops that can fetch their dots' operands ahead.
+    Streamed,
 }
 
 /// What a block can see.
@@ -90,9 +93,9 @@ struct Generator {
 const MAX_DEPTH: u32 = 5;
 
 pub fn generate(mut choose: Chooser) -> Case {
-    let num_warps = choose.among(&[(3, 1), (2, 2), (8, 4), (3, 8), (1, 16)]);
-    let num_stages = 1 + choose.weighted(&[1, 2, 3, 2]) as u32;
-    let grid =
+    let mut num_warps = choose.among(&[(3, 1), (2, 2), (8, 4), (3, 8), (1, 16)]);
+    let mut num_stages = 1 + choose.weighted(&[1, 2, 3, 2]) as u32;
+    let mut grid =
         [[3, 4, 2], [6, 2, 0], [12, 1, 0]].map(|weights| 1 + choose.weighted(&weights) as u32);
     let fp_fusion = choose.chance(50);
     let mut targets = vec![Target::Sm80, Target::Sm90];
@@ -104,6 +107,12 @@ pub fn generate(mut choose: Chooser) -> Case {
     let targets = targets.collect();
 
     let fuel = choose.among(&[(1, 90), (2, 35), (2, 12)]);
+    let streams = choose.chance(20);
+    if streams {
+        num_warps = choose.among(&[(5, 4), (4, 8), (2, 16)]);
+        num_stages = 2 + choose.below(4);
+        grid = [grid[0].min(2), 1, 1];
+    }
     let mut generator = Generator {
         b: Builder::new(Kernel::new("fuzz")),
         choose,
@@ -119,7 +128,10 @@ pub fn generate(mut choose: Chooser) -> Case {
         wholes: Vec::new(),
     };
     generator.enter_grid(grid);
-    generator.statements(1, 55);
+    match streams {
+        true => generator.node(Generator::pipelines),
+        false => generator.statements(1, 55),
+    }
 
     let Generator { b: Builder { mut kernel, .. }, choose, args, buffers, wholes, .. } = generator;
     let mut used = vec![false; kernel.value_count()];
@@ -180,7 +192,12 @@ impl Generator {
 
     /// The weight of an option that spoils alignment or contiguity.
     fn irregular(&self, weight: u32) -> u32 {
-        when(self.style != Style::Tidy, weight)
+        when(!matches!(self.style, Style::Tidy | Style::Streamed), weight)
+    }
+
+    /// `weight` in the streamed style, and `usual` in the others.
+    fn streamed(&self, weight: u32, usual: u32) -> u32 {
+        if self.style == Style::Streamed { weight } else { usual }
     }
 
     fn can_grow(&self) -> bool {
