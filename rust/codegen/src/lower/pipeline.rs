@@ -217,7 +217,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
             let running = this.issue_wgmma(inst);
             if let Some(refill) = refill.take() {
                 if !overlapping.is_empty() {
-                    this.await_wgmma(1, &[]);
+                    this.await_wgmma(u32::from(overlapping.iter().any(|dot| dot.dot == inst)), &[]);
                     this.barrier();
                 }
                 refill(this);
@@ -275,7 +275,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
                     && self.plan.layout(kernel, result) == layout
                     && !self.plan.staged.contains_key(&param);
                 let accumulates = args[2] == param && cx.structure.use_count(param) == 1;
-                (is_only_carried && a_lasts && lasts(dot, Side::B, args[1]))
+                (is_only_carried && (accumulates || std::env::var_os("TC_NOOVERLAP").is_none()) && a_lasts && lasts(dot, Side::B, args[1]))
                     .then_some(Overlapping { dot, position, accumulates })
             };
         pipeline.consumer.iter().filter(|&&inst| self.is_wgmma(inst)).filter_map(overlap).collect()
