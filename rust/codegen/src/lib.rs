@@ -39,8 +39,9 @@ pub fn compile_gpu(
         }
         let (needed, available) = (compiled.shared_bytes, options.shared_limit);
         let deepest = plan.pipelines.values().map(|pipeline| pipeline.stages).max();
-        // Without any pipeline the loop would be several times slower, which must not pass unseen.
-        let fewer = deepest.map(|stages| stages - 1).filter(|&stages| stages >= 2);
+        // Losing a deep pipeline altogether would be several times slower, which must not pass unseen.
+        let least = if most_stages == options::MAX_STAGES { 1 } else { 2 };
+        let fewer = deepest.map(|stages| stages - 1).filter(|&stages| stages >= least);
         most_stages = fewer.ok_or(CompileError::SharedMemory { needed, available })?;
     }
 }

@@ -57,7 +57,8 @@ pub struct GpuOptions {
     pub target: Target,
     /// A power of two, up to 32.
     pub num_warps: u32,
-    /// How many iterations' loads are in flight. Stages that do not fit are dropped, down to two.
+    /// How many iterations' loads are in flight. Stages that do not fit are dropped, though a
+    /// pipeline of three or more keeps two.
     pub num_stages: u32,
     /// Whether a multiplication may be fused into an addition.
     pub fp_fusion: bool,

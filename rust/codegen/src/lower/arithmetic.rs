@@ -21,6 +21,15 @@ impl<'c> Lowering<'_, 'c> {
                 return self.cast_all(&args[0].regs, self.dtype(inst.args[0]), to);
             }
             Op::InlineAsm(asm) => return self.apply_assembly(inst, asm, args, count).remove(0),
+            // One instruction does two of these.
+            Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)
+                if matches!(to, DType::F16 | DType::BF16) && count > 1 =>
+            {
+                let pairs = args[0].regs.chunks(2).zip(args[1].regs.chunks(2));
+                let both =
+                    pairs.map(|(a, b)| self.element(inst, &[self.f.vector(a), self.f.vector(b)]));
+                return both.flat_map(|pair| self.f.elements(pair)).collect();
+            }
             _ => {}
         }
         (0..count)
@@ -134,13 +143,14 @@ impl<'c> Lowering<'_, 'c> {
                 f.binary(Opcode::AShr, a, amount)
             }
             BinaryOp::Shl | BinaryOp::Shr => {
+                // LLVM turns this pattern into one instruction, which reads 32 bits of the amount.
+                let width = f.like(b, dtype.bits().into());
+                let is_wide = dtype.bits() > 32 && f.known(b).is_none();
+                let b =
+                    if is_wide { f.instruction("min.u64", b.get_type(), &[b, width]) } else { b };
                 let shifted =
                     f.binary(if op == BinaryOp::Shl { Opcode::Shl } else { Opcode::LShr }, a, b);
-                f.select(
-                    f.compare(IntPredicate::ULT, b, f.like(b, dtype.bits().into())),
-                    shifted,
-                    f.like(a, 0),
-                )
+                f.select(f.compare(IntPredicate::ULT, b, width), shifted, f.like(a, 0))
             }
             BinaryOp::Min => f.overloaded(if signed { "smin" } else { "umin" }, &[a, b]),
             BinaryOp::Max => f.overloaded(if signed { "smax" } else { "umax" }, &[a, b]),
@@ -175,10 +185,6 @@ impl<'c> Lowering<'_, 'c> {
             Comparison::Ge => (F::OGE, I::SGE, I::UGE),
         };
         match dtype {
-            _ if dtype.is_fp8() => {
-                let wide = self.cast_all(&[a, b], dtype, DType::F16);
-                self.f.compare_floats(float, wide[0], wide[1])
-            }
             _ if dtype.is_float() => self.f.compare_floats(float, a, b),
             _ => self.f.compare(if dtype.is_signed() { signed } else { unsigned }, a, b),
         }

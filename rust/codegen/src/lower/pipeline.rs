@@ -262,22 +262,24 @@ impl<'a, 'c> Lowering<'a, 'c> {
             let inputs = producers(kernel, [operand], |inst| body.insts.contains(&inst));
             body.insts.iter().any(|inst| inputs.contains(inst) && self.is_wgmma(*inst))
         };
-        let overlap =
-            |&dot: &Inst| {
-                let (args, result) = (&kernel[dot].args, kernel[dot].results[0]);
-                let position = body.yields.iter().position(|&value| value == result)?;
-                let (param, layout) = (body.params[1 + position], self.plan.working_layout(dot));
-                let a_lasts = match self.plan.dots[&dot].unit {
-                    Unit::Wgmma { a_is_shared: true } => lasts(dot, Side::A, args[0]),
-                    _ => follows_a_wait(args[0]),
-                };
-                let is_only_carried = cx.structure.use_count(result) == 1
-                    && self.plan.layout(kernel, result) == layout
-                    && !self.plan.staged.contains_key(&param);
-                let accumulates = args[2] == param && cx.structure.use_count(param) == 1;
-                (is_only_carried && (accumulates || std::env::var_os("TC_NOOVERLAP").is_none()) && a_lasts && lasts(dot, Side::B, args[1]))
-                    .then_some(Overlapping { dot, position, accumulates })
+        let overlap = |&dot: &Inst| {
+            let (args, result) = (&kernel[dot].args, kernel[dot].results[0]);
+            let position = body.yields.iter().position(|&value| value == result)?;
+            let (param, layout) = (body.params[1 + position], self.plan.working_layout(dot));
+            let a_lasts = match self.plan.dots[&dot].unit {
+                Unit::Wgmma { a_is_shared: true } => lasts(dot, Side::A, args[0]),
+                _ => follows_a_wait(args[0]),
             };
+            let is_only_carried = cx.structure.use_count(result) == 1
+                && self.plan.layout(kernel, result) == layout
+                && !self.plan.staged.contains_key(&param);
+            let accumulates = args[2] == param && cx.structure.use_count(param) == 1;
+            (is_only_carried
+                && (accumulates || std::env::var_os("TC_NOOVERLAP").is_none())
+                && a_lasts
+                && lasts(dot, Side::B, args[1]))
+            .then_some(Overlapping { dot, position, accumulates })
+        };
         pipeline.consumer.iter().filter(|&&inst| self.is_wgmma(inst)).filter_map(overlap).collect()
     }
 }

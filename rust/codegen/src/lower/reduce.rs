@@ -1,7 +1,7 @@
 //! Reductions: within each thread, then across lanes by shuffles, then across warps through
 //! shared memory. Every thread that ends up with a result has the very same bits.
 
-use tilecall_ir::{Block, DType, Inst, Op};
+use tilecall_ir::{BinaryOp, Block, DType, Inst, Op};
 
 use super::Lowering;
 use super::tiles::Tile;
@@ -50,7 +50,6 @@ impl<'c> Lowering<'_, 'c> {
         b: &[Val<'c>],
     ) -> Group<'c> {
         if let Some(op) = self.symmetric_op(combiner) {
-            // Never fused: a product that one thread fuses and its partner rounds would differ.
             return vec![self.binary(op, combiner.dtypes[0], a[0], b[0])];
         }
         let block = &self.kernel[combiner.block];
@@ -61,9 +60,26 @@ impl<'c> Lowering<'_, 'c> {
         })
     }
 
+    /// Combines two threads' groups in the same order in both.
+    pub(super) fn combine_with_partner(
+        &mut self,
+        combiner: &Combiner,
+        own: &[Val<'c>],
+        other: &[Val<'c>],
+        is_second: Val<'c>,
+    ) -> Group<'c> {
+        let swaps =
+            if self.symmetric_op(combiner).is_some() { self.f.bool(false) } else { is_second };
+        self.combine(
+            combiner,
+            &self.select_group(swaps, other, own),
+            &self.select_group(swaps, own, other),
+        )
+    }
+
     /// The operation, if the combiner is a single one that gives the same bits either way round.
-    fn symmetric_op(&self, combiner: &Combiner) -> Option<tilecall_ir::BinaryOp> {
-        use tilecall_ir::BinaryOp::*;
+    fn symmetric_op(&self, combiner: &Combiner) -> Option<BinaryOp> {
+        use BinaryOp::*;
         let block = &self.kernel[combiner.block];
         let ([inst], [a, b]) = (&block.insts[..], &block.params[..]) else { return None };
         let inst = &self.kernel[*inst];
@@ -119,10 +135,15 @@ impl<'c> Lowering<'_, 'c> {
         mut tiles: Vec<Tile<'c>>,
         axis: u32,
     ) -> Vec<Tile<'c>> {
+        // Across threads nothing is fused: a product that one fuses and its partner rounds would differ.
+        let is_sum = self.symmetric_op(combiner) == Some(BinaryOp::Add);
+        let fuses = is_sum && combiner.dtypes[0].is_float() && self.options.fp_fusion;
         for bit in each_bit(tiles[0].layout.regs & axis) {
             let half = tiles[0].layout.without(bit);
             let groups = half.indices().map(|at| {
-                self.combine(combiner, &group_at(&tiles, at), &group_at(&tiles, at | bit))
+                let sum =
+                    self.combine(combiner, &group_at(&tiles, at), &group_at(&tiles, at | bit));
+                if fuses { vec![self.f.contractible(sum[0])] } else { sum }
             });
             tiles = tiles_of(half, &groups.collect::<Vec<_>>());
         }
@@ -130,15 +151,14 @@ impl<'c> Lowering<'_, 'c> {
         let lanes = layout.thread_bits_of(axis) & 31;
         for lane in each_bit(lanes) {
             let others = self.exchange(&tiles, &combiner.dtypes, lane);
-            let is_upper =
-                self.thread_has(if self.symmetric_op(combiner).is_some() { 0 } else { lane });
+            let is_second = self.thread_has(lane);
             let groups = layout.indices().map(|at| {
-                let (own, other) = (group_at(&tiles, at), group_at(&others, at));
-                let (lower, upper) = (
-                    self.select_group(is_upper, &other, &own),
-                    self.select_group(is_upper, &own, &other),
-                );
-                self.combine(combiner, &lower, &upper)
+                self.combine_with_partner(
+                    combiner,
+                    &group_at(&tiles, at),
+                    &group_at(&others, at),
+                    is_second,
+                )
             });
             tiles = tiles_of(layout, &groups.collect::<Vec<_>>());
         }

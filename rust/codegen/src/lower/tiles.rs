@@ -9,7 +9,7 @@ use super::Lowering;
 use super::shared::SharedTile;
 use crate::layout::{Distance, Layout, axis_bits};
 use crate::llvm::Val;
-use crate::plan::{bits_of, operand_map};
+use crate::plan::{bits_of, constant_bits, operand_map};
 
 /// One thread's registers of a tile.
 #[derive(Clone)]
@@ -160,8 +160,10 @@ impl<'c> Lowering<'_, 'c> {
             });
         }
         let Some(map) = operand_map(self.kernel, inst) else {
-            let args: Vec<Tile> = inst.args.iter().map(|&arg| self.read(arg, layout)).collect();
-            return Tile::new(layout, self.elementwise(inst, &args, layout.len()));
+            let distinct =
+                layout.without(constant_bits(self.kernel, &self.cx.index, inst.results[0]));
+            let args: Vec<Tile> = inst.args.iter().map(|&arg| self.read(arg, distinct)).collect();
+            return Tile::new(distinct, self.elementwise(inst, &args, distinct.len())).part(layout);
         };
         let (shape, mut wanted) = (&self.kernel.ty(inst.args[0]).shape, layout.through(&map));
         if let Op::Slice { axis, start } = inst.op {

@@ -37,10 +37,8 @@ impl Access {
         let (shape, bits) = (&kernel.ty(pointer).shape, bits_of(kernel, pointer));
         let element_bytes = kernel.ty(pointer).element.pointee().map_or(8, |dtype| dtype.bytes());
         let run = |axis: usize, length: u32| lowest_bits(axis_bits(shape, axis), length.ilog2());
-        let constant = |value: Value| -> u32 {
-            (0..shape.len()).map(|axis| run(axis, index.axis(value, axis).constancy)).sum()
-        };
-        let (repeated, same_mask) = (constant(pointer), constant(mask));
+        let [repeated, same_mask] =
+            [pointer, mask].map(|value| constant_bits(kernel, index, value));
         let evidence = |axis: usize| {
             let bits = axis_bits(shape, axis);
             let contiguity = index.axis(pointer, axis).contiguity;
@@ -106,6 +104,13 @@ impl Access {
         let cost = instructions * (4 + 2 * touched(LINE_BYTES) + touched(SECTOR_BYTES));
         if self.is_regular { cost } else { cost / 8 }
     }
+}
+
+/// The index bits along which a value is proven not to change.
+pub fn constant_bits(kernel: &Kernel, index: &IndexAnalysis, value: Value) -> u32 {
+    let shape = &kernel.ty(value).shape;
+    let run = |axis| lowest_bits(axis_bits(shape, axis), index.axis(value, axis).constancy.ilog2());
+    (0..shape.len()).map(run).sum()
 }
 
 pub fn mask_of(access: &InstData) -> Value {

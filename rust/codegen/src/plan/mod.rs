@@ -14,7 +14,7 @@ use tilecall_ir::{Inst, Kernel, LaunchFacts, Op, Value};
 use tilecall_passes::{IndexAnalysis, Origins, PointerOrigins};
 
 use self::access::UnitSteps;
-pub use self::access::{Access, mask_of};
+pub use self::access::{Access, constant_bits, mask_of};
 use self::assign::{Node, access_choice, default_layout};
 pub use self::dots::{Dot, K_STEP_BYTES, Side, Unit};
 pub use self::pipeline::Pipeline;
@@ -32,11 +32,14 @@ pub struct Analyses<'a> {
     pub target: Target,
     /// The width of a thread id.
     pub thread_bits: u32,
+    pub index: IndexAnalysis,
     pub origins: PointerOrigins,
     pub structure: Structure,
     pub views: Views,
     pub accesses: FxHashMap<Inst, Access>,
     disjoint: bool,
+    /// Whether the kernel may wait for data that something outside the launch writes meanwhile.
+    awaits_others: bool,
 }
 
 impl<'a> Analyses<'a> {
@@ -48,12 +51,20 @@ impl<'a> Analyses<'a> {
             })
             .map(|inst| (inst, Access::new(kernel, &index, &steps, &kernel[inst])))
             .collect();
+        let structure = Structure::new(kernel);
+        let observes = |inst: Inst| match kernel[inst].op {
+            Op::Load(hints) => hints.volatile,
+            Op::Atomic { .. } => structure.use_count(kernel[inst].results[0]) > 0,
+            _ => false,
+        };
         Self {
+            awaits_others: kernel.walk(Kernel::BODY).into_iter().any(observes),
             kernel,
             target: options.target,
             thread_bits: LANE_BITS + options.num_warps.ilog2(),
+            index,
             origins: PointerOrigins::new(kernel),
-            structure: Structure::new(kernel),
+            structure,
             views: Views::new(kernel),
             accesses,
             disjoint: facts.disjoint,
@@ -65,9 +76,9 @@ impl<'a> Analyses<'a> {
         a.meets(b) || !(self.disjoint || a.is_empty() || b.is_empty())
     }
 
-    /// Whether nothing in the launch writes what `pointer` reaches.
+    /// Whether nothing writes what `pointer` reaches while the kernel runs.
     pub fn is_read_only(&self, pointer: Value) -> bool {
-        !self.may_overlap(self.origins.of(pointer), self.origins.written())
+        !self.awaits_others && !self.may_overlap(self.origins.of(pointer), self.origins.written())
     }
 
     /// The held tiles that `inst` and its blocks read.

@@ -8,8 +8,8 @@ use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 
 use crate::Error;
 
-/// Every function that this module calls exists from CUDA 12.0 on.
-const OLDEST_DRIVER: i32 = 12_000;
+/// The first that takes the version of PTX that the back end writes.
+const OLDEST_DRIVER: i32 = 12_040;
 
 /// Calls the driver, once [`start`] has succeeded, and turns its status into a `Result`.
 macro_rules! cu {
@@ -36,7 +36,7 @@ fn load() -> Result<(), String> {
         .map_err(|error| error.to_string())?;
     if version < OLDEST_DRIVER {
         let (major, minor) = (version / 1000, version % 1000 / 10);
-        return Err(format!("the driver is for CUDA {major}.{minor}, and 12.0 or later is needed"));
+        return Err(format!("the driver is for CUDA {major}.{minor}, and 12.4 or later is needed"));
     }
     Ok(())
 }
