@@ -16,7 +16,7 @@ use super::shared::{Buffer, SharedTile, alignment_for};
 use super::sync::Kind;
 use crate::layout::{VECTOR_BYTES, each_bit};
 use crate::llvm::{IntPredicate, Val};
-use crate::plan::{Pipeline, Side, Unit, producers};
+use crate::plan::{Dot, Pipeline, Side, Unit, producers};
 
 struct Ring<'a> {
     pipeline: &'a Pipeline,
@@ -240,7 +240,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
     }
 
     fn is_wgmma(&self, inst: Inst) -> bool {
-        self.plan.dots.get(&inst).is_some_and(|dot| matches!(dot.unit, Unit::Wgmma { .. }))
+        self.plan.dots.get(&inst).is_some_and(Dot::is_wgmma)
     }
 
     /// A dot may outlast its iteration if its result is only carried, in the dot's own layout, and

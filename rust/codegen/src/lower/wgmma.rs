@@ -11,7 +11,7 @@ use super::sync::Kind;
 use super::tiles::Tile;
 use crate::layout::{BANK_ROW_BYTES, BitMatrix, Layout, SharedLayout, lowest_bits, subsets};
 use crate::llvm::{Effects, Val, operands};
-use crate::plan::{Dot, K_STEP_BYTES, Side, Unit};
+use crate::plan::{Dot, K_STEP_BYTES, Side};
 
 /// A dot that has been issued. Nothing may touch its accumulator or operands until it is awaited.
 pub struct Running<'c> {
@@ -32,7 +32,7 @@ const UNIT_BYTES: u32 = 16;
 impl<'c> Lowering<'_, 'c> {
     /// Makes this thread's writes to shared memory visible to `wgmma`, once a barrier follows.
     pub(super) fn fence_for_wgmma(&self) {
-        if self.plan.dots.values().any(|dot| matches!(dot.unit, Unit::Wgmma { .. })) {
+        if self.plan.dots.values().any(Dot::is_wgmma) {
             self.f.effect("fence.proxy.async.shared::cta;", &[]);
         }
     }

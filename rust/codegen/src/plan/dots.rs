@@ -54,11 +54,15 @@ impl Dot {
             Unit::Mma
         };
         let mut dot = Self { unit, shape, element_bytes };
-        if matches!(unit, Unit::Wgmma { .. }) {
+        if dot.is_wgmma() {
             let a_is_shared = dot.loaded_arrangement(cx, Side::A, data.args[0]).is_some();
             dot.unit = Unit::Wgmma { a_is_shared };
         }
         Some(dot)
+    }
+
+    pub fn is_wgmma(&self) -> bool {
+        matches!(self.unit, Unit::Wgmma { .. })
     }
 
     pub fn accumulator(&self, thread_bits: u32, whole_rows: bool) -> Layout {

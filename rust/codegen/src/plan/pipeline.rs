@@ -14,9 +14,9 @@
 use rustc_hash::FxHashSet;
 use tilecall_ir::{Block, Definition, Inst, Kernel, Op, Value};
 
-use super::Analyses;
 use super::structure::{all_uses, is_loop, producers, with_nested};
 use super::views::bits_of;
+use super::{Analyses, Dot};
 use crate::layout::SharedLayout;
 
 const LEAST_COPY_BYTES: u32 = 4;
@@ -44,7 +44,12 @@ impl Pipeline {
         let kernel = cx.kernel;
         let Op::For { num_stages } = kernel[looped].op else { return None };
         let (body, stages) = (kernel[looped].blocks[0], num_stages.unwrap_or(default_stages));
-        let (stages, inside) = (stages.min(most_stages), kernel.walk(body));
+        let inside = kernel.walk(body);
+        // Without `wgmma`, Triton counts the registers as a stage. Deep configurations were tuned
+        // for that footprint, and one more slot would often halve the programs per multiprocessor.
+        let is_wgmma = |&inst: &Inst| Dot::new(cx, inst).is_some_and(|dot| dot.is_wgmma());
+        let spared = u32::from(stages > 3 && !inside.iter().any(is_wgmma));
+        let stages = (stages - spared).min(most_stages);
         if stages < 2 || inside.iter().any(|&inst| is_loop(&kernel[inst].op)) {
             return None;
         }
