@@ -56,7 +56,9 @@ pub struct CustomCall {
 impl CustomCall {
     pub fn new(call: &Call) -> Result<Self, Error> {
         let description = call.encode()?;
-        let target = if call.candidates.len() == 1 { TARGET } else { TUNING_TARGET };
+        // Some versions of XLA refuse to capture a call that queues no work.
+        let is_capturable = matches!(&call.candidates[..], [only] if !only.grid.contains(&0));
+        let target = if is_capturable { TARGET } else { TUNING_TARGET };
         Ok(Self { target, digest: Digest::of(&description).to_string(), description })
     }
 }

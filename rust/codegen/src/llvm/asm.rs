@@ -109,18 +109,24 @@ impl<'c> Function<'c> {
             ));
         }
         check_placeholders(text, all.len())?;
-        let register = |one: &str| {
-            let tied = one.parse().ok().and_then(|at: usize| all[..outputs].get(at));
-            match tied.unwrap_or(&one).trim_start_matches(['=', '&']) {
+        let register = |(at, one): (usize, &&str)| {
+            let first_tie = number(one).filter(|&to| to < outputs && !all[..at].contains(one));
+            let named = first_tie.map_or(*one, |to| all[to]);
+            let is_output = at < outputs || first_tie.is_some();
+            let class =
+                if is_output { named.strip_prefix("=&").unwrap_or(&named[1..]) } else { named };
+            match class {
                 "b" => Ok(DType::Bool),
                 "c" | "h" => Ok(DType::U16),
                 "r" | "f" => Ok(DType::U32),
                 "l" | "d" => Ok(DType::U64),
-                _ => Err(format!("`{one}` is none of the constraints b, c, h, r, f, l and d")),
+                _ => Err(format!(
+                    "`{one}` is none of the constraints b, c, h, r, f, l and d, nor an output's only tie"
+                )),
             }
         };
         let registers =
-            all.iter().map(|one| register(one)).collect::<Result<Vec<DType>, String>>()?;
+            all.iter().enumerate().map(register).collect::<Result<Vec<DType>, String>>()?;
         let types: Vec<Ty> = registers[..outputs].iter().map(|&dtype| self.ty(dtype)).collect();
         let inputs: Vec<Val> = inputs
             .iter()
@@ -197,13 +203,18 @@ fn check_placeholders(text: &str, operands: usize) -> Result<(), String> {
     for after in
         text.replace("$$", "").split('$').skip(1).filter(|after| !after.starts_with("{:uid}"))
     {
-        let number = match after.strip_prefix('{') {
-            Some(braced) => braced.split_once('}').map_or("", |(number, _)| number),
+        let operand = match after.strip_prefix('{') {
+            Some(braced) => braced.split_once('}').map_or("", |(inside, _)| inside),
             None => after.split(|c: char| !c.is_ascii_digit()).next().unwrap_or(""),
         };
-        if !number.parse().is_ok_and(|number: usize| number < operands) {
-            return Err(format!("`${number}` is not one of its {operands} operands"));
+        if number(operand).is_none_or(|number| number >= operands) {
+            return Err(format!("`${operand}` is not one of its {operands} operands"));
         }
     }
     Ok(())
+}
+
+/// Plain digits only: no sign, and no leading zero.
+fn number(text: &str) -> Option<usize> {
+    text.parse().ok().filter(|number: &usize| number.to_string() == text)
 }

@@ -11,6 +11,9 @@ impl<'c> Lowering<'_, 'c> {
     pub(super) fn assembly(&mut self, inst: Inst, asm: &InlineAsm) {
         let (data, layout) = (&self.kernel[inst], self.plan.working_layout(inst));
         let args: Vec<Tile> = data.args.iter().map(|&arg| self.read(arg, layout)).collect();
+        if !asm.pure {
+            self.before_unknown_accesses();
+        }
         for (&result, regs) in
             data.results.iter().zip(self.apply_assembly(data, asm, &args, layout.len()))
         {

@@ -29,11 +29,12 @@ impl<'c> Lowering<'_, 'c> {
         let expected = data.args.get(3).map(|&expected| self.read(expected, layout));
 
         let is_read = self.cx.structure.use_count(result) > 0;
-        let only_updates =
-            !is_read && !matches!(op, AtomicOp::Exchange | AtomicOp::CompareExchange);
         let releases = matches!(order, MemoryOrder::Release | MemoryOrder::AcquireRelease);
-        let acquires =
-            is_read && matches!(order, MemoryOrder::Acquire | MemoryOrder::AcquireRelease);
+        // A kernel that never looks at what others do cannot tell whether it acquired.
+        let acquires = self.cx.awaits_others
+            && matches!(order, MemoryOrder::Acquire | MemoryOrder::AcquireRelease);
+        let only_updates =
+            !is_read && !acquires && !matches!(op, AtomicOp::Exchange | AtomicOp::CompareExchange);
         let scope = match scope {
             MemoryScope::Program => "cta",
             MemoryScope::Device => "gpu",

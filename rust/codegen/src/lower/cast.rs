@@ -41,7 +41,7 @@ impl<'c> Lowering<'_, 'c> {
                 self.unpack(&[halves], Words::new(to, 2))
             }),
             (DType::F8E4M3 | DType::F8E5M2, DType::F16) => {
-                values.iter().map(|&x| self.widen_fp8(x, from)).collect()
+                in_pairs(&|pair| self.widen_fp8(pair, from))
             }
             (DType::F8E4M3 | DType::F8E5M2, _) => via(DType::F16),
             (DType::F32, DType::F8E4M3 | DType::F8E5M2) if has_fp8 => in_pairs(&|[low, high]| {
@@ -130,18 +130,20 @@ impl<'c> Lowering<'_, 'c> {
         self.f.instruction(name, self.f.ty(to), &[x])
     }
 
-    fn widen_fp8(&self, x: Val<'c>, from: DType) -> Val<'c> {
-        let (f, bits) = (&self.f, self.f.resize(x, DType::U16, false));
+    fn widen_fp8(&self, pair: [Val<'c>; 2], from: DType) -> Vec<Val<'c>> {
+        let (f, zero, halves) = (&self.f, self.f.constant(from, 0), Words::new(DType::F16, 2));
+        // e5m2 is the upper byte of an f16.
+        let upper = self.pack(&[zero, pair[0], zero, pair[1]], from)[0];
         if from == DType::F8E5M2 {
-            return f.bitcast(f.shift(bits, 8), DType::F16);
+            return self.unpack(&[upper], halves);
         }
-        // In place as an f16 it is 2^8 too small, subnormals included.
-        let magnitude = f.and_const(bits, 0x7f);
-        let small = f.or(f.shift(magnitude, 7), f.shift(f.and_const(bits, 0x80), 8));
-        let value =
-            f.binary(Opcode::FMul, f.bitcast(small, DType::F16), f.constant(DType::F16, 0x5c00));
-        let is_nan = f.compare(IntPredicate::EQ, magnitude, f.like(bits, 0x7f));
-        f.select(is_nan, f.constant(DType::F16, 0x7fff), value)
+        // Only NaN's code carries into the sign's place, and from there it fills the exponent.
+        let magnitudes = f.and_const(upper, 0x7f00_7f00);
+        let nans = f.and_const(f.add_const(magnitudes, 0x0100_0100), 0x8000_8000);
+        let bits = f.or(f.shift(f.or(magnitudes, nans), -1), f.and_const(upper, 0x8000_8000));
+        // Read as f16 the values are 2^8 too small, subnormals included.
+        let scale = f.vector(&[f.constant(DType::F16, 0x5c00); 2]);
+        f.elements(f.binary(Opcode::FMul, f.vector(&self.unpack(&[bits], halves)), scale))
     }
 
     fn narrow_to_fp8(&self, x: Val<'c>, to: DType, to_nearest: bool) -> Val<'c> {

@@ -83,8 +83,20 @@ impl<'c> Lowering<'_, 'c> {
 
     fn mma_dot(&mut self, inst: Inst, dot: &Dot, layout: Layout) -> Vec<Val<'c>> {
         let (args, shape, per_word) = (&self.kernel[inst].args, dot.shape, 4 / dot.element_bytes);
-        let a = self.read(args[0], shape.a_fragments(&layout, per_word));
-        let b = self.read(args[1], shape.b_fragments(&layout, per_word));
+        let fragments =
+            [shape.a_fragments(&layout, per_word), shape.b_fragments(&layout, per_word)];
+        // Operands in shared memory are read a step at a time, so that few registers hold them.
+        for (&operand, whole) in args.iter().zip(fragments) {
+            if !self
+                .cx
+                .views
+                .sources(self.kernel, operand)
+                .iter()
+                .all(|source| self.shared(source.value).is_some())
+            {
+                self.read(operand, whole);
+            }
+        }
         let mut acc = self.read(args[2], layout).regs.to_vec();
         let [a_type, b_type, acc_type] = [0, 1, 2].map(|at| self.dtype(args[at]));
         let (k_step, sum) =
@@ -100,6 +112,15 @@ impl<'c> Lowering<'_, 'c> {
         );
         let results = [self.f.ty(acc_type); 4];
         for k in (0..shape.k).step_by(k_step as usize) {
+            let later = (shape.k - 1) & !(k_step - 1);
+            let a = self.read(
+                args[0],
+                fragments[0].part(shape.a_index(0, 0, later), shape.a_index(0, 0, k)),
+            );
+            let b = self.read(
+                args[1],
+                fragments[1].part(shape.b_index(0, later, 0), shape.b_index(0, k, 0)),
+            );
             for corner in subsets(layout.regs & !shape.acc_index(0, 8, 1)) {
                 let (batch, m, n) = shape.coordinates(corner);
                 let rows = (0..per_word).chain(4 * per_word..5 * per_word);

@@ -76,6 +76,11 @@ impl Lowering<'_, '_> {
         }
     }
 
+    /// For code that may read or write anything.
+    pub(super) fn before_unknown_accesses(&mut self) {
+        self.before(Event::Global(self.cx.origins.written().clone(), Kind::Write));
+    }
+
     /// Notes reads that were not announced one by one.
     pub(super) fn after_shared_reads(&mut self, range: Range<u32>) {
         self.hazards.pending.add(Event::Shared(range, Kind::Read));

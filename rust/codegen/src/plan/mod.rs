@@ -39,7 +39,7 @@ pub struct Analyses<'a> {
     pub accesses: FxHashMap<Inst, Access>,
     disjoint: bool,
     /// Whether the kernel may wait for data that something outside the launch writes meanwhile.
-    awaits_others: bool,
+    pub awaits_others: bool,
 }
 
 impl<'a> Analyses<'a> {
@@ -55,6 +55,7 @@ impl<'a> Analyses<'a> {
         let observes = |inst: Inst| match kernel[inst].op {
             Op::Load(hints) => hints.volatile,
             Op::Atomic { .. } => structure.use_count(kernel[inst].results[0]) > 0,
+            Op::InlineAsm(ref asm) => !asm.pure,
             _ => false,
         };
         Self {

@@ -35,3 +35,11 @@ def logarithm(x_ptr):
 def assembled(x_ptr, TEXT: tl.constexpr, CONSTRAINTS: tl.constexpr):
     at = x_ptr + tl.arange(0, 256)
     tl.store(at, tl.inline_asm_elementwise(TEXT, CONSTRAINTS, [tl.load(at)], tl.uint8, True, 4))
+
+
+@tc.jit
+def receive(flag_ptr, x_ptr):
+    while tl.load(flag_ptr, volatile=True) == 0:
+        pass
+    tl.atomic_add(flag_ptr, 0, sem="acquire")
+    tl.store(x_ptr + 512 + tl.arange(0, 512), tl.load(x_ptr + tl.arange(0, 512)))

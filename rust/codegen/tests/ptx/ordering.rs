@@ -97,3 +97,12 @@ fn a_store_waits_for_other_threads_loads_of_the_same_array() {
         Ok(())
     });
 }
+
+#[test]
+fn an_acquire_orders_later_loads_even_if_its_result_is_unused() {
+    let ptx = compile("receive", "*i32,*i32", &[], &GpuOptions::new(Target::Sm90)).unwrap().ptx;
+    let mut rest = ptx.as_str();
+    for instruction in ["atom.", "fence.acq_rel.gpu", "bar.sync", "ld.global.v4"] {
+        rest = rest.split_once(instruction).unwrap_or_else(|| panic!("no {instruction} follows")).1;
+    }
+}

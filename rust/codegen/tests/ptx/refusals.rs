@@ -70,6 +70,10 @@ fn malformed_assembly_is_an_error() {
         ("mov.b32 $0, $1;", "=r,r,r", "should name 1 output and 1 input"),
         ("mov.b32 $0, $1;", "=r,q", "`q` is none of"),
         ("mov.b32 $0, $2;", "=r,r", "`$2` is not one of its 2 operands"),
+        ("mov.b32 $0, $1;", "=r,&r", "`&r` is none of"),
+        ("mov.b32 $0, $1;", "==r,r", "`==r` is none of"),
+        ("mov.b32 $0, $1;", "=r,+0", "`+0` is none of"),
+        ("mov.b32 $0, ${+1};", "=r,r", "`$+1` is not one of"),
         ("mov.b32 $0, ${x;", "=r,r", "is not one of"),
     ] {
         let error = assembled(text, constraints).unwrap_err().to_string();

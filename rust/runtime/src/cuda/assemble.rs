@@ -2,7 +2,8 @@
 //!
 //! `cuModuleLoadData` takes PTX too, but assembles one module at a time in the whole process. The
 //! linker runs on as many threads as call it. The price is that it assembles relocatable code,
-//! in which `setmaxnreg` is ignored.
+//! in which `setmaxnreg` is ignored and any call, even to the assembler's own routine for a 64-bit
+//! division, serialises every `wgmma`. A kernel that would suffer that takes the slow road.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
@@ -18,7 +19,10 @@ const LOG_BYTES: usize = 16 << 10;
 const OUT_OF_RESOURCES: [&str; 3] =
     ["Insufficient registers", "Register allocation failed", "uses too much"];
 
-/// Assembles for the device of the current context.
+/// How the names of the assembler's own routines start.
+const ROUTINE: &[u8] = b"__cuda_sm";
+
+/// What to load on the device of the current context: machine code, or else the PTX itself.
 pub fn assemble(name: &str, ptx: &str) -> Result<Vec<u8>, Error> {
     let _span = tracing::info_span!("assemble", kernel = name).entered();
     let text = CString::new(ptx).map_err(|_| Error::Internal("PTX holds a zero byte".into()))?;
@@ -48,10 +52,12 @@ pub fn assemble(name: &str, ptx: &str) -> Result<Vec<u8>, Error> {
         sys::cuLinkDestroy(state);
         linked
     };
-    linked.map_err(|error| {
+    let image = linked.map_err(|error| {
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         explain(name, error, log.trim())
-    })
+    })?;
+    let makes_calls = || image.windows(ROUTINE.len()).any(|name| name == ROUTINE);
+    Ok(if ptx.contains("wgmma.") && makes_calls() { text.into_bytes_with_nul() } else { image })
 }
 
 /// # Safety

@@ -89,7 +89,7 @@ impl Function {
         let entry = CString::new(kernel.entry.as_str())
             .map_err(|_| Error::Internal("an entry point's name holds a zero byte".into()))?;
         let (mut module, mut handle) = (null_mut(), null_mut());
-        // SAFETY: the image is the linker's whole output, and the driver copies it.
+        // SAFETY: the image is the linker's whole output or a C string, and the driver copies it.
         unsafe { cu!(cuModuleLoadData(&mut module, image.as_ptr().cast())) }?;
         let mut function = Self {
             context,
