@@ -192,7 +192,7 @@ def sorts(x_ptr, out_ptr, top_ptr, SHAPE: tl.constexpr, K: tl.constexpr, DOWN: t
     x = tl.load(x_ptr + positions(SHAPE))
     store_rows(out_ptr, (tl.sort(x, descending=DOWN),))
     if K > 1:
-        store_rows(top_ptr, (tl.topk(x, K),))
+        store_rows(top_ptr, (tl.topk(x, K).to(x.dtype),))
 
 
 @sampled(

@@ -151,6 +151,7 @@ impl Function {
         let py = function.py();
         let [a, b, c, d] = options.capability.unwrap_or(0).to_ne_bytes();
         arguments.key.write(Tag::Options, &[options.debug.into(), a, b, c, d]);
+        arguments.key.write(Tag::Options, &options.num_warps.to_ne_bytes());
         let cached = function.get().cache().get(arguments.key.bytes());
         if let Some(cached) = cached
             && cached.is_current(py)?

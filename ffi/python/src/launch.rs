@@ -60,8 +60,12 @@ impl Plan {
             Purpose::Compile(target) => (None, Some(Gpu::of(target).capability)),
             Purpose::Describe(capability) => (None, capability),
         };
-        let options =
-            tilecall_frontend::Options { debug: settings.debug, capability, ..Default::default() };
+        let options = tilecall_frontend::Options {
+            debug: settings.debug,
+            capability,
+            num_warps: settings.options.num_warps,
+            ..Default::default()
+        };
         let specialization = Function::specialize(&function, kernel, &mut arguments, &options)?;
         Ok(Self {
             specialization,
@@ -154,7 +158,7 @@ pub fn launch<'py>(
     // SAFETY: each extent is what its array reports, on the device that `backend` works on, and the
     // caller's arguments keep the arrays alive. A GPU array's library frees its memory in the order
     // of the current stream, which this launch is queued on.
-    detached(kernel.py(), || unsafe { launch.run(backend) })
+    crate::console::attended(kernel.py(), || unsafe { launch.run(backend) })
 }
 
 /// Resolves a launch without running it. A `target` prepares it only for [`Prepared::compile`], and

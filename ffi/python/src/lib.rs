@@ -10,6 +10,7 @@
 
 mod arguments;
 mod arrays;
+mod console;
 mod dependencies;
 mod errors;
 mod function;

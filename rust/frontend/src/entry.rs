@@ -51,11 +51,13 @@ pub struct Options {
     pub dot_precision: DotPrecision,
     /// What `tl.target_info` reports: a CUDA compute capability such as 90, or `None` off the GPU.
     pub capability: Option<u32>,
+    /// What `tl.extra.cuda.num_warps` reports.
+    pub num_warps: u32,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { debug: false, dot_precision: DotPrecision::Tf32, capability: None }
+        Self { debug: false, dot_precision: DotPrecision::Tf32, capability: None, num_warps: 4 }
     }
 }
 

@@ -107,6 +107,8 @@ impl Module {
         match self {
             Self::Math if MATH.contains(&name) => Self::Language.member(name),
             Self::Language if ALIASES_OF_LANGUAGE.contains(&name) => Some(Constant::Module(self)),
+            Self::Language if name == "CONSTEXPR_0" => Some(Constant::Int(0)),
+            Self::Language if name == "N_ROUNDS_DEFAULT" => Some(Constant::Int(10)),
             _ => builtins::find(self, name).map(Constant::Builtin).or_else(|| {
                 self.constants().into_iter().find(|(own, _)| *own == name).map(|(_, value)| value)
             }),

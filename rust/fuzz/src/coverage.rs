@@ -57,6 +57,7 @@ fn name(kernel: &Kernel, inst: &InstData) -> String {
         | Assert(_)
         | Print { .. }
         | Clock(_)
+        | Probe(_)
         | For { .. }
         | While
         | If => inst.op.to_string().chars().take_while(char::is_ascii_alphanumeric).collect(),

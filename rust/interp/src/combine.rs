@@ -47,6 +47,7 @@ impl Machine<'_, '_> {
         for (&arg, &result) in inst.args.iter().zip(&inst.results) {
             self.define(result, |out, machine| {
                 out.moved([machine.register(arg)], |out, [x]| view(out, x, start, turned));
+                out.marks.clear();
             });
         }
 
@@ -94,7 +95,7 @@ impl Machine<'_, '_> {
         self.run_block(inst.blocks[0])?;
         for (&work, &combined) in inst.results.iter().zip(&block.yields) {
             self.define(work, |work, machine| {
-                let Register { data, origin } = machine.register(combined);
+                let Register { data, origin, .. } = machine.register(combined);
                 replace_part(&mut work.data, size, step, data);
                 if origin.len() > 0 {
                     replace_part(&mut work.origin, size, step, origin);

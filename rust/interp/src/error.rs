@@ -37,8 +37,8 @@ pub enum FaultKind {
     #[error("out-of-bounds {access}: `{param}` at offset {offset}, {}", describe(valid))]
     OutOfBounds { access: Access, param: String, offset: i64, valid: std::ops::Range<i64> },
     #[error(
-        "out-of-bounds {access}: the address {address:#x} was made from an integer \
-         and is in no argument's buffer"
+        "out-of-bounds {access}: the address {address:#x} is in no argument's buffer, \
+         nor in other memory that allows it"
     )]
     Stray { access: Access, address: u64 },
     #[error("{access} to a read-only argument: `{param}` at offset {offset}")]
@@ -47,6 +47,52 @@ pub enum FaultKind {
     Misaligned { access: Access, param: String, byte_offset: i64, bytes: u32 },
     #[error("assertion failed: {0}")]
     Assertion(String),
+    #[error(
+        "{access} at an offset that wrapped in 32 bits: {place}, where exact arithmetic gives \
+         {exact}; compute it in `tl.int64`"
+    )]
+    Overflow { access: Access, place: Place, exact: i64 },
+    /// `promise` is the place of the hint, as it prints.
+    #[error(
+        "{access} at an address that rests on a false `tl.multiple_of`: {place}\n  \
+         what should be a multiple of {factor} leaves the remainder {remainder}{promise}"
+    )]
+    FalseHint { access: Access, place: Place, factor: u64, remainder: u64, promise: String },
+    #[error("the condition of `tl.assume` is false")]
+    FalseAssumption,
+    #[error("tile index {index} is out of range for an axis of length {length}")]
+    Index { index: i128, length: u32 },
+    #[error(
+        "read of an output that nothing has written: {0}; store to it first, or list it in \
+         `zeroed_outputs`"
+    )]
+    Unwritten(Place),
+    #[error(
+        "race between programs: {place} gets {new}, but program ({}, {}, {}) stored {old} there, \
+         and no atomic orders the two",
+        other[0], other[1], other[2]
+    )]
+    Race { place: Place, other: [u32; 3], old: String, new: String },
+}
+
+/// Where an access goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// `offset` counts elements of the accessed type from the argument's pointer.
+    Argument {
+        param: String,
+        offset: i64,
+    },
+    Address(u64),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Argument { param, offset } => write!(f, "`{param}` at offset {offset}"),
+            Self::Address(address) => write!(f, "the address {address:#x}"),
+        }
+    }
 }
 
 fn describe(valid: &std::ops::Range<i64>) -> String {
@@ -71,7 +117,12 @@ pub struct Trace(pub Vec<Location>);
 impl Trace {
     pub(crate) fn of(kernel: &Kernel, span: Option<Span>) -> Self {
         let spans = std::iter::successors(span, |&span| kernel[span].caller);
-        Self(spans.map(|span| kernel[span].clone()).collect())
+        // Call descriptions hold no folders, and a fault reads the same inside XLA as outside.
+        let locations = spans.map(|span| &kernel[span]).map(|location| {
+            let file = location.file.rsplit('/').next().unwrap_or_default().to_owned();
+            Location { file, ..location.clone() }
+        });
+        Self(locations.collect())
     }
 }
 

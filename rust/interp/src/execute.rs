@@ -1,38 +1,33 @@
 //! Runs an instruction that has no blocks.
 
-use std::fmt::Write;
+use std::fmt::Write as _;
+use std::io::Write as _;
 use std::mem::take;
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use tilecall_ir::{DType, Inst, InstData, Op, Value};
+use tilecall_ir::{CacheModifier, DType, Inst, InstData, Kernel, Op, Value};
 
 use crate::float::float_value;
 use crate::lanes::{Lanes, NO_ORIGIN, Register, coordinates};
 use crate::machine::Machine;
 use crate::memory::{Outcome, Request};
 use crate::shape::Around;
-use crate::{FaultKind, arithmetic, cast, dot, shape};
+use crate::{Event, FaultKind, RunError, arithmetic, cast, dot, shape};
 
 impl Machine<'_, '_> {
     pub fn execute(&mut self, id: Inst) -> Outcome {
         let inst = &self.kernel[id];
         let Some(&result) = inst.results.first() else { return self.perform(inst) };
         let mut out = take(&mut self.registers[result.index()]);
+        out.marks.clear();
         let outcome = self.compute(id, &mut out);
+        if self.debugger.checks.overflow || self.debugger.checks.hints {
+            self.mark(id, &mut out);
+        }
         self.registers[result.index()] = out;
         outcome
-    }
-
-    fn request(&self, pointer: Value, mask: Value) -> Request<'_> {
-        let ty = self.kernel.ty(pointer);
-        Request {
-            pointer: self.register(pointer),
-            mask: &self.register(mask).data,
-            dtype: ty.element.pointee().expect("memory is reached through pointers"),
-            len: ty.size(),
-        }
     }
 
     fn compute(&mut self, id: Inst, out: &mut Register) -> Outcome {
@@ -116,10 +111,15 @@ impl Machine<'_, '_> {
                 dot::dot(lanes, [0, 1, 2].map(|at| (data(at), ty(at))), &mut self.dot_scratch);
             }
 
-            Op::Load(_) => self.memory.load(lanes, self.request(args[0], args[1]), data(2))?,
+            Op::Load(hints) => {
+                let request = request(kernel, registers, args[0], args[1]);
+                let acquires =
+                    hints.volatile || hints.cache == Some(CacheModifier::Cv) || self.waiting > 0;
+                self.memory.load(lanes, request, data(2), acquires)?;
+            }
             Op::Atomic { op, .. } => {
-                let (request, expected) = (self.request(args[0], args[2]), args.get(3));
-                self.memory.atomic(lanes, op, request, data(1), expected.map(|_| data(3)))?;
+                let request = request(kernel, registers, args[0], args[2]);
+                self.memory.atomic(lanes, op, request, data(1), args.get(3).map(|_| data(3)))?;
             }
             // Both clocks count nanoseconds.
             Op::Clock(_) => {
@@ -128,7 +128,12 @@ impl Machine<'_, '_> {
             }
 
             Op::InlineAsm(_) => unreachable!("planning refuses inline assembly"),
-            Op::Store(_) | Op::Barrier | Op::Assume | Op::Assert(_) | Op::Print { .. } => {
+            Op::Store(_)
+            | Op::Barrier
+            | Op::Assume
+            | Op::Assert(_)
+            | Op::Print { .. }
+            | Op::Probe(_) => {
                 unreachable!("{} has no result", inst.op)
             }
             Op::Reduce { .. } | Op::Scan { .. } | Op::For { .. } | Op::While | Op::If => {
@@ -140,15 +145,20 @@ impl Machine<'_, '_> {
 
     /// Runs an instruction that has no result.
     fn perform(&mut self, inst: &InstData) -> Outcome {
-        let data = |at: usize| &self.register(inst.args[at]).data;
+        let data = |at: usize| &self.registers[inst.args[at].index()].data;
         match &inst.op {
-            Op::Store(_) => self.memory.store(self.request(inst.args[0], inst.args[2]), data(1))?,
+            Op::Store(_) => {
+                let request = request(self.kernel, &self.registers, inst.args[0], inst.args[2]);
+                self.memory.store(request, data(1))?;
+            }
             Op::Assert(message) => {
                 if let Some(lane) = data(0).slice::<u8>().iter().position(|&holds| holds == 0) {
                     return Err((lane, FaultKind::Assertion(message.clone())));
                 }
             }
-            Op::Print { prefix, hex } => self.print(prefix, *hex, &inst.args),
+            Op::Assume if self.debugger.checks.hints && data(0).bits(0) == 0 => {
+                return Err((0, FaultKind::FalseAssumption));
+            }
             Op::Barrier | Op::Assume => {}
             op => unreachable!("{op} has a result"),
         }
@@ -156,19 +166,26 @@ impl Machine<'_, '_> {
     }
 
     /// Lines look like `pid (0, 0, 0) idx (1, 2) prefix(operand 1) 3.000000`.
-    fn print(&mut self, prefix: &str, hex: bool, values: &[Value]) {
-        let mut emit = |line: &str| match &mut self.hooks.print {
-            Some(print) => print(line),
-            // A closed pipe is no reason to fail the kernel.
-            None => drop(std::io::Write::write_all(
-                &mut std::io::stdout(),
-                format!("{line}\n").as_bytes(),
-            )),
+    pub fn print(&mut self, prefix: &str, hex: bool, values: &[Value]) -> Result<(), RunError> {
+        if take(&mut self.has_printed) {
+            return Ok(());
+        }
+        let mut emit = |line: &str| {
+            match (&mut self.hooks.print, self.debugger.console) {
+                (Some(print), _) => print(line),
+                (_, Some(console)) if !console(Event::Line(line)) => {
+                    return Err(RunError::Cancelled);
+                }
+                (_, Some(_)) => {}
+                // A closed pipe is no reason to fail the kernel.
+                _ => drop(std::io::stdout().write_all(format!("{line}\n").as_bytes())),
+            }
+            Ok(())
         };
         let [x, y, z] = self.program;
         let program = format!("pid ({x}, {y}, {z})");
         if values.is_empty() {
-            emit(&format!("{program} {prefix}"));
+            emit(&format!("{program} {prefix}"))?;
         }
         for (operand, &value) in values.iter().enumerate() {
             let (ty, lanes) = (self.kernel.ty(value), &self.registers[value.index()].data);
@@ -180,9 +197,25 @@ impl Machine<'_, '_> {
                 if values.len() > 1 {
                     write!(line, "(operand {operand}) ").expect("a string takes any text");
                 }
-                emit(&(line + &number_text(ty.element.storage(), lanes.bits(lane), hex)));
+                emit(&(line + &number_text(ty.element.storage(), lanes.bits(lane), hex)))?;
             }
         }
+        Ok(())
+    }
+}
+
+fn request<'a>(
+    kernel: &Kernel,
+    registers: &'a [Register],
+    pointer: Value,
+    mask: Value,
+) -> Request<'a> {
+    let ty = kernel.ty(pointer);
+    Request {
+        pointer: &registers[pointer.index()],
+        mask: &registers[mask.index()].data,
+        dtype: ty.element.pointee().expect("memory is reached through pointers"),
+        len: ty.size(),
     }
 }
 

@@ -166,13 +166,15 @@ pub struct Register {
     pub data: Lanes,
     /// `u32` parameter positions or [`NO_ORIGIN`]. Empty for numbers.
     pub origin: Lanes,
+    /// The bits of each lane's [`crate::marks::Mark`]. Empty if no lane has one.
+    pub marks: Lanes,
 }
 
 /// The origin of a pointer that was made from an integer.
 pub const NO_ORIGIN: u32 = u32::MAX;
 
 impl Register {
-    /// Applies an operation that only moves elements, so that origins travel with their pointers.
+    /// Applies an operation that only moves elements, so that origins and marks travel with them.
     #[inline]
     pub fn moved<const N: usize>(
         &mut self,
@@ -180,6 +182,12 @@ impl Register {
         apply: impl Fn(&mut Lanes, [&Lanes; N]),
     ) {
         apply(&mut self.data, sources.map(|source| &source.data));
+        self.marks.clear();
+        if sources.iter().any(|source| source.marks.len > 0) {
+            let unmarked = Lanes { words: vec![0], len: 1, width: 8 };
+            let marks = sources.map(|it| if it.marks.len > 0 { &it.marks } else { &unmarked });
+            apply(&mut self.marks, marks);
+        }
         if sources[0].origin.len == 0 {
             return self.origin.clear();
         }
@@ -194,6 +202,7 @@ impl Register {
     pub fn copy(&mut self, source: &Self) {
         self.data.copy(&source.data);
         self.origin.copy(&source.origin);
+        self.marks.copy(&source.marks);
     }
 }
 

@@ -21,6 +21,7 @@ pub struct Buffer<'a> {
     pub(crate) address: u64,
     pub(crate) extent: Range<u64>,
     pub(crate) writable: bool,
+    pub(crate) unwritten: bool,
     memory: PhantomData<&'a std::cell::Cell<u8>>,
 }
 
@@ -33,7 +34,7 @@ impl<'a> Buffer<'a> {
     /// For `'a`, `extent` must be valid for reads, and for writes if `writable`, and no other
     /// thread may write it (or read it, if `writable`).
     pub unsafe fn from_raw(address: u64, extent: Range<u64>, writable: bool) -> Self {
-        Self { address, extent, writable, memory: PhantomData }
+        Self { address, extent, writable, unwritten: false, memory: PhantomData }
     }
 
     pub fn read_only<T: Pod>(elements: &'a [T]) -> Self {
@@ -49,6 +50,11 @@ impl<'a> Buffer<'a> {
         Self { address: self.address.wrapping_add_signed(bytes), ..self }
     }
 
+    /// The same memory, as an output that holds nothing meaningful until the kernel writes it.
+    pub fn unwritten(self) -> Self {
+        Self { unwritten: true, ..self }
+    }
+
     /// The address that the kernel sees.
     pub fn address(&self) -> u64 {
         self.address
@@ -56,7 +62,8 @@ impl<'a> Buffer<'a> {
 
     fn whole(start: usize, bytes: usize, writable: bool) -> Self {
         let address = start as u64;
-        Self { address, extent: address..address + bytes as u64, writable, memory: PhantomData }
+        let extent = address..address + bytes as u64;
+        Self { address, extent, writable, unwritten: false, memory: PhantomData }
     }
 }
 

@@ -2,23 +2,27 @@
 //!
 //! It runs a kernel on host memory, a whole tile at a time. Pointers are real addresses, and each
 //! remembers the argument that it was derived from, so an access that strays from that argument is
-//! refused even when it lands in another one.
+//! refused even when it lands in another one. [`debug`] adds the stricter [`Checks`].
 
 mod arithmetic;
 mod cast;
 mod combine;
+mod debugger;
 mod dot;
 mod error;
 mod execute;
 mod float;
+mod history;
 mod lanes;
 mod launch;
 mod libdevice;
 mod machine;
+mod marks;
 mod memory;
 mod shape;
 
-pub use error::{Access, Fault, FaultKind, RunError, Trace};
+pub use debugger::{Checks, Console, Debugger, Event, ForeignMemory, Tile};
+pub use error::{Access, Fault, FaultKind, Place, RunError, Trace};
 pub use float::{float_bits, float_value};
 pub use launch::{Argument, Buffer, Hooks, Observer};
 use tilecall_ir::Kernel;
@@ -30,7 +34,18 @@ pub fn run(
     args: &[Argument<'_>],
     hooks: Hooks<'_>,
 ) -> Result<(), RunError> {
-    let mut machine = machine::Machine::new(kernel, grid, args, hooks)?;
+    debug(kernel, grid, args, hooks, Debugger::default())
+}
+
+/// As [`run`], under a debugger.
+pub fn debug(
+    kernel: &Kernel,
+    grid: [u32; 3],
+    args: &[Argument<'_>],
+    hooks: Hooks<'_>,
+    debugger: Debugger,
+) -> Result<(), RunError> {
+    let mut machine = machine::Machine::new(kernel, grid, args, hooks, debugger)?;
     if grid.contains(&0) {
         return Ok(());
     }

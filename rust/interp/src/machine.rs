@@ -7,7 +7,7 @@ use crate::dot::DotScratch;
 use crate::lanes::{Lanes, NO_ORIGIN, Register, coordinates};
 use crate::libdevice::Function;
 use crate::memory::Memory;
-use crate::{Argument, Fault, FaultKind, Hooks, RunError, Trace};
+use crate::{Argument, Debugger, Fault, FaultKind, Hooks, RunError, Trace};
 
 /// Roughly the elements that are computed between two questions about cancellation.
 const WORK_PER_POLL: usize = 1 << 22;
@@ -32,6 +32,11 @@ pub struct Machine<'a, 'h> {
     pub kernel: &'a Kernel,
     pub memory: Memory<'a>,
     pub hooks: Hooks<'h>,
+    pub debugger: Debugger,
+    /// The console has shown what the next `Print` would.
+    pub has_printed: bool,
+    /// How many tests of `While` loops are running. A load in one may be waiting for a flag.
+    pub waiting: usize,
     pub grid: [u32; 3],
     pub program: [u32; 3],
     pub registers: Vec<Register>,
@@ -48,11 +53,15 @@ impl<'a, 'h> Machine<'a, 'h> {
         grid: [u32; 3],
         args: &'a [Argument<'a>],
         hooks: Hooks<'h>,
+        debugger: Debugger,
     ) -> Result<Self, RunError> {
         let mut machine = Self {
             kernel,
-            memory: Memory { kernel, args },
+            memory: Memory::new(kernel, grid, args, debugger),
             hooks,
+            debugger,
+            has_printed: false,
+            waiting: 0,
             grid,
             program: [0; 3],
             registers: (0..kernel.value_count()).map(|_| Register::default()).collect(),
@@ -96,6 +105,7 @@ impl<'a, 'h> Machine<'a, 'h> {
 
     pub fn run_program(&mut self, program: [u32; 3]) -> Result<(), RunError> {
         self.program = program;
+        self.memory.begin_program(program);
         self.poll()?;
         self.run_block(Kernel::BODY)
     }
@@ -129,6 +139,8 @@ impl<'a, 'h> Machine<'a, 'h> {
             Op::Reduce { .. } | Op::Scan { .. } => {
                 self.combine(inst, self.plans[id.index()].lanewise)
             }
+            Op::Probe(ref probe) => self.probe(inst, probe),
+            Op::Print { ref prefix, hex } => self.print(prefix, hex, &inst.args),
             _ => self.execute(id).map_err(|(lane, kind)| self.fault(inst, lane, kind)),
         }
     }
@@ -141,6 +153,8 @@ impl<'a, 'h> Machine<'a, 'h> {
             [0, 1, 2].map(|at| dtype.int_value(self.scalar(inst.args[at])));
         let body = &self.kernel[inst.blocks[0]];
         self.assign(&inst.results, &inst.args[3..]);
+        // The index inherits the marks of the start.
+        self.assign(&body.params[..1], &inst.args[..1]);
         while (step > 0 && index < stop) || (step < 0 && index > stop) {
             self.poll()?;
             let counter = &mut self.registers[body.params[0].index()];
@@ -161,7 +175,9 @@ impl<'a, 'h> Machine<'a, 'h> {
         loop {
             self.poll()?;
             self.assign(&test.params, &inst.results);
+            self.waiting += 1;
             self.run_block(inst.blocks[0])?;
+            self.waiting -= 1;
             if self.scalar(test.yields[0]) == 0 {
                 return Ok(());
             }
@@ -214,7 +230,7 @@ impl<'a, 'h> Machine<'a, 'h> {
     }
 
     #[cold]
-    fn fault(&self, inst: &InstData, lane: usize, kind: FaultKind) -> RunError {
+    pub fn fault(&self, inst: &InstData, lane: usize, kind: FaultKind) -> RunError {
         RunError::Fault(Box::new(Fault {
             kind,
             kernel: self.kernel.name.clone(),
@@ -251,7 +267,7 @@ fn plan(kernel: &Kernel) -> Result<Vec<Plan>, RunError> {
         }
         plan.invariant = inst.op.is_pure()
             && inst.blocks.is_empty()
-            && !matches!(inst.op, Op::ProgramId(_))
+            && !matches!(inst.op, Op::ProgramId(_) | Op::Probe(_))
             && inst.args.iter().all(|arg| invariant[arg.index()]);
         for result in &inst.results {
             invariant[result.index()] = plan.invariant;

@@ -3,15 +3,23 @@
 
 use std::ptr::with_exposed_provenance_mut;
 
-use tilecall_ir::{AtomicOp, DType, Kernel};
+use tilecall_ir::{AtomicOp, DType, Kernel, Op};
 
 use crate::float::{float_bits, float_value};
+use crate::history::History;
 use crate::lanes::{Lanes, NO_ORIGIN, Register, widen, with_width};
-use crate::{Access, Argument, Buffer, FaultKind};
+use crate::marks::{FalseHint, Mark};
+use crate::{Access, Argument, Buffer, Debugger, FaultKind, Place, Trace};
 
 pub struct Memory<'a> {
-    pub kernel: &'a Kernel,
-    pub args: &'a [Argument<'a>],
+    kernel: &'a Kernel,
+    args: &'a [Argument<'a>],
+    debugger: Debugger,
+    /// What [`Debugger::foreign`] has found.
+    foreign: Vec<Buffer<'static>>,
+    /// Kept only if a check needs it.
+    history: Option<History>,
+    pub false_hints: Vec<FalseHint>,
 }
 
 /// One instruction's `len` accesses to elements of `dtype`.
@@ -40,17 +48,71 @@ impl Buffer<'_> {
     }
 }
 
-impl Memory<'_> {
-    fn buffer(&self, param: usize) -> Option<&Buffer<'_>> {
+impl Request<'_> {
+    /// Each unmasked lane, with its address and its origin.
+    #[inline]
+    fn lanes(self) -> impl Iterator<Item = (usize, u64, u32)> {
+        let (addresses, origins) = (self.pointer.data.reader(), self.pointer.origin.reader());
+        let mask = self.mask.reader::<u8>();
+        let unmasked = (0..self.len).filter(move |&lane| mask(lane) != 0);
+        unmasked.map(move |lane| (lane, addresses(lane), origins(lane)))
+    }
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(
+        kernel: &'a Kernel,
+        grid: [u32; 3],
+        args: &'a [Argument<'a>],
+        mut debugger: Debugger,
+    ) -> Self {
+        let checks = &mut debugger.checks;
+        checks.races &= grid != [1; 3];
+        checks.unwritten &=
+            args.iter().any(|arg| matches!(arg, Argument::Buffer(b) if b.unwritten));
+        let history = (checks.races || checks.unwritten).then(|| {
+            let insts = kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]);
+            let writes = insts.filter(|inst| matches!(inst.op, Op::Store(_) | Op::Atomic { .. }));
+            let widths = writes.map(|inst| kernel.ty(inst.args[1]).element.storage().bytes());
+            History::new(widths.min().unwrap_or(8))
+        });
+        Self { kernel, args, debugger, foreign: Vec::new(), history, false_hints: Vec::new() }
+    }
+
+    pub fn begin_program(&mut self, program: [u32; 3]) {
+        if let Some(history) = &mut self.history {
+            history.begin_program(program);
+        }
+    }
+
+    fn buffer(&self, param: usize) -> Option<&'a Buffer<'a>> {
         match self.args.get(param)? {
             Argument::Buffer(buffer) => Some(buffer),
             Argument::Scalar(_) => None,
         }
     }
 
-    fn check(&self, access: Access, request: Request<'_>) -> Outcome {
-        let Request { pointer, mask, dtype, len } = request;
-        let bytes = u64::from(dtype.bytes());
+    /// The argument that a pointer was derived from, or else the first that it points into.
+    fn owner(&self, address: u64, origin: u32) -> Option<(usize, &'a Buffer<'a>)> {
+        if origin != NO_ORIGIN {
+            return Some((origin as usize, self.buffer(origin as usize)?));
+        }
+        let mut buffers = (0..self.args.len()).filter_map(|at| Some((at, self.buffer(at)?)));
+        buffers.find(|(_, buffer)| buffer.holds(address, 1))
+    }
+
+    fn place(&self, address: u64, origin: u32, dtype: DType) -> Place {
+        self.owner(address, origin).map_or(Place::Address(address), |(position, buffer)| {
+            let offset = (address.wrapping_sub(buffer.address) as i64) >> dtype.bytes().ilog2();
+            Place::Argument { param: self.kernel.params()[position].name.clone(), offset }
+        })
+    }
+
+    fn check(&mut self, access: Access, request: Request<'_>) -> Outcome {
+        let (pointer, bytes) = (request.pointer, u64::from(request.dtype.bytes()));
+        if pointer.marks.len() > 0 {
+            self.check_marks(access, request)?;
+        }
         if let &[origin] = pointer.origin.slice::<u32>()
             && let Some(buffer) = self.buffer(origin as usize)
             && (pointer.data.slice().iter())
@@ -58,29 +120,113 @@ impl Memory<'_> {
         {
             return Ok(());
         }
-        let (addresses, origins) = (pointer.data.reader(), pointer.origin.reader::<u32>());
-        let mask = mask.reader::<u8>();
-        for lane in (0..len).filter(|&lane| mask(lane) != 0) {
-            let (address, origin) = (addresses(lane), origins(lane));
+        for (lane, address, origin) in request.lanes() {
+            let origin = if self.debugger.checks.bounds { origin } else { NO_ORIGIN };
             let mut candidates = match origin {
                 NO_ORIGIN => 0..self.args.len(),
                 param => param as usize..param as usize + 1,
             };
             let allows = |buffer: &Buffer<'_>| buffer.allows(access, address, bytes);
-            if !candidates.any(|param| self.buffer(param).is_some_and(allows)) {
+            let allowed = candidates.any(|param| self.buffer(param).is_some_and(allows))
+                || self.owner(address, origin).is_none()
+                    && self.foreign(address).is_some_and(allows);
+            if !allowed {
                 return Err((lane, self.explain(access, address, bytes, origin)));
             }
         }
         Ok(())
     }
 
+    /// The memory around an address that is in no argument.
+    fn foreign(&mut self, address: u64) -> Option<&Buffer<'static>> {
+        if !self.foreign.iter().any(|known| known.holds(address, 1)) {
+            self.foreign.push((self.debugger.foreign?)(address)?);
+        }
+        self.foreign.iter().find(|known| known.holds(address, 1))
+    }
+
+    #[cold]
+    fn check_marks(&self, access: Access, request: Request<'_>) -> Outcome {
+        let marks = request.pointer.marks.reader::<u64>();
+        let Some((lane, address, origin)) = request.lanes().find(|&(lane, ..)| marks(lane) != 0)
+        else {
+            return Ok(());
+        };
+        let (mark, place) = (Mark(marks(lane)), self.place(address, origin, request.dtype));
+        if mark.excess() != 0 {
+            let exact = match place {
+                Place::Argument { offset, .. } => {
+                    offset.wrapping_add(mark.excess() as i64 >> request.dtype.bytes().ilog2())
+                }
+                Place::Address(_) => address.wrapping_add(mark.excess()) as i64,
+            };
+            return Err((lane, FaultKind::Overflow { access, place, exact }));
+        }
+        let FalseHint { inst, factor, remainder } = self.false_hints[mark.hint() as usize - 1];
+        let mut promise = Trace::of(self.kernel, self.kernel[inst].span);
+        promise.0.truncate(1);
+        let promise = promise.to_string();
+        Err((lane, FaultKind::FalseHint { access, place, factor, remainder, promise }))
+    }
+
+    fn check_written(&mut self, request: Request<'_>) -> Outcome {
+        if !self.debugger.checks.unwritten {
+            return Ok(());
+        }
+        for (lane, address, origin) in request.lanes() {
+            if self
+                .owner(address, origin)
+                .is_some_and(|(_, it)| it.unwritten && it.holds(address, 1))
+                && let Some(history) = &mut self.history
+                && !history.is_written(address, request.dtype.bytes())
+            {
+                let place = self.place(address, origin, request.dtype);
+                return Err((lane, FaultKind::Unwritten(place)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The request must have passed [`Self::check`].
+    fn check_race(&mut self, request: Request<'_>, values: &Lanes) -> Outcome {
+        let (true, Some(history)) = (self.debugger.checks.races, &mut self.history) else {
+            return Ok(());
+        };
+        let dtype = request.dtype;
+        for (lane, address, origin) in request.lanes() {
+            let Some(other) = history.rival(address, dtype.bytes()) else { continue };
+            // SAFETY: `check` found this unmasked lane aligned and in a buffer.
+            let old = with_width!(dtype.bytes(), T => widen(unsafe { place::<T>(address).read() }));
+            if old != values.bits(lane) {
+                let [old, new] = [old, values.bits(lane)].map(|bits| match dtype {
+                    DType::F64 => format!("{:?}", f64::from_bits(bits)),
+                    _ if dtype.is_float() => format!("{:?}", float_value(dtype, bits) as f32),
+                    _ => dtype.int_value(bits).to_string(),
+                });
+                let place = self.place(address, origin, dtype);
+                return Err((lane, FaultKind::Race { place, other, old, new }));
+            }
+        }
+        Ok(())
+    }
+
+    fn acquire(&mut self, request: Request<'_>) {
+        if let Some(history) = &mut self.history {
+            request.lanes().for_each(|(_, at, _)| history.acquire(at, request.dtype.bytes()));
+        }
+    }
+
+    fn record(&mut self, request: Request<'_>, atomic: bool) {
+        if let Some(history) = &mut self.history {
+            history.tick();
+            let bytes = request.dtype.bytes();
+            request.lanes().for_each(|(_, address, _)| history.record(address, bytes, atomic));
+        }
+    }
+
     #[cold]
     fn explain(&self, access: Access, address: u64, bytes: u64, origin: u32) -> FaultKind {
-        let mut buffers = (0..self.args.len()).filter_map(|at| Some((at, self.buffer(at)?)));
-        let Some((position, buffer)) = buffers.find(|&(position, buffer)| match origin {
-            NO_ORIGIN => buffer.holds(address, bytes),
-            _ => position == origin as usize,
-        }) else {
+        let Some((position, buffer)) = self.owner(address, origin) else {
             return FaultKind::Stray { access, address };
         };
         let param = self.kernel.params()[position].name.clone();
@@ -97,8 +243,19 @@ impl Memory<'_> {
         }
     }
 
-    pub fn load(&self, out: &mut Lanes, request: Request<'_>, other: &Lanes) -> Outcome {
+    /// A load that `acquires` may be reading a flag, and orders the program after its writer.
+    pub fn load(
+        &mut self,
+        out: &mut Lanes,
+        request: Request<'_>,
+        other: &Lanes,
+        acquires: bool,
+    ) -> Outcome {
         self.check(Access::Load, request)?;
+        self.check_written(request)?;
+        if acquires {
+            self.acquire(request);
+        }
         let (addresses, mask) = (request.pointer.data.reader(), request.mask.reader::<u8>());
         with_width!(request.dtype.bytes(), T => {
             // SAFETY: only unmasked lanes are read, which `check` found aligned and in a buffer.
@@ -118,8 +275,10 @@ impl Memory<'_> {
         Ok(())
     }
 
-    pub fn store(&self, request: Request<'_>, values: &Lanes) -> Outcome {
+    pub fn store(&mut self, request: Request<'_>, values: &Lanes) -> Outcome {
         self.check(Access::Store, request)?;
+        self.check_race(request, values)?;
+        self.record(request, false);
         let (addresses, mask) = (request.pointer.data.reader(), request.mask.reader::<u8>());
         with_width!(request.dtype.bytes(), T => {
             let values = values.reader::<T>();
@@ -132,7 +291,7 @@ impl Memory<'_> {
     }
 
     pub fn atomic(
-        &self,
+        &mut self,
         out: &mut Lanes,
         op: AtomicOp,
         request: Request<'_>,
@@ -140,6 +299,11 @@ impl Memory<'_> {
         expected: Option<&Lanes>,
     ) -> Outcome {
         self.check(Access::Atomic, request)?;
+        if op != AtomicOp::Exchange {
+            self.check_written(request)?;
+        }
+        self.acquire(request);
+        self.record(request, true);
         let (addresses, mask) = (request.pointer.data.reader(), request.mask.reader::<u8>());
         with_width!(request.dtype.bytes(), T => out.fill(request.len, |lane| {
             if mask(lane) == 0 {

@@ -20,7 +20,7 @@ pub use kernel::{
 };
 pub use op::{
     AtomicOp, BinaryOp, CacheModifier, Clock, Comparison, DotPrecision, Eviction, Hint, InlineAsm,
-    MemoryHints, MemoryOrder, MemoryScope, Op, Rounding, UnaryOp,
+    MemoryHints, MemoryOrder, MemoryScope, Op, Probe, Rounding, UnaryOp,
 };
 pub use types::{DType, Element, MAX_TILE_ELEMENTS, Shape, Type};
 pub use verify::{VerifyError, verify};

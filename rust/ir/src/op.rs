@@ -96,6 +96,8 @@ pub enum Op {
     Print { prefix: String, hex: bool },
     /// `() -> i64`
     Clock(Clock),
+    /// `(values...) -> ()`: work for a debugger. It counts as no effect, so compilers drop it.
+    Probe(Probe),
 
     /// `(start, stop, step, carried...) -> carried...`, with the block `(index, carried...) ->
     /// carried...`. The bounds are scalars of one 32- or 64-bit integer type. It visits what
@@ -286,6 +288,17 @@ pub enum Hint {
 pub enum Clock {
     Nanoseconds,
     Cycles,
+}
+
+/// The strings are Python literals, in which each `...` stands for the next operand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Probe {
+    /// The one operand holds integers that index an axis, and should be in `-length..length`.
+    Index { length: u32 },
+    /// Shows a tuple as Python's `print` would, in place of the `Print` that comes next.
+    Print(String),
+    /// Pauses, with a dictionary of the variables.
+    Breakpoint(String),
 }
 
 /// Elements narrower than 32 bits are packed into 32-bit registers, `pack` elements per use.

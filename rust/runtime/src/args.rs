@@ -38,6 +38,14 @@ pub enum Access {
     /// Not to be written, but only a store that really happens is an error, and only back ends
     /// that check accesses see it. XLA's operands are such.
     Input,
+    /// As `ReadWrite`, but it holds nothing meaningful yet. XLA's fresh results are such.
+    Output,
+}
+
+impl Access {
+    pub(crate) fn is_writable(self) -> bool {
+        matches!(self, Self::ReadWrite | Self::Output)
+    }
 }
 
 /// A pointer, with the memory that may be reached through it.

@@ -53,7 +53,7 @@ pub fn parse_target(name: &str) -> Result<Target, Error> {
     })
 }
 
-fn setting(name: &str) -> Option<String> {
+pub(crate) fn setting(name: &str) -> Option<String> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     Some(value.to_string_lossy().into_owned())
 }

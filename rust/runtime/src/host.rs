@@ -3,6 +3,7 @@
 use tilecall_codegen::Target;
 use tilecall_interp::{Argument, Hooks, RunError};
 
+use crate::debugger::{Settings, mapping};
 use crate::interrupt::should_stop;
 use crate::threads::catch_panic;
 use crate::{Access, Arg, Error, Launch, kernels};
@@ -10,6 +11,7 @@ use crate::{Access, Arg, Error, Launch, kernels};
 /// # Safety
 /// As for [`Launch::run`], and the launch must have been checked.
 pub unsafe fn interpret(launch: &Launch) -> Result<(), Error> {
+    let Settings { debugger, protects_inputs } = Settings::from_env()?;
     // SAFETY: the caller vouches for the buffers.
     unsafe { zero(launch) };
     if launch.is_empty() {
@@ -19,15 +21,24 @@ pub unsafe fn interpret(launch: &Launch) -> Result<(), Error> {
     let args = launch.args.iter().zip(launch.program.params()).map(|(arg, param)| match arg {
         Arg::Scalar(_) => Argument::Scalar(arg.bits(param.element)),
         Arg::Buffer(buffer) => {
-            let (extent, writable) = (buffer.extent(), buffer.access == Access::ReadWrite);
-            // SAFETY: the caller vouches for the extent and the access.
-            unsafe { tilecall_interp::Buffer::from_raw(buffer.address, extent, writable) }.into()
+            let writable = match buffer.access {
+                Access::Input if !protects_inputs => {
+                    mapping(buffer.address).is_some_and(|(_, writable)| writable)
+                }
+                access => access.is_writable(),
+            };
+            // SAFETY: the caller vouches for the extent and the access. An input is written only
+            // at the user's request, and where the memory allows it.
+            let memory = unsafe {
+                tilecall_interp::Buffer::from_raw(buffer.address, buffer.extent(), writable)
+            };
+            if buffer.access == Access::Output { memory.unwritten() } else { memory }.into()
         }
     });
     let args: Vec<Argument> = args.collect();
     catch_panic(|| {
         let hooks = Hooks { cancelled: Some(&mut should_stop), ..Hooks::default() };
-        tilecall_interp::run(launch.program.kernel(), launch.grid, &args, hooks)
+        tilecall_interp::debug(launch.program.kernel(), launch.grid, &args, hooks, debugger)
             .map_err(interpreter_error)
     })
 }
@@ -68,7 +79,7 @@ pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
     unsafe { zero(launch) };
     let buffers = launch.args.iter().filter_map(Arg::buffer).filter(|buffer| !buffer.is_empty());
     let memory = buffers.map(|buffer| {
-        let writable = buffer.access == Access::ReadWrite;
+        let writable = buffer.access.is_writable();
         // SAFETY: the caller vouches for the extent and the access.
         unsafe { Region::from_raw(buffer.start as *mut u8, buffer.bytes(), writable) }
     });

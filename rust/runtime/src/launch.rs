@@ -60,7 +60,8 @@ impl<'a> Launch<'a> {
     /// # Safety
     /// Each buffer's extent must be memory of the kind that `backend` works on, usable as its
     /// access says until the kernel ends, and the stream must be alive. On a GPU nothing keeps
-    /// the kernel inside its buffers.
+    /// the kernel inside its buffers, and nowhere is an address that it makes from an integer
+    /// kept inside them.
     pub unsafe fn run(&self, backend: Backend) -> Result<(), Error> {
         self.check()?;
         // SAFETY: the caller vouches for the buffers and the stream.
@@ -143,7 +144,7 @@ impl<'a> Launch<'a> {
             let name = &self.program.kernel().params()[position].name;
             return Err(format!("argument `{name}` {problem}"));
         }
-        if self.zeroed.iter().any(|buffer| buffer.access != Access::ReadWrite) {
+        if self.zeroed.iter().any(|buffer| !buffer.access.is_writable()) {
             return Err("a buffer that is to be zeroed is read-only".into());
         }
         Ok(())

@@ -11,6 +11,7 @@ mod backend;
 mod cache;
 mod call;
 mod cuda;
+mod debugger;
 mod digest;
 mod dump;
 mod error;
@@ -30,6 +31,7 @@ pub use backend::{Backend, Stream, parse_target};
 pub use cache::CacheInfo;
 pub use call::{Alias, Binding, BufferType, Call, CallBuffer, Candidate, Invocation};
 pub use cuda::{DeviceInfo, device_count, device_info, device_of};
+pub use debugger::with_console;
 pub use digest::Digest;
 pub use error::Error;
 pub use interrupt::interruptible;
@@ -38,6 +40,7 @@ pub use launch::{Launch, Options};
 pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes};
 pub use program::Program;
 pub use tilecall_codegen::{CompileError, GpuKernel, Target};
+pub use tilecall_interp::{Event, Tile};
 pub use tuner::{Contender, Trial, Tuning, tune, tuned};
 
 /// Forgets every compiled kernel and tuning result, and resets the counters.

@@ -207,7 +207,7 @@ impl<'c> Lowering<'_, 'c> {
             Op::Store(hints) => self.store(inst, *hints),
             Op::Atomic { op, order, scope } => self.atomic(inst, *op, *order, *scope),
             Op::Barrier => self.barrier(),
-            Op::Assume => {}
+            Op::Assume | Op::Probe(_) => {}
             Op::Assert(message) => self.assert(inst, message),
             Op::Print { prefix, hex } => self.print(inst, prefix, *hex),
             Op::Clock(clock) => self.clock(inst, *clock),

@@ -10,6 +10,7 @@ use crate::{Error, ErrorKind, fold, format};
 
 /// A larger factor would say nothing more about any access.
 const MAX_FACTOR_LOG2: u32 = 30;
+const WARP_THREADS: i128 = 32;
 
 pub const FUNCTIONS: Table = &[
     ("multiple_of(input, values)", |c| hint(c, Hint::MultipleOf)),
@@ -24,7 +25,9 @@ pub const FUNCTIONS: Table = &[
             (c.get("cond"), c.get("msg"), c.optional("mask", Call::mask)?);
         assert(c, &condition, &message, mask).map(|()| Object::None)
     }),
-    ("device_print(*args, prefix=, hex=)", print),
+    ("device_print(*args, prefix=, hex=)", |c| {
+        printing(c).map(|(op, values)| effect(c, op, &values))
+    }),
     ("clock()", |c| clock(c, Clock::Cycles)),
     ("globaltimer()", |c| clock(c, Clock::Nanoseconds)),
 ];
@@ -36,8 +39,8 @@ pub const CUDA: Table = &[
         let op = Op::InlineAsm(InlineAsm { text, constraints, pack: 1, pure: true });
         Ok(c.ir.value(op, &[], Type::scalar(DType::I32)).into())
     }),
-    ("num_warps()", warps_unknown),
-    ("num_threads()", warps_unknown),
+    ("num_warps()", |c| Ok(Object::Int(c.options.num_warps.into()))),
+    ("num_threads()", |c| Ok(Object::Int(i128::from(c.options.num_warps) * WARP_THREADS))),
     // No launch overlaps the one before it, so there is nothing to wait for or to release.
     ("gdc_wait()", |_| Ok(Object::None)),
     ("gdc_launch_dependents()", |_| Ok(Object::None)),
@@ -58,11 +61,6 @@ pub const TARGET_INFO: Table = &[
 fn effect(evaluator: &mut Evaluator, op: Op, args: &[Value]) -> Object {
     evaluator.ir.inst(op, args, &[], &[]);
     Object::None
-}
-
-/// The IR is the same for any number of warps.
-fn warps_unknown(call: &mut Call) -> Result<Object> {
-    Err(Error::unsupported(format_args!("`{}`", call.name), "pass the number as a `tl.constexpr`"))
 }
 
 fn clock(call: &mut Call, clock: Clock) -> Result<Object> {
@@ -150,8 +148,8 @@ pub fn assert(
     Ok(())
 }
 
-/// Constants that are not numbers join the prefix.
-pub fn print(call: &mut Call) -> Result<Object> {
+/// A `Print` and its operands. Constants that are not numbers join the prefix.
+pub fn printing(call: &mut Call) -> Result<(Op, Vec<Value>)> {
     let mut words = Vec::from_iter(call.optional("prefix", Call::string)?);
     let mut values = Vec::new();
     call.get("args").map_items(&mut |item| {
@@ -164,5 +162,5 @@ pub fn print(call: &mut Call) -> Result<Object> {
         Ok(Object::None)
     })?;
     let op = Op::Print { prefix: words.join(" "), hex: call.flag("hex")? };
-    Ok(effect(call, op, &values))
+    Ok((op, values))
 }

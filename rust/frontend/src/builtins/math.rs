@@ -9,6 +9,9 @@ use crate::eval::Arguments;
 use crate::object::Object;
 use crate::{Error, Module, typing};
 
+/// It may exceed the tile, whose last group is then padded.
+const MAX_ASM_PACK: usize = 1 << 10;
+
 pub const FUNCTIONS: Table = &[
     ("abs(x)", |c| c.tensor("x").and_then(|x| c.ir.abs(x)).map(Object::Tensor)),
     ("ceil(x)", |c| unary(c, UnaryOp::Ceil)),
@@ -143,11 +146,11 @@ fn select(call: &mut Call) -> Result<Object> {
     Ok(call.ir.select(condition, x, y).into())
 }
 
-/// How many elements go into each use: a power of two, up to all of them.
-fn pack(call: &mut Call, size: usize) -> Result<u32> {
+/// How many elements go into each use: a power of two, up to `most`.
+fn pack(call: &mut Call, most: usize) -> Result<u32> {
     let pack = call.optional("pack", Call::int)?.unwrap_or(1);
-    let valid = usize::try_from(pack).is_ok_and(|pack| pack.is_power_of_two() && pack <= size);
-    let wanted = format!("a power of two up to the tile's size, {size}");
+    let valid = usize::try_from(pack).is_ok_and(|pack| pack.is_power_of_two() && pack <= most);
+    let wanted = format!("a power of two up to {most}");
     if valid { Ok(pack as u32) } else { Err(call.wrong("pack", &wanted, "pack fewer elements")) }
 }
 
@@ -159,13 +162,13 @@ fn inline_asm(call: &mut Call) -> Result<Object> {
         .iter()
         .map(|dtype| Ok(Type::tile(call.element_in("dtype", dtype)?, &shape)));
     let types: Vec<_> = types.collect::<Result<_>>()?;
-    let Some(first) = types.first() else {
+    if types.is_empty() {
         return Err(call.wrong("dtype", "at least one dtype", "return a dummy value"));
-    };
+    }
     let asm = InlineAsm {
         text: call.string("asm")?,
         constraints: call.string("constraints")?,
-        pack: pack(call, first.size())?,
+        pack: pack(call, MAX_ASM_PACK)?,
         pure: call.flag("is_pure")?,
     };
     let results = call.ir.inst(Op::InlineAsm(asm), &args, &[], &types);

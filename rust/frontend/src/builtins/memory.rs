@@ -180,7 +180,11 @@ fn store(call: &mut Call) -> Result<Object> {
     let access = match call.get("pointer") {
         Object::Window(window) => {
             let ty = call.ir.ty(value);
-            if ty.element != window.tile.element || !ty.is_scalar() && ty.shape != window.tile.shape
+            // Triton's block pointers see bools as `int8`.
+            let as_bytes =
+                (ty.element, window.tile.element) == (DType::I8.into(), DType::Bool.into());
+            if ty.element != window.tile.element && !as_bytes
+                || !ty.is_scalar() && ty.shape != window.tile.shape
             {
                 let wanted = format!("a tile of {}", type_name(&window.tile));
                 return Err(call.wrong(

@@ -4,11 +4,13 @@
 //! It then defaults to `None`, and the function says what that means.
 
 mod call;
+mod console;
 mod debug;
 mod dot;
 mod libdevice;
 mod math;
 mod memory;
+mod operators;
 mod python;
 mod reduce;
 mod shape;
@@ -38,6 +40,7 @@ const TABLES: &[(Module, Table)] = &[
     (Module::Language, reduce::FUNCTIONS),
     (Module::Language, shape::FUNCTIONS),
     (Module::Language, types::FUNCTIONS),
+    (Module::Language, types::UNLISTED),
     (Module::Cuda, debug::CUDA),
     (Module::TargetInfo, debug::TARGET_INFO),
     (Module::PropagateNan, math::PROPAGATE_NAN),
@@ -46,9 +49,8 @@ const TABLES: &[(Module, Table)] = &[
     (Module::Tilecall, python::TILECALL),
 ];
 
-/// What kernels use though Triton keeps it out of its public list, and what is refused by name.
-const UNLISTED: [&str; 5] =
-    ["get_int_dtype", "to_tensor", "breakpoint", "num_threads", "num_warps"];
+/// What kernels use though Triton keeps it out of its public list. So is a name that starts with `_`.
+const UNLISTED: [&str; 4] = ["get_int_dtype", "item", "sort_impl", "to_tensor"];
 
 /// The members of `tl` that are also methods of run-time values, by Triton's choice.
 const TENSOR_METHODS: &str = "abs argmax argmin associative_scan atomic_add atomic_and atomic_cas \
@@ -60,7 +62,10 @@ const TENSOR_METHODS: &str = "abs argmax argmin associative_scan atomic_add atom
 /// The members of `tl` that [`LIBRARY`] defines. It cannot be asked: reading it needs `tl`.
 const LIBRARY_FUNCTIONS: &str = "cdiv dequantize dot_scaled interleave pair_uniform_to_normal \
     philox philox_impl rand rand4x randint randint4x randn randn4x softmax swizzle2d \
-    uint_to_uniform_float zeros_like";
+    uint_to_uniform_float zeros_like sort_impl _argmax_combine _argmax_combine_tie_break_fast \
+    _argmax_combine_tie_break_left _argmin_combine _argmin_combine_tie_break_fast \
+    _argmin_combine_tie_break_left _elementwise_max _elementwise_min _or_combine _prod_combine \
+    _promote_bfloat16_to_float32 _sum_combine _xor_combine";
 
 pub const LIBRARY_FILE: &str = "<tilecall library>";
 
@@ -70,6 +75,7 @@ static LIBRARY: LazyLock<Script> = LazyLock::new(|| {
         include_str!("../library/standard.py"),
         include_str!("../library/philox.py"),
         include_str!("../library/scaled.py"),
+        include_str!("../library/unlisted.py"),
     );
     Script::new(LIBRARY_FILE, source).expect("the library is valid Python")
 });
@@ -107,7 +113,7 @@ fn name_in(signature: &str) -> &str {
 
 pub fn names(module: Module) -> Vec<&'static str> {
     let names = DEFINITIONS.get(&module).into_iter().flat_map(|members| members.keys().copied());
-    names.filter(|name| !UNLISTED.contains(name)).collect()
+    names.filter(|name| !UNLISTED.contains(name) && !name.starts_with('_')).collect()
 }
 
 pub fn find(module: Module, name: &str) -> Option<Builtin> {
@@ -146,6 +152,7 @@ pub struct Method {
 enum MethodOf {
     Language(Builtin),
     Table(&'static str, Body),
+    Operator(operators::Special),
 }
 
 impl Method {
@@ -177,6 +184,9 @@ impl Method {
         let (table, shared) = Self::of(receiver);
         let function = match table.iter().find(|(signature, _)| name_in(signature) == name) {
             Some(&(signature, body)) => MethodOf::Table(signature, body),
+            None if name.starts_with("__") => {
+                MethodOf::Operator(operators::Special::find(receiver, name)?)
+            }
             None => MethodOf::Language(find(
                 Module::Language,
                 shared.split_whitespace().find(|own| *own == name)?,
@@ -189,6 +199,7 @@ impl Method {
         match self.function {
             MethodOf::Language(builtin) => builtin.name,
             MethodOf::Table(signature, _) => name_in(signature),
+            MethodOf::Operator(special) => special.name,
         }
     }
 
@@ -196,6 +207,7 @@ impl Method {
         arguments.positional.insert(0, self.receiver.clone());
         match self.function {
             MethodOf::Language(builtin) => call(evaluator, builtin, arguments),
+            MethodOf::Operator(special) => special.call(evaluator, arguments),
             MethodOf::Table(signature, body) => {
                 body(&mut Call::new(evaluator, self.name().into(), signature, arguments)?)
             }

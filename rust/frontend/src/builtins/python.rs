@@ -45,8 +45,8 @@ pub const BUILTINS: Table = &[
             None => c.attribute(&x, &name),
         }
     }),
-    ("breakpoint()", |_| Err(Error::unsupported("`breakpoint`", "show values with `print`"))),
-    ("print(*args, hex=)", super::debug::print),
+    ("breakpoint()", super::console::breakpoint),
+    ("print(*args, hex=)", super::console::print),
 ];
 
 pub const MATH: Table = &[

@@ -11,7 +11,6 @@ use crate::{Error, typing};
 
 pub const FUNCTIONS: Table = &[
     ("cast(input, dtype, fp_downcast_rounding=, bitcast=)", cast),
-    ("to_tensor(x)", |c| c.tensor("x").map(Object::Tensor)),
     ("constexpr(value)", |c| Ok(c.get("value").wrapped())),
     ("dtype(name)", |c| {
         let name = c.string("name")?;
@@ -19,13 +18,6 @@ pub const FUNCTIONS: Table = &[
         dtype
             .map(scalar_type)
             .ok_or_else(|| c.wrong("name", "a dtype's name", "write one such as 'fp32' or 'int8'"))
-    }),
-    ("get_int_dtype(bitwidth, signed)", |c| {
-        let (bits, signed) = (u32::try_from(c.int("bitwidth")?).unwrap_or(0), c.flag("signed")?);
-        let dtype = typing::int_type(bits, signed && bits > 1);
-        dtype
-            .map(scalar_type)
-            .ok_or_else(|| c.wrong("bitwidth", "1, 8, 16, 32 or 64", "choose one of those"))
     }),
     ("pointer_type(element_ty, address_space=, const=)", |c| {
         let pointee = c.element("element_ty")?.number().ok_or_else(|| {
@@ -61,17 +53,42 @@ pub const FUNCTIONS: Table = &[
     ("void(*args)", not_callable),
 ];
 
+/// What kernels take from Triton's inner modules. Constants stay constant through these.
+pub const UNLISTED: Table = &[
+    ("to_tensor(x)", |c| c.tensor("x").map(Object::Tensor)),
+    ("item(input)", item),
+    ("get_int_dtype(bitwidth, signed)", int_dtype),
+    ("_get_int_dtype(bitwidth, signed)", int_dtype),
+    ("_unwrap_if_constexpr(o)", |c| match c.get("o") {
+        Object::Host { object, .. } => Ok(Object::Host { object, wrapped: false }),
+        other => Ok(other),
+    }),
+    ("_log2(i)", |c| Ok(Object::Int(c.int("i")?.checked_ilog2().unwrap_or(0).into()))),
+    ("_is_power_of_two(i)", |c| {
+        Ok(Object::Bool(u128::try_from(c.int("i")?).is_ok_and(u128::is_power_of_two)))
+    }),
+    ("_pick_sum_dtype(in_dtype, dtype)", |c| {
+        let own = c.dtype("in_dtype")?;
+        let widened = Some(typing::widen_for_sum(own)).filter(|&wide| wide != own);
+        Ok(c.optional("dtype", Call::dtype)?.or(widened).map_or(Object::None, scalar_type))
+    }),
+];
+
 pub const TENSOR_METHODS: Table = &[
     ("to(input, dtype, fp_downcast_rounding=, bitcast=)", cast),
-    ("item(input)", |c| {
-        c.tensor("input").and_then(|x| c.ir.scalar(x, "the tile")).map(Object::Tensor)
-    }),
+    ("item(input)", item),
     ("logical_and(input, other)", |c| logical(c, tilecall_ir::BinaryOp::And)),
     ("logical_or(input, other)", |c| logical(c, tilecall_ir::BinaryOp::Or)),
 ];
 
 pub const NUMBER_METHODS: Table = &[
     ("to(input, dtype, fp_downcast_rounding=, bitcast=)", cast),
+    ("logical_and(input, other)", |c| {
+        Ok(if c.flag("input")? { c.get("other") } else { c.get("input") })
+    }),
+    ("logical_or(input, other)", |c| {
+        Ok(if c.flag("input")? { c.get("input") } else { c.get("other") })
+    }),
     ("bit_length(self)", |c| {
         Ok(Object::Int((128 - c.int("self")?.unsigned_abs().leading_zeros()).into()))
     }),
@@ -114,6 +131,10 @@ pub const TYPE_METHODS: Table = &[
     }),
     ("get_int_min_value(self)", |c| Ok(Object::Int(int_range(c)?.0))),
     ("get_int_max_value(self)", |c| Ok(Object::Int(int_range(c)?.1))),
+    ("get_block_shapes(self)", |c| {
+        let ty = c.get("self");
+        c.attribute(&ty, "shape")
+    }),
     ("with_element_ty(self, element_ty)", |c| match c.get("self") {
         Object::Type(ty) => Ok(Object::Type(ty.with_element(c.element("element_ty")?))),
         _ => Err(c.wrong("self", "a dtype or a block type", "take its `.element_ty`")),
@@ -122,6 +143,17 @@ pub const TYPE_METHODS: Table = &[
 
 fn scalar_type(element: impl Into<Element>) -> Object {
     Object::Type(Type::scalar(element))
+}
+
+fn item(call: &mut Call) -> Result<Object> {
+    let x = call.tensor("input")?;
+    call.ir.scalar(x, "the tile").map(Object::Tensor)
+}
+
+fn int_dtype(call: &mut Call) -> Result<Object> {
+    let (bits, signed) = (u32::try_from(call.int("bitwidth")?).unwrap_or(0), call.flag("signed")?);
+    let dtype = typing::int_type(bits, signed && bits > 1).map(scalar_type);
+    dtype.ok_or_else(|| call.wrong("bitwidth", "1, 8, 16, 32 or 64", "choose one of those"))
 }
 
 fn test(call: &mut Call, holds: impl Fn(DType) -> bool) -> Result<Object> {

@@ -5,7 +5,7 @@
 //! one and gathered along it. Writing retraces the steps: a scatter, then a select that puts the
 //! narrowed part back. The axes that `None` adds and integers remove are only a final reshape.
 
-use tilecall_ir::{BinaryOp, Comparison, DType, Op, Shape, Value};
+use tilecall_ir::{BinaryOp, Comparison, DType, Op, Probe, Shape, Value};
 
 use super::Emitter;
 use crate::error::Result;
@@ -168,6 +168,7 @@ impl Emitter {
                 }
             },
             Object::Tensor(index) if self.ty(index).element.number().is_some_and(DType::is_int) => {
+                self.inst(Op::Probe(Probe::Index { length }), &[index], &[], &[]);
                 let index = self.cast(index, DType::I32);
                 Ok(if self.ty(index).is_scalar() { Pick::Scalar(index) } else { Pick::Tile(index) })
             }

@@ -114,6 +114,31 @@ impl Emitter {
         Ok(window)
     }
 
+    /// `object`, where each block pointer has lengths as wide as its counterpart in `model` has.
+    /// Offsets are `i32`, so a longer axis is as good as the longest that `i32` holds.
+    pub fn conform(&mut self, object: &Object, model: &Object) -> Result<Object> {
+        match (object, model) {
+            (Object::Window(window), Object::Window(model)) => {
+                let mut window = Window::clone(window);
+                for (length, &like) in window.lengths.iter_mut().zip(&model.lengths) {
+                    let (own, wanted) = (self.dtype(*length)?, self.dtype(like)?);
+                    if wanted.bits() < own.bits() {
+                        *length = self.binary_with(BinaryOp::Min, *length, i32::MAX.into());
+                        *length = self.binary_with(BinaryOp::Max, *length, 0);
+                    }
+                    *length = self.cast(*length, wanted);
+                }
+                Ok(window.into())
+            }
+            (Object::Tuple(own), Object::Tuple(model)) if own.items.len() == model.items.len() => {
+                let items = own.items.iter().zip(&model.items);
+                let items = items.map(|(item, model)| self.conform(item, model));
+                Object::named_tuple(own.fields.clone(), items.collect::<Result<_>>()?)
+            }
+            _ => Ok(object.clone()),
+        }
+    }
+
     fn multiple_of(&mut self, scalar: Value, factor: u32) -> Value {
         let ty = self.ty(scalar).clone();
         self.value(Op::Hint(Hint::MultipleOf, [factor][..].into()), &[scalar], ty)

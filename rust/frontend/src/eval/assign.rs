@@ -54,11 +54,12 @@ impl Evaluator {
             let rest = Object::tuple(items.drain(star..star + extra).collect())?;
             items.insert(star, rest);
         }
-        if value.items().is_none() || items.len() != targets.len() {
+        if value.items().is_none() || items.len() < targets.len() {
             let message =
                 format!("cannot unpack {} into {} targets", self.ir.describe(value), targets.len());
             return Err(Error::invalid(message, "give a tuple with one item for each target"));
         }
+        // Triton ignores items that are left over.
         targets.iter().zip(&items).try_for_each(|(target, item)| self.store(target, item))
     }
 

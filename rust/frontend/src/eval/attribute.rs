@@ -129,6 +129,10 @@ fn type_property(ty: &Type, name: &str) -> Result<Option<Object>> {
         ("element_ty", element) if !ty.is_scalar() => Object::Type(Type::scalar(element)),
         ("shape", _) if !ty.is_scalar() => lengths(&ty.shape)?,
         ("numel", _) if !ty.is_scalar() => Object::Int(ty.size() as i128),
+        ("nbytes", element) if !ty.is_scalar() => {
+            int(ty.size() as u32 * (element.storage().bits() / 8))
+        }
+        ("address_space", Element::Pointer(_)) => int(1),
         ("element_ty", Element::Pointer(dtype)) => Object::Type(Type::scalar(dtype)),
         ("primitive_bitwidth", Element::Number(dtype)) => int(dtype.bits()),
         ("itemsize", Element::Number(dtype)) => int(dtype.bits() / 8),

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use tilecall_ir::{Block, DType, Inst, Op, Type, UnaryOp, Value};
 
 use super::Evaluator;
-use super::scope::{Binding, Flag, Loss, Path, Variables};
+use super::scope::{Binding, Cause, Flag, Loss, Path, Variables};
 use crate::emit::Emitter;
 use crate::error::Result;
 use crate::object::Object;
@@ -155,6 +155,7 @@ impl Join {
         if a.is(b) {
             return Some(a.clone());
         }
+        let b = &ir.within(self.blocks[1], |ir| ir.conform(b, a)).ok()?;
         if !alike(ir, a, b, true) {
             return None;
         }
@@ -201,7 +202,7 @@ impl Join {
         if dead == [true; 2] {
             return before.clone();
         }
-        let lost = |reason, remedy| Binding::Lost(Rc::new(Loss { reason, remedy }));
+        let lost = |reason, remedy, cause| Binding::Lost(Rc::new(Loss { reason, remedy, cause }));
         let mut joined = Variables::new();
         for name in paths.iter().flat_map(|path| path.variables.keys()) {
             if joined.contains_key(name) {
@@ -214,7 +215,23 @@ impl Join {
             let one_armed = || {
                 let reason =
                     format!("is defined in only one arm of the run-time branch on line {line}");
-                known_loss().cloned().unwrap_or_else(|| lost(reason, DEFINE_IT_FIRST))
+                let untouched = |loss| {
+                    bindings.into_iter().flatten().all(
+                        |other| matches!(other, Binding::Lost(other) if Rc::ptr_eq(loss, other)),
+                    )
+                };
+                match known_loss() {
+                    // One arm has replaced the index of an earlier loop.
+                    Some(Binding::Lost(loss))
+                        if matches!(loss.cause, Cause::Index(_)) && !untouched(loss) =>
+                    {
+                        return lost(loss.reason.clone(), loss.remedy, Cause::Conflict);
+                    }
+                    _ => {}
+                }
+                known_loss()
+                    .cloned()
+                    .unwrap_or_else(|| lost(reason, DEFINE_IT_FIRST, Cause::OutOfScope))
             };
             let binding = match objects {
                 _ if bindings.iter().all(Option::is_none) => continue,
@@ -224,7 +241,7 @@ impl Join {
                         let reason = format!(
                             "is {a} or {b}, depending on the run-time branch on line {line}"
                         );
-                        lost(reason, KEEP_THE_TYPE)
+                        lost(reason, KEEP_THE_TYPE, Cause::Conflict)
                     })
                 }
                 [Some(only), None] | [None, Some(only)] => {

@@ -224,7 +224,19 @@ impl Evaluator {
 
     pub(super) fn call_expr(&mut self, call: &ast::ExprCall) -> Result<Object> {
         let callee = self.eval(&call.func)?;
-        let mut arguments = Arguments::positional(self.eval_all(&call.arguments.args)?);
+        let positional = match (&callee, &call.arguments.args[..]) {
+            // The message matters only if the assertion fails, and need not make sense otherwise.
+            (Object::Builtin(builtin), [condition, message])
+                if builtin.is(Module::Language, "static_assert")
+                    && !condition.is_starred_expr() =>
+            {
+                let condition = self.eval(condition)?;
+                let fails = crate::fold::truth(&condition)? == Some(false);
+                vec![condition, self.eval_or_none(fails.then_some(message))?]
+            }
+            (_, args) => self.eval_all(args)?,
+        };
+        let mut arguments = Arguments::positional(positional);
         for keyword in &call.arguments.keywords {
             let Some(name) = &keyword.arg else {
                 return Err(Error::unsupported("`**` in a call", "name each argument"));

@@ -241,7 +241,7 @@ impl Evaluator {
         Ok(run_time.map_or(last, Object::Tensor))
     }
 
-    fn unary(&mut self, op: UnaryOp, operand: &Object) -> Result<Object> {
+    pub fn unary(&mut self, op: UnaryOp, operand: &Object) -> Result<Object> {
         let result = match (op, operand) {
             (UnaryOp::UAdd, &Object::Tensor(x)) => Some(x.into()),
             (UnaryOp::USub, &Object::Tensor(x)) => Some(self.ir.negate(x)?.into()),
@@ -290,7 +290,7 @@ impl Evaluator {
         Error::invalid(message, "the rules for constants are Python's")
     }
 
-    fn compare(&mut self, op: CmpOp, a: &Object, b: &Object) -> Result<Object> {
+    pub fn compare(&mut self, op: CmpOp, a: &Object, b: &Object) -> Result<Object> {
         let comparison = match op {
             CmpOp::Eq => Comparison::Eq,
             CmpOp::NotEq => Comparison::Ne,
@@ -328,7 +328,7 @@ impl Evaluator {
     }
 
     /// `object[index]`
-    pub(super) fn item(&mut self, object: &Object, index: &Object) -> Result<Object> {
+    pub fn item(&mut self, object: &Object, index: &Object) -> Result<Object> {
         match (object, index) {
             (&Object::Tensor(tile), _) => Ok(self.ir.subscript(tile, index)?.into()),
             (Object::Tuple(tuple), Object::Slice(bounds)) => {
@@ -337,6 +337,14 @@ impl Evaluator {
             }
             (Object::Tuple(tuple), _) => {
                 Ok(tuple.items[self.tuple_position(index, tuple.items.len())?].clone())
+            }
+            (Object::Str(text), _) => {
+                let letter = |letter: char| Object::Str(letter.to_string().into());
+                let picked =
+                    self.item(&Object::tuple(text.chars().map(letter).collect())?, index)?;
+                let letters =
+                    picked.one_or_many().iter().map(|it| format::str(&self.ir.kernel, it));
+                Object::string(&letters.collect::<String>())
             }
             (Object::Host { .. }, _) => self.call_method(object, "__getitem__", index),
             _ if object.is_number() => {

@@ -12,12 +12,12 @@ use ruff_python_ast::name::Name;
 use ruff_python_ast::{self as ast, Stmt};
 use ruff_text_size::Ranged;
 use rustc_hash::FxHashMap;
-use tilecall_ir::{BinaryOp, Block, Comparison, DType, Op, Type, UnaryOp, Value};
+use tilecall_ir::{BinaryOp, Block, Comparison, DType, Inst, Op, Type, UnaryOp, Value};
 
 use super::Evaluator;
 use super::branch::{self, Arm, DEFINE_IT_FIRST, KEEP_THE_TYPE};
 use super::expr::Condition;
-use super::scope::{Binding, Flag, Loss, Path, Variables};
+use super::scope::{Binding, Cause, FinishedLoop, Flag, Loss, Path, Variables};
 use super::stmt::End;
 use crate::emit::Emitter;
 use crate::error::Result;
@@ -126,6 +126,7 @@ impl Evaluator {
         let (bounds, seen) = self.at(statement.iter.range(), |this| this.bounds(range))?;
         let mut names = Assigned::in_body(&statement.body);
         let targets = Assigned::in_expr(&statement.target);
+        let index_name = statement.target.as_name_expr().filter(|it| !names.contains(&it.id));
         names.retain(|name| !targets.contains(name));
         let mut draft = self.draft(statement.range(), &names)?;
         draft.after.retain(|name, _| !targets.contains(name));
@@ -137,21 +138,45 @@ impl Evaluator {
         })?;
 
         let (ir, path) = (&mut self.ir, &draft.body.path);
-        if path.broke == Flag::No && path.returned == Flag::No && !self.per_element {
+        let is_plain = path.broke == Flag::No && path.returned == Flag::No && !self.per_element;
+        let (inst, position) = if is_plain {
             let body = draft.finish(ir, draft.body.block, &[index], None);
             let op = Op::For { num_stages: range.num_stages };
-            self.leave_loop(draft, op, &[bounds.start, bounds.stop, bounds.step], &[body]);
-            return Ok(());
+            (self.leave_loop(draft, op, &[bounds.start, bounds.stop, bounds.step], &[body]), 0)
+        } else {
+            let position = draft.carried.len();
+            let any = bounds.visits(ir, bounds.start, false);
+            let (more, next) = ir.within(draft.body.block, |ir| {
+                (bounds.visits(ir, index, true), ir.binary(BinaryOp::Add, index, bounds.step))
+            });
+            draft.carried.push(Carried { start: bounds.start, param: index, next });
+            let going = draft.carry_exits(ir, any, Some(more))?;
+            let test = ir.kernel.add_block();
+            (self.leave_while(draft, test, going), position)
+        };
+        if let Some(name) = index_name {
+            let (parent, start) = (self.ir.block, bounds.start);
+            let cause = Cause::Index(FinishedLoop { inst, parent, start, position, seen });
+            let lost = lost_after_loop(self.line_number(statement.range()), cause);
+            self.path().variables.insert(name.id.clone(), lost);
         }
-        let any = bounds.visits(ir, bounds.start, false);
-        let (more, next) = ir.within(draft.body.block, |ir| {
-            (bounds.visits(ir, index, true), ir.binary(BinaryOp::Add, index, bounds.step))
-        });
-        draft.carried.push(Carried { start: bounds.start, param: index, next });
-        let going = draft.carry_exits(ir, any, Some(more))?;
-        let test = ir.kernel.add_block();
-        self.leave_while(draft, test, going);
         Ok(())
+    }
+
+    /// The index of a loop's last iteration, or its start if it had none. Few kernels ask, so the
+    /// loop carries it only from now on.
+    pub(super) fn last_index(&mut self, finished: FinishedLoop) -> Value {
+        let FinishedLoop { inst, start, position, seen, .. } = finished;
+        let kernel = &mut self.ir.kernel;
+        let (ty, blocks) = (kernel.ty(start).clone(), kernel[inst].blocks.clone());
+        kernel[inst].args.push(start);
+        for &block in &blocks {
+            kernel.add_block_param(block, ty.clone());
+        }
+        let body = &mut kernel[blocks[blocks.len() - 1]];
+        body.yields.push(body.params[position]);
+        let last = kernel.add_result(inst, ty);
+        self.ir.cast(last, seen)
     }
 
     pub(super) fn while_loop(&mut self, statement: &ast::StmtWhile) -> Result<()> {
@@ -206,7 +231,10 @@ impl Evaluator {
             fixed: FxHashMap::default(),
         };
         for name in names {
-            let Some(Binding::Bound(before)) = draft.after.remove(name) else { continue };
+            let Some(Binding::Bound(before)) = draft.after.remove(name) else {
+                draft.forget_index(name);
+                continue;
+            };
             let inside = before.map_values(&mut |value| draft.param(&mut self.ir, value));
             draft.body.path.variables.insert(name.clone(), Binding::Bound(inside.clone()));
             draft.assigned.push((name.clone(), before, inside));
@@ -221,7 +249,7 @@ impl Evaluator {
         body: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Draft> {
         draft.body = self.extend(draft.body, body)?.0;
-        let (ir, line) = (&self.ir, draft.line);
+        let ir = &mut self.ir;
         for (name, before, inside) in std::mem::take(&mut draft.assigned) {
             let end = match draft.body.path.variables.get(&name) {
                 _ if draft.body.path.returned == Flag::Yes => &inside,
@@ -237,6 +265,7 @@ impl Evaluator {
                 Some(Binding::Lost(loss)) => return Err(loss.error(&name)),
                 None => &inside,
             };
+            let end = &ir.within(draft.body.block, |ir| ir.conform(end, &inside))?;
             if !branch::alike(ir, &inside, end, false) {
                 let (old, new) = (ir.describe(&before), ir.describe(end));
                 let message =
@@ -260,22 +289,25 @@ impl Evaluator {
             }
             draft.assigned.push((name, before, inside));
         }
-        let reason = format!("is defined only inside the run-time loop on line {line}");
-        let lost = Binding::Lost(Rc::new(Loss { reason, remedy: DEFINE_IT_FIRST }));
+        let [ended, conflict] =
+            [Cause::OutOfScope, Cause::Conflict].map(|cause| lost_after_loop(draft.line, cause));
+        let outer = &self.activations[self.current].path.variables;
         for name in draft.body.path.variables.keys() {
+            // A name that was a local before the loop must not turn into a global.
+            let lost = if outer.contains_key(name) { &conflict } else { &ended };
             draft.after.entry(name.clone()).or_insert_with(|| lost.clone());
         }
         Ok(draft)
     }
 
-    fn leave_while(&mut self, draft: Draft, test: Block, holds: Value) {
+    fn leave_while(&mut self, draft: Draft, test: Block, holds: Value) -> Inst {
         let test = draft.finish(&mut self.ir, test, &[], Some(holds));
         let body = draft.finish(&mut self.ir, draft.body.block, &[], None);
-        self.leave_loop(draft, Op::While, &[], &[test, body]);
+        self.leave_loop(draft, Op::While, &[], &[test, body])
     }
 
     /// Appends the loop, and goes on from the state after it.
-    fn leave_loop(&mut self, draft: Draft, op: Op, bounds: &[Value], blocks: &[Block]) {
+    fn leave_loop(&mut self, draft: Draft, op: Op, bounds: &[Value], blocks: &[Block]) -> Inst {
         let Draft { body, carried, fixed: mut outside, after: mut variables, assigned, .. } = draft;
         let args: Vec<_> =
             bounds.iter().copied().chain(carried.iter().map(|value| value.start)).collect();
@@ -292,13 +324,30 @@ impl Evaluator {
         };
         let result = body.path.result.map(|result| result.map_values(&mut rename));
         *self.path() = Path { variables, left: returned, broke: Flag::No, returned, result };
+        *self.ir.kernel[self.ir.block].insts.last().expect("the loop has just been appended")
     }
+}
+
+fn lost_after_loop(line: u32, cause: Cause) -> Binding {
+    let reason = format!("is defined only inside the run-time loop on line {line}");
+    Binding::Lost(Rc::new(Loss { reason, remedy: DEFINE_IT_FIRST, cause }))
 }
 
 impl Draft {
     fn param(&mut self, ir: &mut Emitter, like: Value) -> Value {
         let ty = ir.ty(like).clone();
         ir.kernel.add_block_param(self.body.block, ty)
+    }
+
+    /// An earlier loop's index is not carried, so a body that assigns it must not read the old one.
+    fn forget_index(&mut self, name: &Name) {
+        if let Some(binding) = self.body.path.variables.get_mut(name)
+            && let Binding::Lost(loss) = binding
+            && matches!(loss.cause, Cause::Index(_))
+        {
+            let (reason, remedy) = (loss.reason.clone(), loss.remedy);
+            *loss = Rc::new(Loss { reason, remedy, cause: Cause::Conflict });
+        }
     }
 
     /// Whether an iteration may use the value that `object` has at its start.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use ruff_text_size::TextRange;
 use rustc_hash::FxHashMap;
-use tilecall_ir::{Block, Location, Span};
+use tilecall_ir::{Block, Kernel, Location, Span};
 
 pub use self::call::{Arguments, Closure};
 use self::scope::{Activation, Path};
@@ -45,7 +45,8 @@ pub struct Evaluator {
     globals: FxHashMap<usize, (Arc<dyn Scope>, Answers)>,
     spans: FxHashMap<Location, Span>,
     call_depth: usize,
-    block_depth: usize,
+    /// The blocks that are being filled, outermost first.
+    open_blocks: Vec<Block>,
     steps: usize,
 }
 
@@ -61,7 +62,7 @@ impl Evaluator {
             globals: FxHashMap::default(),
             spans: FxHashMap::default(),
             call_depth: 0,
-            block_depth: 0,
+            open_blocks: vec![Kernel::BODY],
             steps: 0,
         }
     }
@@ -148,7 +149,7 @@ impl Evaluator {
         block: Block,
         fill: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        if self.block_depth == limits::BLOCK_DEPTH {
+        if self.open_blocks.len() > limits::BLOCK_DEPTH {
             let limit = limits::BLOCK_DEPTH;
             let message = format!("run-time branches and loops are nested more than {limit} deep");
             let remedy =
@@ -156,9 +157,9 @@ impl Evaluator {
             return Err(Error::limit(message, remedy));
         }
         let outer = std::mem::replace(&mut self.ir.block, block);
-        self.block_depth += 1;
+        self.open_blocks.push(block);
         let result = stacker::maybe_grow(STACK_RESERVE, STACK_SEGMENT, || fill(self));
-        self.block_depth -= 1;
+        self.open_blocks.pop();
         self.ir.block = outer;
         result
     }

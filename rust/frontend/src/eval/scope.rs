@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ruff_python_ast::name::Name;
 use ruff_text_size::TextSize;
 use rustc_hash::FxHashMap;
-use tilecall_ir::{Span, Value};
+use tilecall_ir::{Block, Inst, Span, Value};
 
 use super::Evaluator;
 use crate::error::Result;
@@ -29,6 +29,29 @@ pub struct Loss {
     /// Completes a sentence that starts with the variable's name.
     pub reason: String,
     pub remedy: &'static str,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy)]
+pub enum Cause {
+    /// Paths that meet disagree about it.
+    Conflict,
+    /// It was defined in a block that has ended, so the name may mean a global again.
+    OutOfScope,
+    /// It is the index of a loop that has ended, which can still be made to hand it on.
+    Index(FinishedLoop),
+}
+
+#[derive(Clone, Copy)]
+pub struct FinishedLoop {
+    pub inst: Inst,
+    /// The block that the loop is in.
+    pub parent: Block,
+    /// The first index, and where the current one is among the parameters of the body.
+    pub start: Value,
+    pub position: usize,
+    /// The type of the index that the source sees.
+    pub seen: tilecall_ir::DType,
 }
 
 impl Loss {
@@ -133,14 +156,31 @@ impl Evaluator {
     pub(super) fn lookup(&mut self, name: &Name) -> Result<Object> {
         let local =
             self.visible().find_map(|index| self.activations[index].path.variables.get(name));
-        match local {
-            Some(Binding::Bound(object)) => Ok(object.clone()),
-            // A local `max` that has gone out of scope uncovers Python's again.
-            Some(Binding::Lost(loss)) if Module::PythonBuiltins.member(name).is_none() => {
-                Err(loss.error(name))
-            }
-            _ => self.global(name),
+        match local.cloned() {
+            Some(Binding::Bound(object)) => Ok(object),
+            Some(Binding::Lost(loss)) => match loss.cause {
+                Cause::OutOfScope => self.global(name).map_err(|error| match error.kind() {
+                    ErrorKind::Name => loss.error(name),
+                    _ => error,
+                }),
+                Cause::Index(finished) if self.open_blocks.contains(&finished.parent) => {
+                    Ok(self.last_index(finished).into())
+                }
+                _ => Err(loss.error(name)),
+            },
+            None => self.global(name),
         }
+    }
+
+    /// The variables that are in sight and have a value.
+    pub fn locals(&self) -> BTreeMap<Name, Object> {
+        let mut bindings = BTreeMap::new();
+        for (name, binding) in self.visible().flat_map(|at| &self.activations[at].path.variables) {
+            bindings.entry(name).or_insert(binding);
+        }
+        let bound =
+            |(name, binding): (&Name, &Binding)| Some((name.clone(), binding.object()?.clone()));
+        bindings.into_iter().filter_map(bound).collect()
     }
 
     /// For a scope whose answers have changed.

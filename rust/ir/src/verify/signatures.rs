@@ -209,7 +209,12 @@ impl Signature<'_> {
                 require(number(condition)? == DType::Bool, ELEMENT)?;
                 self.gives_all(&[])
             }
-            Op::Print { .. } => self.gives_all(&[]),
+            Op::Probe(crate::Probe::Index { .. }) => {
+                let [index] = self.args()?;
+                require(number(index)?.is_int(), ELEMENT)?;
+                self.gives_all(&[])
+            }
+            Op::Print { .. } | Op::Probe(_) => self.gives_all(&[]),
             Op::Clock(_) => self.args::<0>().and(self.gives(&Type::scalar(DType::I64))),
 
             Op::For { .. } => {

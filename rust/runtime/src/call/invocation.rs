@@ -139,7 +139,12 @@ impl Invocation<'_> {
     }
 
     fn bind(&self, call: &Call, candidate: &Candidate) -> Bound {
-        let result = |index: usize| self.results[index].with_access(Access::ReadWrite);
+        let result = |index: usize| {
+            let has_values = candidate.zeroed.contains(&index)
+                || call.aliases.iter().any(|alias| alias.result == index);
+            let access = if has_values { Access::ReadWrite } else { Access::Output };
+            self.results[index].with_access(access)
+        };
         let operand = |index: usize| match call.aliases.iter().find(|it| it.operand == index) {
             Some(alias) => result(alias.result),
             None => self.operands[index].with_access(Access::Input),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
-use tilecall_ir::{InlineAsm, MemoryHints, Op};
+use tilecall_ir::{InlineAsm, MemoryHints, Op, Probe};
 
 use super::names::Named;
 
@@ -68,6 +68,9 @@ pub fn write(op: &Op) -> (&'static str, Attributes) {
         Op::Assert(message) => ("assert", attributes!(message: &**message)),
         Op::Print { prefix, hex } => ("print", attributes!(prefix: &**prefix, hex: *hex)),
         Op::Clock(clock) => ("clock", attributes!(unit: clock.stored_name())),
+        Op::Probe(Probe::Index { length }) => ("check_index", attributes!(length: *length)),
+        Op::Probe(Probe::Print(literal)) => ("show", attributes!(literal: &**literal)),
+        Op::Probe(Probe::Breakpoint(literal)) => ("breakpoint", attributes!(literal: &**literal)),
         Op::For { num_stages } => ("for", attributes!(num_stages: *num_stages)),
         Op::While => plain("while"),
         Op::If => plain("if"),
@@ -138,6 +141,9 @@ impl Reader {
             "assert" => Op::Assert(self.take("message")?),
             "print" => Op::Print { prefix: self.take("prefix")?, hex: self.take("hex")? },
             "clock" => Op::Clock(self.named("unit")?),
+            "check_index" => Op::Probe(Probe::Index { length: self.take("length")? }),
+            "show" => Op::Probe(Probe::Print(self.take("literal")?)),
+            "breakpoint" => Op::Probe(Probe::Breakpoint(self.take("literal")?)),
             "for" => Op::For { num_stages: self.take("num_stages")? },
             "while" => Op::While,
             "if" => Op::If,

@@ -10,7 +10,7 @@ use super::driver::{Relaxed, cu};
 use super::memory::Memory;
 use super::queue::Queue;
 use crate::args::covered;
-use crate::{Access, Arg, Buffer, Error, Launch};
+use crate::{Arg, Buffer, Error, Launch};
 
 /// A device copy of some launches' buffers.
 pub struct Staging<'a> {
@@ -81,7 +81,7 @@ impl<'a> Staging<'a> {
     /// # Safety
     /// The launch must have been uploaded, and its buffers be usable as their access says.
     unsafe fn download(&self, launch: &Launch) -> Result<(), Error> {
-        for host in covered(launch.written().filter(|buffer| buffer.access == Access::ReadWrite)) {
+        for host in covered(launch.written().filter(|buffer| buffer.access.is_writable())) {
             let from = self.memory.address + self.layout.offset_of(host.start);
             let (to, bytes) = (host.start as *mut c_void, (host.end - host.start) as usize);
             // SAFETY: the caller vouches for the host memory, and the range lies in one piece.
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn the_copy_keeps_alignment_and_overlaps() {
-        let (access, base) = (Access::ReadWrite, 1 << 40);
+        let (access, base) = (crate::Access::ReadWrite, 1 << 40);
         let host = [
             Buffer::contiguous(0x9004, 600, access),
             Buffer::strided(0x9400, 4, [(200, -4)], access),

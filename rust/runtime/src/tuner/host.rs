@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::race::Bench;
 use crate::args::covered;
-use crate::{Access, Backend, Error, Launch};
+use crate::{Backend, Error, Launch};
 
 pub struct HostBench<'a> {
     launches: &'a [Launch<'a>],
@@ -19,7 +19,7 @@ impl<'a> HostBench<'a> {
     pub unsafe fn new(launches: &'a [Launch<'a>], backend: Backend) -> Self {
         // These back ends refuse a write to any other buffer.
         let written = launches.iter().flat_map(|launch| launch.written());
-        let ranges = covered(written.filter(|buffer| buffer.access == Access::ReadWrite));
+        let ranges = covered(written.filter(|buffer| buffer.access.is_writable()));
         let saved = ranges.into_iter().map(|range| {
             let (start, bytes) = (range.start as *const u8, (range.end - range.start) as usize);
             // SAFETY: the caller vouches for the extents, which cover the range.

@@ -1,0 +1,75 @@
+"""Helpers that Triton keeps out of its public list, and that kernels import all the same."""
+
+import tilecall
+import tilecall.language as tl
+
+
+@tilecall.jit
+def _sum_combine(a, b):
+    return a + b
+
+
+@tilecall.jit
+def _prod_combine(a, b):
+    return a * b
+
+
+@tilecall.jit
+def _xor_combine(a, b):
+    return a ^ b
+
+
+@tilecall.jit
+def _or_combine(x, y):
+    return x | y
+
+
+@tilecall.jit
+def _elementwise_max(a, b):
+    return tl.maximum(a, b)
+
+
+@tilecall.jit
+def _elementwise_min(a, b):
+    return tl.minimum(a, b)
+
+
+@tilecall.jit
+def _argmax_combine(value1, index1, value2, index2, tie_break_left):
+    return _larger(value1, index1, value2, index2)
+
+
+@tilecall.jit
+def _argmax_combine_tie_break_left(value1, index1, value2, index2):
+    return _larger(value1, index1, value2, index2)
+
+
+@tilecall.jit
+def _argmax_combine_tie_break_fast(value1, index1, value2, index2):
+    return _larger(value1, index1, value2, index2)
+
+
+@tilecall.jit
+def _argmin_combine(value1, index1, value2, index2, tie_break_left):
+    return _smaller(value1, index1, value2, index2)
+
+
+@tilecall.jit
+def _argmin_combine_tie_break_left(value1, index1, value2, index2):
+    return _smaller(value1, index1, value2, index2)
+
+
+@tilecall.jit
+def _argmin_combine_tie_break_fast(value1, index1, value2, index2):
+    return _smaller(value1, index1, value2, index2)
+
+
+@tilecall.jit
+def _promote_bfloat16_to_float32(t):
+    return t.to(tl.float32) if t.dtype == tl.bfloat16 else t
+
+
+@tilecall.jit
+def sort_impl(x, k=None, dim=None, descending=False):
+    ordered = tl.sort(x, dim, descending)
+    return ordered if k is None else ordered[..., :k]

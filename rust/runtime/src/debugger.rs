@@ -1,0 +1,82 @@
+//! Sets the interpreter up as a debugger: which checks it makes, and where it shows values.
+
+use std::cell::Cell;
+
+use tilecall_interp::{Buffer, Checks, Console, Debugger};
+
+use crate::Error;
+use crate::backend::setting;
+
+thread_local! {
+    static CONSOLE: Cell<Option<Console>> = const { Cell::new(None) };
+}
+
+/// Does `work`. Kernels that are interpreted on this thread meanwhile print and pause on `console`.
+pub fn with_console<T>(console: Console, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Console>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CONSOLE.set(self.0);
+        }
+    }
+
+    let _restore = Restore(CONSOLE.replace(Some(console)));
+    work()
+}
+
+pub(crate) struct Settings {
+    pub debugger: Debugger,
+    /// Whether a write to an [`crate::Access::Input`] is an error.
+    pub protects_inputs: bool,
+}
+
+impl Settings {
+    /// Every check if the interpreter was asked for by name, and else only those that keep memory
+    /// safe; less those in `TILECALL_SKIP_CHECKS`.
+    pub fn from_env() -> Result<Self, Error> {
+        let is_strict = setting("TILECALL_BACKEND").is_some_and(|name| name == "interpret");
+        let mut checks = if is_strict { Checks::ALL } else { Checks::default() };
+        let mut protects_inputs = true;
+        let mut switches = [
+            ("bounds", &mut checks.bounds),
+            ("read_only", &mut protects_inputs),
+            ("overflow", &mut checks.overflow),
+            ("hints", &mut checks.hints),
+            ("indices", &mut checks.indices),
+            ("unwritten", &mut checks.unwritten),
+            ("races", &mut checks.races),
+        ];
+        let skipped = setting("TILECALL_SKIP_CHECKS").unwrap_or_default();
+        for name in skipped.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+            let Some((_, switch)) = switches.iter_mut().find(|(own, _)| *own == name) else {
+                let known = switches.map(|(name, _)| name).join(", ");
+                let message = format!("TILECALL_SKIP_CHECKS names `{name}`; choose from {known}");
+                return Err(Error::Invalid(message));
+            };
+            **switch = false;
+        }
+        let debugger = Debugger { checks, foreign: Some(foreign), console: CONSOLE.get() };
+        Ok(Self { debugger, protects_inputs })
+    }
+}
+
+/// The addresses around `address` that this process can read, and whether it can write them.
+pub(crate) fn mapping(address: u64) -> Option<(std::ops::Range<u64>, bool)> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let (range, rights) = line.split_once(' ')?;
+        let (start, end) = range.split_once('-')?;
+        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        let readable = range.contains(&address) && rights.starts_with('r');
+        readable.then(|| (range, rights.starts_with("rw")))
+    })
+}
+
+/// A table of addresses may point at arrays that are not arguments, whose extents nobody has told.
+fn foreign(address: u64) -> Option<Buffer<'static>> {
+    let (extent, writable) = mapping(address)?;
+    // SAFETY: the memory is mapped with these rights, and the caller of the launch vouches for
+    // what the kernel reaches through addresses of its own making.
+    Some(unsafe { Buffer::from_raw(address, extent, writable) })
+}
