@@ -1,34 +1,76 @@
-//! Rewrites the dots that the target has no instruction for into ones that it has.
+//! Rewrites for the GPU alone: dots that the target has no instruction for, and repetitive loads.
+//!
+//! Each emits what must come first, and turns the instruction into the last step, so that its
+//! result stays valid.
 
 use tilecall_ir::{
-    BinaryOp, Block, Builder, Comparison, DType, DotPrecision, Inst, Kernel, Op, Value,
+    BinaryOp, Block, Builder, Comparison, DType, DotPrecision, Inst, Kernel, LaunchFacts, Op, Value,
 };
+use tilecall_passes::IndexAnalysis;
 
 use crate::Target;
 
 /// The fraction bits of an `f32` that `tf32` lacks.
 const TF32_DROPPED: u64 = 0x1fff;
 
-pub fn legalize(kernel: &Kernel, target: Target) -> Kernel {
-    let mut builder = Builder::new(kernel.clone());
-    rewrite(&mut builder, Kernel::BODY, target);
+pub fn legalize(kernel: Kernel, facts: &LaunchFacts, target: Target) -> Kernel {
+    let index = IndexAnalysis::new(&kernel, facts);
+    let mut builder = Builder::new(kernel);
+    rewrite(&mut builder, Kernel::BODY, &index, target);
     builder.kernel
 }
 
-fn rewrite(builder: &mut Builder, block: Block, target: Target) {
+fn rewrite(builder: &mut Builder, block: Block, index: &IndexAnalysis, target: Target) {
     for inst in std::mem::take(&mut builder.kernel[block].insts) {
         for inner in builder.kernel[inst].blocks.clone() {
-            rewrite(builder, inner, target);
+            rewrite(builder, inner, index, target);
         }
         (builder.block, builder.span) = (block, builder.kernel[inst].span);
-        if let Op::Dot(precision) = builder.kernel[inst].op {
-            rewrite_dot(builder, inst, precision, target);
+        match builder.kernel[inst].op {
+            Op::Dot(precision) => rewrite_dot(builder, inst, precision, target),
+            Op::Load(hints) if !hints.volatile => load_distinct(builder, inst, index),
+            _ => {}
         }
         builder.kernel[block].insts.push(inst);
     }
 }
 
-/// Emits what must come first, and turns `inst` into the last step, so its result stays valid.
+/// Loads each run of equal addresses once and broadcasts it, as packed weights and page tables need.
+fn load_distinct(builder: &mut Builder, inst: Inst, index: &IndexAnalysis) {
+    let load = builder.kernel[inst].clone();
+    let ty = builder.ty(load.results[0]).clone();
+    let (mut split, mut repeated) = (Vec::new(), Vec::new());
+    for (axis, &length) in ty.shape.iter().enumerate() {
+        let run =
+            load.args.iter().map(|&arg| index.axis(arg, axis).constancy).fold(length, u32::min);
+        split.push(length / run);
+        if run > 1 {
+            repeated.push(split.len());
+            split.push(run);
+        }
+    }
+    if repeated.is_empty() {
+        return;
+    }
+    let mut distinct_shape = split.clone();
+    repeated.iter().for_each(|&axis| distinct_shape[axis] = 1);
+    let firsts = |&arg: &Value| {
+        if let Some(bits) = builder.kernel.constant(arg) {
+            return builder.full(builder.ty(arg).element.storage(), bits, &distinct_shape);
+        }
+        repeated.iter().fold(builder.reshape(arg, &split), |tile, &axis| {
+            let mut part = builder.ty(tile).clone();
+            part.shape[axis] = 1;
+            builder.value(Op::Slice { axis: axis as u8, start: 0 }, &[tile], part)
+        })
+    };
+    let args: Vec<Value> = load.args.iter().map(firsts).collect();
+    let distinct = builder.value(load.op, &args, builder.ty(args[2]).clone());
+    let whole = builder.broadcast(distinct, &split);
+    let data = &mut builder.kernel[inst];
+    (data.op, data.args) = (Op::Reshape, [whole][..].into());
+}
+
 fn rewrite_dot(builder: &mut Builder, inst: Inst, precision: DotPrecision, target: Target) {
     let [mut a, mut b, mut acc] = [0, 1, 2].map(|at| builder.kernel[inst].args[at]);
     let mut op = Op::Dot(precision);

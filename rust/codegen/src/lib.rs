@@ -23,7 +23,8 @@ pub fn compile_gpu(
     libdevice: Libdevice<'_>,
 ) -> Result<GpuKernel, CompileError> {
     options.check()?;
-    let kernel = legalize::legalize(&tilecall_passes::simplify(kernel, facts), options.target);
+    let kernel =
+        legalize::legalize(tilecall_passes::simplify(kernel, facts), facts, options.target);
     let analyses =
         tracing::debug_span!("analyse").in_scope(|| Analyses::new(&kernel, facts, options));
     let mut most_stages = options::MAX_STAGES;

@@ -13,7 +13,7 @@ use tilecall_ir::{Inst, Value};
 
 use super::access::Access;
 use super::cost;
-use crate::layout::{BitMatrix, Layout, each_bit, order_from};
+use crate::layout::{BitMatrix, Direction, Layout, SharedLayout, Transfer, each_bit, order_from};
 
 /// What gets a layout: a held tile, or the work of an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +28,8 @@ pub enum Node {
 pub enum Work {
     Arithmetic,
     Access(Access),
+    /// Moving the tile that a map leads to in or out of shared memory.
+    Shared(SharedLayout, BitMatrix, Direction),
     /// A reduction, scan or sort along these index bits.
     Combination(u32),
 }
@@ -151,6 +153,11 @@ impl Groups {
             Work::Access(access) => {
                 vec![access.coalesced(self.thread_bits), access.coalesced_by_rows(self.thread_bits)]
             }
+            Work::Shared(shared, map, _) if !map.contains(&0) => {
+                let mut order: Vec<u32> = BitMatrix::identity(group.bits).to_vec();
+                order.sort_by_key(|&bit| shared.offsets.apply(map.apply(bit)));
+                vec![Layout::blocked(&order, shared.adjacent_bits().len() as u32, self.thread_bits)]
+            }
             _ => Vec::new(),
         });
         let neighbours = group.links.iter().filter_map(|link| self.suggestion(id, link));
@@ -186,6 +193,9 @@ impl Groups {
             let cost = match work {
                 Work::Arithmetic => cost::arithmetic(layout),
                 Work::Access(access) => access_choice(access, layout, self.thread_bits).1,
+                Work::Shared(shared, map, direction) => {
+                    Transfer::new(&layout.through(map), shared, *direction).cost().into()
+                }
                 Work::Combination(axis) => cost::combination(layout, *axis),
             };
             cost * frequency

@@ -5,25 +5,26 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilecall_ir::{Inst, Kernel, Op, Value};
 
-use super::Analyses;
 use super::assign::{Groups, Link, Node, Work};
 use super::dots::{Dot, Side, Unit};
 use super::views::{Source, bits_of};
-use crate::layout::{BitMatrix, Layout, axis_bits};
+use super::{Analyses, Fetched};
+use crate::Target;
+use crate::layout::{BitMatrix, Direction, Layout, axis_bits};
 
 struct Constraints<'a> {
     cx: &'a Analyses<'a>,
     groups: Groups,
-    /// The results of loads that arrive in shared memory, which any layout reads equally well.
-    fetched: &'a FxHashSet<Value>,
+    dots: &'a FxHashMap<Inst, Dot>,
+    fetched: &'a Fetched,
 }
 
 pub fn assign_layouts(
     cx: &Analyses,
     dots: &FxHashMap<Inst, Dot>,
-    fetched: &FxHashSet<Value>,
+    fetched: &Fetched,
 ) -> FxHashMap<Node, Layout> {
-    let mut constraints = Constraints { cx, groups: Groups::new(cx.thread_bits), fetched };
+    let mut constraints = Constraints { cx, groups: Groups::new(cx.thread_bits), dots, fetched };
     let insts = cx.kernel.walk(Kernel::BODY);
     for &inst in &insts {
         constraints.state(inst);
@@ -42,7 +43,10 @@ impl Constraints<'_> {
     fn state(&mut self, inst: Inst) {
         let (kernel, data) = (self.cx.kernel, &self.cx.kernel[inst]);
         let (args, results) = (&data.args[..], &data.results[..]);
-        if results.first().is_some_and(|r| self.cx.views.is_view(*r) || self.fetched.contains(r)) {
+        if results
+            .first()
+            .is_some_and(|r| self.cx.views.is_view(*r) || self.fetched.contains_key(r))
+        {
             return;
         }
         let axis = |axis: usize| Work::Combination(axis_bits(&kernel.ty(args[0]).shape, axis));
@@ -64,7 +68,11 @@ impl Constraints<'_> {
                     self.link(node, Source { value, map }, true);
                 }
             }
-            Op::Dot(_) => self.together(inst, &args[2..], results, Work::Arithmetic),
+            Op::Dot(_) => {
+                self.together(inst, &args[2..], results, Work::Arithmetic);
+                self.stage(inst, Side::A);
+                self.stage(inst, Side::B);
+            }
             Op::Gather { .. } => self.together(inst, &args[1..], results, Work::Arithmetic),
             Op::Scatter { .. } => self.together(inst, &args[1..], &[], Work::Arithmetic),
             Op::Histogram => self.together(inst, args, &[], Work::Arithmetic),
@@ -88,6 +96,31 @@ impl Constraints<'_> {
         self.groups.add_work(group, work, self.frequency(inst));
         for &value in args.iter().chain(results) {
             self.share(node, value);
+        }
+    }
+
+    /// Counts the writing of a dot's operand to shared memory, unless it arrives there fit to use.
+    fn stage(&mut self, inst: Inst, side: Side) {
+        let (cx, dot, operand) =
+            (self.cx, self.dots[&inst], self.cx.kernel[inst].args[side as usize]);
+        let (Some(shared), bits) = (dot.staging(cx, side, operand), bits_of(cx.kernel, operand))
+        else {
+            return;
+        };
+        let itself = Source { value: operand, map: BitMatrix::identity(bits) };
+        let Source { value, map } = cx.views.rearranged(cx.kernel, operand).unwrap_or(itself);
+        if !self.fetched.get(&value).is_some_and(|slot| dot.reads(side, &slot.viewed(&map))) {
+            self.share(Node::Value(value), value);
+            let direction = Direction::Store { stmatrix: cx.target == Target::Sm90 };
+            let (group, work) = (
+                self.groups.of(Node::Value(value), bits),
+                Work::Shared(shared, map.transposed(bits), direction),
+            );
+            self.groups.add_work(
+                group,
+                work,
+                cx.structure.frequency(cx.structure.defining_block(cx.kernel, value)),
+            );
         }
     }
 
@@ -116,7 +149,7 @@ impl Constraints<'_> {
             let whole = bits_of(self.cx.kernel, source.value) == bits;
             if whole
                 && source.map == BitMatrix::identity(bits)
-                && !self.fetched.contains(&source.value)
+                && !self.fetched.contains_key(&source.value)
             {
                 let other = self.groups.of(Node::Value(source.value), bits);
                 self.groups.merge(group, other);
@@ -129,16 +162,15 @@ impl Constraints<'_> {
     fn link(&mut self, node: Node, source: Source, narrows: bool) {
         let (kernel, structure) = (self.cx.kernel, &self.cx.structure);
         let bits = bits_of(kernel, source.value);
-        if bits > 0 && !self.fetched.contains(&source.value) {
-            let link = Link {
-                large: self.groups.of(node, source.map.len() as u32),
-                small: self.groups.of(Node::Value(source.value), bits),
-                map: source.map,
-                narrows,
-                element_bytes: kernel.ty(source.value).element.storage().bytes(),
-                // Conversions are hoisted to where their tile is made.
-                frequency: structure.frequency(structure.defining_block(kernel, source.value)),
-            };
+        let large = self.groups.of(node, source.map.len() as u32);
+        // Conversions are hoisted to where their tile is made.
+        let frequency = structure.frequency(structure.defining_block(kernel, source.value));
+        if let Some(&slot) = self.fetched.get(&source.value) {
+            self.groups.add_work(large, Work::Shared(slot, source.map, Direction::Load), frequency);
+        } else if bits > 0 {
+            let small = self.groups.of(Node::Value(source.value), bits);
+            let element_bytes = kernel.ty(source.value).element.storage().bytes();
+            let link = Link { large, small, map: source.map, narrows, element_bytes, frequency };
             self.groups.add_link(link);
         }
     }
@@ -181,7 +213,7 @@ impl Constraints<'_> {
 
     fn pin_copy(&mut self, inst: Inst) {
         let data = &self.cx.kernel[inst];
-        if data.results.first().is_some_and(|result| self.fetched.contains(result)) {
+        if data.results.first().is_some_and(|result| self.fetched.contains_key(result)) {
             let layout = self.cx.accesses[&inst].for_copying(self.cx.thread_bits);
             for &operand in &data.args[..2] {
                 self.require(Node::Inst(inst), operand, layout);

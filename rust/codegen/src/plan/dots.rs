@@ -1,6 +1,6 @@
 //! Chooses the hardware for each dot, and where its operands wait for it.
 
-use tilecall_ir::{DType, DotPrecision, Inst, Op, Value};
+use tilecall_ir::{DType, Definition, DotPrecision, Inst, Op, Value};
 
 use super::Analyses;
 use crate::Target;
@@ -113,15 +113,26 @@ impl Dot {
             || (self.can_transpose() && *layout == self.arrangement(side, false))
     }
 
+    /// How to arrange an operand that the dot uses in shared memory.
+    pub fn staging(&self, cx: &Analyses, side: Side, operand: Value) -> Option<SharedLayout> {
+        let in_registers = matches!(
+            (self.unit, side),
+            (Unit::Mma, _) | (Unit::Wgmma { a_is_shared: false }, Side::A)
+        );
+        let arrangement =
+            || self.loaded_arrangement(cx, side, operand).unwrap_or(self.default_arrangement(side));
+        (!in_registers).then(arrangement)
+    }
+
     /// The arrangement that keeps a loaded operand's memory order, if the dot can read that.
-    pub fn loaded_arrangement(
+    fn loaded_arrangement(
         &self,
         cx: &Analyses,
         side: Side,
         operand: Value,
     ) -> Option<SharedLayout> {
         let source = cx.views.rearranged(cx.kernel, operand)?;
-        let tilecall_ir::Definition::Result(load, _) = cx.kernel.definition(source.value) else {
+        let Definition::Result(load, _) = cx.kernel.definition(source.value) else {
             return None;
         };
         let inner = cx.accesses.get(&load)?.inner;

@@ -9,7 +9,7 @@ mod pipeline;
 mod structure;
 mod views;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tilecall_ir::{Inst, Kernel, LaunchFacts, Op, Value};
 use tilecall_passes::{IndexAnalysis, Origins, PointerOrigins};
 
@@ -90,6 +90,9 @@ impl<'a> Analyses<'a> {
     }
 }
 
+/// The results of loads that arrive in shared memory, and how each is arranged there.
+type Fetched = FxHashMap<Value, SharedLayout>;
+
 pub struct Plan {
     thread_bits: u32,
     layouts: FxHashMap<Node, Layout>,
@@ -110,8 +113,8 @@ impl Plan {
             .filter_map(|&inst| Some((inst, Pipeline::new(cx, inst, default_stages, most_stages)?)))
             .collect();
         let loads = pipelines.values().flat_map(|pipeline| &pipeline.loads);
-        let fetched: FxHashSet<Value> =
-            loads.map(|(load, _)| cx.kernel[*load].results[0]).collect();
+        let fetched: Fetched =
+            loads.map(|&(load, layout)| (cx.kernel[load].results[0], layout)).collect();
         let mut plan = Self {
             thread_bits: cx.thread_bits,
             layouts: constraints::assign_layouts(cx, &dots, &fetched),
@@ -145,9 +148,9 @@ impl Plan {
     }
 
     /// Lets an access leave its group's layout where converting is cheaper than scattering.
-    fn coalesce(&mut self, cx: &Analyses, inst: Inst, fetched: &FxHashSet<Value>) {
+    fn coalesce(&mut self, cx: &Analyses, inst: Inst, fetched: &Fetched) {
         let (kernel, data) = (cx.kernel, &cx.kernel[inst]);
-        let is_copy = data.results.first().is_some_and(|result| fetched.contains(result));
+        let is_copy = data.results.first().is_some_and(|result| fetched.contains_key(result));
         if let Some(access) = cx.accesses.get(&inst).filter(|_| !is_copy) {
             let pointers_are_held =
                 !cx.views.is_view(data.args[0]) && bits_of(kernel, data.args[0]) > 0;
@@ -158,15 +161,12 @@ impl Plan {
         }
     }
 
-    fn stage_operands(&mut self, cx: &Analyses, inst: Inst, fetched: &FxHashSet<Value>) {
+    fn stage_operands(&mut self, cx: &Analyses, inst: Inst, fetched: &Fetched) {
         let (kernel, data) = (cx.kernel, &cx.kernel[inst]);
         let mut wanted: Vec<(Value, SharedLayout)> = Vec::new();
         if let Some(dot) = self.dots.get(&inst) {
             for (&operand, side) in data.args.iter().zip([Side::A, Side::B]) {
-                if dot.fragments(side, &self.working_layout(inst)).is_none() {
-                    let loaded = dot.loaded_arrangement(cx, side, operand);
-                    wanted.push((operand, loaded.unwrap_or(dot.default_arrangement(side))));
-                }
+                wanted.extend(dot.staging(cx, side, operand).map(|shared| (operand, shared)));
             }
         } else if matches!(data.op, Op::Gather { .. }) {
             let (table, ty) = (data.args[0], kernel.ty(data.args[0]));
@@ -182,7 +182,7 @@ impl Plan {
                 kernel.producer(source.value).is_some_and(|p| matches!(p.op, Op::Load(_)));
             let is_invariant = cx.structure.invariant_in(kernel, source.value, inst).is_some();
             let feeds_dot = is_load && self.dots.contains_key(&inst);
-            if (is_invariant || feeds_dot) && !fetched.contains(&source.value) {
+            if (is_invariant || feeds_dot) && !fetched.contains_key(&source.value) {
                 let back = source.map.transposed(source.map.len() as u32);
                 self.staged.entry(source.value).or_insert(shared.viewed(&back));
             }
