@@ -6,6 +6,7 @@ use std::str::FromStr;
 use tilecall_codegen::{GpuOptions, Target};
 use tilecall_emulator::Schedule;
 use tilecall_ir::{ArgFacts, DType, Kernel, LaunchFacts, Value};
+use tilecall_passes::Doubts;
 
 use crate::choices::{Choices, Chooser};
 use crate::generate::generate;
@@ -88,18 +89,19 @@ impl Case {
     }
 
     pub fn facts(&self) -> LaunchFacts {
-        let args = self.kernel.params().iter().zip(&self.args).map(|(param, &arg)| {
-            let bits = match arg {
-                Arg::Scalar(bits) => bits,
-                Arg::Pointer(buffer) => self.buffers[buffer].misalignment as u64,
-            };
-            let facts = ArgFacts::of(self.kernel.ty(param.value).element, bits);
+        let bits = |position: usize| match self.args[position] {
+            Arg::Scalar(bits) => bits,
+            Arg::Pointer(buffer) => self.buffers[buffer].misalignment as u64,
+        };
+        let args = self.kernel.params().iter().enumerate().map(|(position, param)| {
+            let facts = ArgFacts::of(self.kernel.ty(param.value).element, bits(position));
             if param.specialize { facts } else { ArgFacts::default() }
         });
         LaunchFacts {
             args: args.collect(),
             grid_limit: LaunchFacts::grid_limit_of(self.grid),
             disjoint: (0..self.buffers.len()).all(|buffer| self.params_of(buffer).count() == 1),
+            proven: Doubts::new(&self.kernel).settle(self.grid, bits),
         }
     }
 

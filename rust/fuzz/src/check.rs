@@ -16,7 +16,7 @@ use tilecall_passes::{PointerOrigins, simplify};
 use tilecall_runtime::{self as runtime, Access, Backend};
 
 use crate::case::{Arg, Case};
-use crate::interpret::{Run, reference, with_analysis};
+use crate::interpret::{Run, check_proofs, reference, with_analysis};
 
 use crate::memory::{GUARD, Memory};
 
@@ -154,6 +154,9 @@ impl Trial<'_> {
 
     fn passes(&mut self) -> Outcome {
         with_analysis(self.case, &self.case.kernel)?;
+        if check_proofs(self.case)? > 0 {
+            self.notes.insert("the launch proves a range".into());
+        }
         let simple = simplify(&self.case.kernel, &self.case.facts());
         self.simplified(&simple).map_err(|failure| Failure {
             summary: format!("after simplifying, {}", failure.summary),

@@ -2,7 +2,7 @@
 
 use tilecall_interp::{Argument, Hooks, float_value};
 use tilecall_ir::{BinaryOp, Builder, DType, Kernel, Op, Type, Value, verify};
-use tilecall_passes::IndexAnalysis;
+use tilecall_passes::{Doubts, IndexAnalysis};
 
 use crate::case::{Arg, Case};
 use crate::check::{Failure, Outcome};
@@ -77,6 +77,24 @@ pub fn with_analysis<'a>(case: &'a Case, kernel: &Kernel) -> Outcome<Run<'a>> {
             Failure::new(format!("a false claim of {claim}"), evidence)
         })
     })
+}
+
+/// Checks the ranges that the launch claims to have proven, and says how many there are.
+pub fn check_proofs(case: &Case) -> Outcome<usize> {
+    let (kernel, doubts) = (&case.kernel, Doubts::new(&case.kernel));
+    let claims: Vec<_> = doubts.claims(kernel, case.facts().proven).collect();
+    interpret(case, kernel, &|value, bits| {
+        let dtype = kernel.ty(value).element.storage();
+        for (_, range) in claims.iter().filter(|claim| claim.0 == value) {
+            let mut numbers = bits.iter().map(|&bits| dtype.int_value(bits) as i64);
+            if let Some(x) = numbers.find(|x| !range.contains(x)) {
+                let detail = format!("{x} is not in {range:?}, at {:?}", kernel.producer(value));
+                return Err(Failure::new("a false proof at launch", detail));
+            }
+        }
+        Ok(())
+    })?;
+    Ok(claims.len())
 }
 
 fn check_whole(case: &Case, value: Value, bits: &[u64]) -> Outcome {

@@ -28,6 +28,7 @@ fn the_passes_agree_with_the_interpreter() {
     let report = campaign(&[Stage::Passes]).run_seeds(0..2000, Duration::MAX).unwrap();
     assert_clean(&report);
     assert_eq!(report.notes["agrees: simplified"], 2000);
+    assert!(report.notes["the launch proves a range"] >= 500);
 }
 
 #[test]

@@ -48,13 +48,16 @@ pub struct LaunchFacts {
     pub grid_limit: u32,
     /// No argument that the kernel writes through overlaps another argument.
     pub disjoint: bool,
+    /// Which of the kernel's doubtful ranges hold. `tilecall_passes::Doubts` numbers and settles
+    /// them, so the bits mean nothing for any other kernel, not even the simplified one.
+    pub proven: u64,
 }
 
 impl LaunchFacts {
     /// What holds for every launch.
     pub fn unknown(params: usize) -> Self {
         let args = vec![ArgFacts::default(); params];
-        Self { args, grid_limit: i32::MAX as u32, disjoint: false }
+        Self { args, grid_limit: i32::MAX as u32, disjoint: false, proven: 0 }
     }
 
     pub fn grid_limit_of(grid: [u32; 3]) -> u32 {

@@ -73,6 +73,8 @@ pub enum Op {
     ///
     /// `i8` and `u8` accumulate in `i32`; `f64` in `f64`; other floats in `f32`; `f16` and fp8 also
     /// in `f16`. `a` and `b` have one element type, except that fp8 kinds may mix.
+    ///
+    /// The order of the sum is unspecified. `x + Dot(a, b, 0)` may be fused into `Dot(a, b, x)`.
     Dot(DotPrecision),
 
     /// `(pointer, mask, other) -> x`, of one shape. A masked-off lane touches no memory.
@@ -82,7 +84,8 @@ pub enum Op {
     /// `(pointer, value, mask) -> old`, or `(pointer, value, mask, expected) -> old` for
     /// [`AtomicOp::CompareExchange`]. Each unmasked lane acts once; the others give 0.
     Atomic { op: AtomicOp, order: MemoryOrder, scope: MemoryScope },
-    /// `() -> ()`: this program's earlier accesses happen before its later ones.
+    /// `() -> ()`: this program's earlier accesses happen before its later ones. Its accesses
+    /// through one pointer argument happen in program order even with no `Barrier`.
     Barrier,
 
     /// `(x) -> x`, with the author's promise about it: one power of two per axis (one for a
@@ -282,6 +285,9 @@ pub enum Hint {
     Contiguous,
     /// Aligned runs of this length hold one value.
     Constant,
+    /// Every element of an integer is in `low..=high`. This one has no figures and no author: the
+    /// simplifier adds it for what a launch has proven.
+    Within { low: i64, high: i64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -82,13 +82,6 @@ impl IndexAnalysis {
         ((facts.divisibility / unit(ty.element)) as u32).clamp(1, facts.contiguity)
     }
 
-    /// The contiguity, were no offset to wrap. **This is a guess**, for choosing the axis to
-    /// coalesce along: an unaligned 32-bit offset can seldom be proven not to overflow in mid-run.
-    pub fn likely_contiguity(&self, value: Value, axis: usize) -> u32 {
-        let Some((ty, fact)) = &self.values[value.index()] else { return 1 };
-        1 << contiguous_bits(ty, fact, axis, |step, unit| step.value == unit).len()
-    }
-
     /// Bounds on every element of an integer or bool.
     pub fn range(&self, value: Value) -> RangeInclusive<i128> {
         match &self.values[value.index()] {

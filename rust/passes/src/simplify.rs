@@ -11,6 +11,8 @@ mod unchanged;
 
 use tilecall_ir::{Kernel, LaunchFacts, verify};
 
+pub(crate) use self::rewrite::slots;
+use crate::Doubts;
 use crate::index::Ranges;
 
 /// An equivalent kernel, with the same parameters, for launches that satisfy `facts`.
@@ -20,7 +22,10 @@ use crate::index::Ranges;
 pub fn simplify(kernel: &Kernel, facts: &LaunchFacts) -> Kernel {
     let _span = tracing::debug_span!("simplify").entered();
     let fold = |kernel: &Kernel| checked("fold", fold::run(kernel, &Ranges::new(kernel, facts)));
-    let mut kernel = fold(kernel);
+    let mut kernel = match facts.proven {
+        0 => fold(kernel),
+        proven => fold(&checked("mark", Doubts::new(kernel).mark(kernel, proven))),
+    };
     kernel = checked("unchanged", unchanged::run(kernel));
     // Operands that no longer change may be splats, which the induction pass has to see.
     kernel = fold(&kernel);

@@ -31,6 +31,7 @@ struct Facts {
     args: SmallVec<[ArgFacts; 64]>,
     grid_limit: u32,
     disjoint: bool,
+    proven: u64,
 }
 
 /// PTX, and whatever has been made from it since.
@@ -85,13 +86,20 @@ impl Facts {
             buffers().filter(|&(at, _)| params[at].may_be_written).all(|(at, written)| {
                 buffers().all(|(other_at, other)| other_at == at || !written.overlaps(other))
             });
-        Self { args: args.collect(), grid_limit: LaunchFacts::grid_limit_of(launch.grid), disjoint }
+        let bits = |position: usize| launch.args[position].bits(params[position].element);
+        let proven = launch.program.doubts().settle(launch.grid, bits);
+        Self {
+            args: args.collect(),
+            grid_limit: LaunchFacts::grid_limit_of(launch.grid),
+            disjoint,
+            proven,
+        }
     }
 }
 
 fn compile(program: &Program, facts: &Facts, options: &GpuOptions) -> Result<GpuCode, Error> {
-    let Facts { grid_limit, disjoint, .. } = *facts;
-    let facts = LaunchFacts { args: facts.args.to_vec(), grid_limit, disjoint };
+    let Facts { grid_limit, disjoint, proven, .. } = *facts;
+    let facts = LaunchFacts { args: facts.args.to_vec(), grid_limit, disjoint, proven };
     let dump = dump::begin(program, &facts, options)?;
     let kernel = on_large_stack(|| {
         let _span = tracing::info_span!("compile", kernel = program.name()).entered();

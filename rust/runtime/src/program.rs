@@ -1,9 +1,9 @@
 //! A kernel that is ready to launch.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tilecall_ir::{Element, Kernel, Op};
-use tilecall_passes::PointerOrigins;
+use tilecall_passes::{Doubts, PointerOrigins};
 
 use crate::{Digest, Error};
 
@@ -17,6 +17,8 @@ struct Shared {
     digest: Digest,
     params: Vec<ParamUse>,
     follows_foreign_addresses: bool,
+    /// Found by the first launch that needs GPU code.
+    doubts: OnceLock<Doubts>,
 }
 
 /// What a launch needs to know about one parameter.
@@ -47,7 +49,8 @@ impl Program {
         let flags: Vec<bool> = params.iter().map(|param| param.specialize).collect();
         let digest = Digest::of(format!("{flags:?}{kernel}").as_bytes());
         let follows_foreign_addresses = follows_foreign_addresses(&kernel);
-        Ok(Self(Arc::new(Shared { kernel, digest, params, follows_foreign_addresses })))
+        let doubts = OnceLock::new();
+        Ok(Self(Arc::new(Shared { kernel, digest, params, follows_foreign_addresses, doubts })))
     }
 
     pub fn kernel(&self) -> &Kernel {
@@ -65,6 +68,10 @@ impl Program {
 
     pub(crate) fn params(&self) -> &[ParamUse] {
         &self.0.params
+    }
+
+    pub(crate) fn doubts(&self) -> &Doubts {
+        self.0.doubts.get_or_init(|| Doubts::new(&self.0.kernel))
     }
 
     /// Whether the kernel makes pointers from integers that cannot have come from its own

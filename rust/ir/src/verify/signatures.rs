@@ -2,7 +2,7 @@
 
 use super::{Check, require};
 use crate::{
-    AtomicOp, BinaryOp, Block, CacheModifier, DType, DotPrecision, Element, InstData, Kernel,
+    AtomicOp, BinaryOp, Block, CacheModifier, DType, DotPrecision, Element, Hint, InstData, Kernel,
     MemoryHints, Op, Rounding, Type, UnaryOp, Value,
 };
 
@@ -196,6 +196,12 @@ impl Signature<'_> {
             }
             Op::Barrier => self.args::<0>().and(self.gives_all(&[])),
 
+            Op::Hint(Hint::Within { low, high }, figures) => {
+                let [x] = self.args()?;
+                require(number(x)?.is_int(), ELEMENT)?;
+                require(low <= high && figures.is_empty(), "it needs a range and no figures")?;
+                self.gives(x)
+            }
             Op::Hint(_, figures) => {
                 let [x] = self.args()?;
                 let powers = figures.iter().all(|figure| figure.is_power_of_two());

@@ -55,6 +55,11 @@ impl Fact {
         self.range.low >= 0
     }
 
+    /// Whether the difference of two elements cannot wrap.
+    pub fn is_narrow(&self) -> bool {
+        self.range.width() < 1 << (self.dtype.bits() - 1)
+    }
+
     /// What holds of every element.
     pub fn elements(&self) -> Congruence {
         self.elements_where(|_| true)
@@ -129,9 +134,8 @@ impl Fact {
                 result.origin = Congruence::exact(from.int_value(self.origin.value) as u64);
             }
             let stays = self.stays_in_block(u32::MAX);
-            let is_narrow = self.range.width() < 1 << (from.bits() - 1);
             for (bit, step) in result.steps.iter_mut().enumerate() {
-                if !is_narrow && !stays(bit) {
+                if !self.is_narrow() && !stays(bit) {
                     *step = step.low(from.bits());
                 }
             }

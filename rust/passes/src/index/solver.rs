@@ -14,7 +14,7 @@ use super::{arithmetic, unit};
 /// A loop that has not settled after this many rounds forgets everything that it carries.
 const MAX_ROUNDS: usize = 12;
 
-/// Bounds that do not rest on hints. Hints are often looser than their letter, which may change how
+/// Bounds that do not rest on the author's hints. Those are often looser than their letter, which may change how
 /// memory is accessed but must not change what is computed.
 pub(crate) struct Ranges(Vec<Option<(Value, Fact)>>);
 
@@ -24,7 +24,23 @@ impl Ranges {
     }
 
     pub fn of(&self, value: Value) -> Interval {
-        self.0[value.index()].as_ref().expect("a reachable value").1.range
+        self.fact(value).range
+    }
+
+    /// Whether all the elements are equal.
+    pub fn is_uniform(&self, value: Value) -> bool {
+        self.fact(value).steps.iter().all(|&step| step == Congruence::ZERO)
+    }
+
+    /// Whether extension to 64 bits is sure to keep the distances between elements.
+    pub fn widens_exactly(&self, value: Value) -> bool {
+        let fact = self.fact(value);
+        fact.is_narrow()
+            || fact.convert(DType::I64).steps.iter().all(|step| step.as_exact().is_some())
+    }
+
+    fn fact(&self, value: Value) -> &Fact {
+        &self.0[value.index()].as_ref().expect("a reachable value").1
     }
 }
 
@@ -261,6 +277,13 @@ impl Solver<'_> {
                 unknown.unrelated(kept.elements().join(put.elements()), kept.range.join(put.range))
             }
             Op::Sort { .. } if is_exact(arg(0)) => drawn_from(arg(0)),
+            &Op::Hint(Hint::Within { low, high }, _) => {
+                let range = arg(0).range;
+                Fact {
+                    range: range.clip(low.into(), high.into()).unwrap_or(range),
+                    ..arg(0).clone()
+                }
+            }
             Op::Hint(hint, figures)
                 if self.trusts_hints && (arg(0).dtype.is_int() || *hint == Hint::Constant) =>
             {

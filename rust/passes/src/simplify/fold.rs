@@ -3,7 +3,9 @@
 //! A constant is a range of one value, so the range analysis does all the arithmetic, through loops
 //! and branches too.
 
-use tilecall_ir::{BinaryOp, Block, Comparison, Inst, InstData, Kernel, Op, Value};
+use tilecall_ir::{
+    BinaryOp, Block, Comparison, DType, Hint, Inst, InstData, Kernel, Op, Rounding, Value,
+};
 
 use super::peephole::{Known, Peephole};
 use super::rewrite::{Copier, Rewrite};
@@ -57,6 +59,10 @@ impl Fold<'_> {
 
     /// The operand that the ranges prove to be the result.
     fn chosen_operand(&self, inst: &InstData) -> Option<Value> {
+        if let Op::Hint(Hint::Within { low, high }, _) = inst.op {
+            let known = self.ranges.of(inst.args[0]);
+            return (known.clip(low.into(), high.into()) == Some(known)).then_some(inst.args[0]);
+        }
         let (&Op::Binary(op), &[a, b]) = (&inst.op, &inst.args[..]) else { return None };
         let (x, y) = (self.ranges.of(a), self.ranges.of(b));
         let pick = |first: bool| if first { a } else { b };
@@ -67,6 +73,33 @@ impl Fold<'_> {
             BinaryOp::Rem if x.magnitude() < y.low => Some(a),
             _ => None,
         }
+    }
+
+    /// A signed quotient or remainder of natural numbers, by the cheaper unsigned operation.
+    fn unsigned_division(&mut self, inst: &InstData) -> Option<Value> {
+        let Op::Binary(op @ (BinaryOp::Div | BinaryOp::Rem)) = inst.op else { return None };
+        let (ty, divisor) = (self.copier.source.ty(inst.args[0]), self.constant(inst.args[1]));
+        let unsigned = match ty.element.storage() {
+            DType::I32 => ty.with_element(DType::U32),
+            DType::I64 => ty.with_element(DType::U64),
+            _ => return None,
+        };
+        // The analysis reads an alignment out of a condition such as `n % 16 == 0`.
+        let may_be_tested = op == BinaryOp::Rem && ty.is_scalar() && divisor.is_some();
+        let is_natural = |&operand: &Value| self.ranges.of(operand).low >= 0;
+        if may_be_tested || divisor == Some(1) || !inst.args.iter().all(is_natural) {
+            return None;
+        }
+        let cast = Op::Cast(Rounding::NearestEven);
+        let operands = [inst.args[0], inst.args[1]].map(|old| match self.constant(old) {
+            Some(value) => self.peephole().full(value as u64, &unsigned),
+            None => {
+                let new = self.copier.get(old);
+                self.peephole().emit(cast.clone(), &[new], &unsigned)
+            }
+        });
+        let result = self.peephole().emit(Op::Binary(op), &operands, &unsigned);
+        Some(self.peephole().emit(cast, &[result], ty))
     }
 
     /// How often a `for` loop runs, if that is never or once.
@@ -113,8 +146,10 @@ impl<'a> Rewrite<'a> for Fold<'a> {
                 if let Some(operand) = self.chosen_operand(inst) {
                     return self.forward(&[operand], &[result]);
                 }
-                let args = self.copier.get_all(&inst.args);
-                let new = self.peephole().emit(inst.op.clone(), &args, source.ty(result));
+                let new = self.unsigned_division(inst).unwrap_or_else(|| {
+                    let args = self.copier.get_all(&inst.args);
+                    self.peephole().emit(inst.op.clone(), &args, source.ty(result))
+                });
                 self.copier.bind(result, new);
             }
             _ => self.copy(inst),

@@ -109,7 +109,8 @@ impl Peephole<'_> {
     /// The operation on the least shape that all its operands are broadcast from.
     fn narrowed(&mut self, op: &Op, args: &[Value], ty: &Type) -> Option<Value> {
         // A hint's figures belong to its shape, and assembly can read the thread's identity.
-        if matches!(op, Op::Hint(..) | Op::InlineAsm(_)) || ty.is_scalar() {
+        let has_figures = matches!(op, Op::Hint(_, figures) if !figures.is_empty());
+        if has_figures || matches!(op, Op::InlineAsm(_)) || ty.is_scalar() {
             return None;
         }
         let kernel = &self.out.kernel;

@@ -37,7 +37,7 @@ impl<'a> Copier<'a> {
 }
 
 /// One result of a loop or a branch, with every value that passes it on.
-pub(super) struct Slot {
+pub(crate) struct Slot {
     pub result: Value,
     /// A loop's initial value.
     pub initial: Option<Value>,
@@ -48,7 +48,7 @@ pub(super) struct Slot {
 }
 
 /// The slot of each result of a loop or a branch. Other instructions have none.
-pub(super) fn slots(kernel: &Kernel, inst: &InstData) -> Vec<Slot> {
+pub(crate) fn slots(kernel: &Kernel, inst: &InstData) -> Vec<Slot> {
     let count = if is_control(&inst.op) { inst.results.len() } else { 0 };
     (0..count).map(|position| slot(kernel, inst, position)).collect()
 }

@@ -1,3 +1,4 @@
+mod doubts;
 mod generate;
 mod origins;
 mod precision;
@@ -5,10 +6,12 @@ mod simplify;
 mod soundness;
 
 use tilecall_ir::{ArgFacts, Kernel, LaunchFacts};
+use tilecall_passes::Doubts;
 
 /// Compiles a function from its body and its parameters, such as `p: *fp32, n: i32 = 32`.
 ///
-/// The facts are those of a launch with these values, or with aligned pointers and odd integers.
+/// The facts are those of a launch with these values, or with aligned pointers and odd integers, on
+/// a grid of 32 programs.
 fn compile(params: &str, body: &str) -> (Kernel, LaunchFacts) {
     let (mut names, mut types, mut values) = (Vec::new(), Vec::new(), Vec::new());
     for param in params.split(", ") {
@@ -24,8 +27,9 @@ fn compile(params: &str, body: &str) -> (Kernel, LaunchFacts) {
     let kernel = tilecall_frontend::compile_source(&source, "k", &types.join(","), &[])
         .unwrap_or_else(|error| panic!("{error}"));
     let elements = kernel.params().iter().map(|param| kernel.ty(param.value).element);
-    let args = elements.zip(values).map(|(element, bits)| ArgFacts::of(element, bits)).collect();
-    (kernel, LaunchFacts { args, grid_limit: 1 << 16, disjoint: true })
+    let args = elements.zip(&values).map(|(element, &bits)| ArgFacts::of(element, bits)).collect();
+    let proven = Doubts::new(&kernel).settle([32, 1, 1], |position| values[position]);
+    (kernel, LaunchFacts { args, grid_limit: 1 << 16, disjoint: true, proven })
 }
 
 fn simplified(params: &str, body: &str) -> (Kernel, LaunchFacts) {

@@ -99,32 +99,40 @@ fn masks() {
 const MATMUL_PARAMS: &str = "a: *fp16, b: *fp16, c: *fp32, M: i32 = 512, N: i32 = 512, \
     K: i32 = 512, am: i32 = 1, ak: i32 = 512, bk: i32 = 512, bn: i32 = 1";
 
-fn grouped_matmul(promise: &str) -> String {
-    format!(
-        "
-        pid, num_m = tl.program_id(0), tl.cdiv(M, 128)
+fn grouped_matmul(each_tile: &str) -> String {
+    let body = "
+        num_m = tl.cdiv(M, 128)
         per_group = 8 * tl.cdiv(N, 64)
         first = pid // per_group * 8
         size = min(num_m - first, 8)
         pid_m, pid_n = first + pid % per_group % size, pid % per_group // size
-        {promise}
         m, n, k = pid_m * 128 + tl.arange(0, 128), pid_n * 64 + tl.arange(0, 64), tl.arange(0, 32)
-        a += (m % M)[:, None] * am + k[None, :] * ak
-        b += k[:, None] * bk + (n % N)[None, :] * bn
+        x = a + ((m % M)[:, None] * am + k[None, :] * ak)
+        y = b + (k[:, None] * bk + (n % N)[None, :] * bn)
         acc = tl.zeros((128, 64), tl.float32)
         for step in range(tl.cdiv(K, 32)):
             left = K - step * 32
-            acc += tl.dot(tl.load(a, k[None, :] < left, 0.0), tl.load(b, k[:, None] < left, 0.0))
-            a += 32 * ak
-            b += 32 * bk
-        tl.store(c + m[:, None] * N + n[None, :], acc, (m[:, None] < M) & (n[None, :] < N))"
-    )
+            acc += tl.dot(tl.load(x, k[None, :] < left, 0.0), tl.load(y, k[:, None] < left, 0.0))
+            x += 32 * ak
+            y += 32 * bk
+        tl.store(c + m[:, None] * N + n[None, :], acc, (m[:, None] < M) & (n[None, :] < N))";
+    each_tile.to_owned() + &body.replace('\n', "\n    ")
 }
 
 #[test]
 fn matmul_with_wrapped_rows() {
-    let body = grouped_matmul("tl.assume(pid_n >= 0)");
-    assert_eq!(vectors(MATMUL_PARAMS, &body), [[8, 1], [1, 8], [1, 4]]);
+    let persistent = "for pid in range(tl.program_id(0), tl.cdiv(M, 128) * tl.cdiv(N, 64), 5):";
+    for each_tile in ["pid = tl.program_id(0)\n        if True:", persistent] {
+        assert_eq!(vectors(MATMUL_PARAMS, &grouped_matmul(each_tile)), [[8, 1], [1, 8], [1, 4]]);
+    }
+}
+
+#[test]
+fn an_oversized_grid_needs_the_authors_promise() {
+    let body = grouped_matmul("pid = tl.program_id(0) + 64\n        if True:");
+    assert_eq!(vectors(MATMUL_PARAMS, &body)[1], [1, 1]);
+    let promised = body.replace("m, n, k =", "tl.assume(pid_n >= 0); m, n, k =");
+    assert_eq!(vectors(MATMUL_PARAMS, &promised)[1], [1, 8]);
 }
 
 #[test]
@@ -145,14 +153,19 @@ fn loops_keep_the_alignment_of_their_start_and_steps() {
 }
 
 #[test]
-fn an_unaligned_row_is_only_likely_to_be_contiguous() {
+fn an_unaligned_row_is_contiguous_unless_its_offset_may_wrap() {
     let body = "
         tl.store(p + (tl.arange(0, 8)[:, None] * stride + tl.arange(0, 32)[None, :]), 1)";
-    let (kernel, facts) = simplified("p: *fp32, stride: i32", body);
-    let analysis = IndexAnalysis::new(&kernel, &facts);
-    let pointer = kernel[*kernel[Kernel::BODY].insts.last().unwrap()].args[0];
-    assert_eq!([0, 1].map(|axis| analysis.likely_contiguity(pointer, axis)), [1, 32]);
-    assert_eq!((analysis.axis(pointer, 1).divisibility, analysis.aligned_run(pointer, 1)), (4, 1));
+    for (stride, contiguity) in [(77, 32), (306_783_377, 1)] {
+        let (kernel, facts) = simplified(&format!("p: *fp32, stride: i32 = {stride}"), body);
+        let analysis = IndexAnalysis::new(&kernel, &facts);
+        let pointer = kernel[*kernel[Kernel::BODY].insts.last().unwrap()].args[0];
+        assert_eq!([0, 1].map(|axis| analysis.axis(pointer, axis).contiguity), [1, contiguity]);
+        assert_eq!(
+            (analysis.axis(pointer, 1).divisibility, analysis.aligned_run(pointer, 1)),
+            (4, 1)
+        );
+    }
 }
 
 #[test]

@@ -37,6 +37,14 @@ fn constants_and_identities_fold() {
 }
 
 #[test]
+fn only_natural_numbers_are_divided_unsigned() {
+    check("tl.store(p, n // 8)", "Cast u32; Div u32; Cast i32; Store");
+    check("tl.store(p, 100 % n)", "Cast u32; Rem u32; Cast i32; Store");
+    check("tl.store(p, (n - 1) // 8)", "Sub i32; Div i32; Store");
+    check("tl.store(p, n // -8)", "Div i32; Store");
+}
+
+#[test]
 fn float_identities_stay() {
     check("tl.store(f, tl.load(f) * 1.0 + 0.0)", "Load fp32; Mul fp32; Add fp32; Store");
 }
@@ -59,7 +67,10 @@ fn arithmetic_happens_on_the_smallest_shape() {
     let body = "
         rows = tl.broadcast_to(tl.arange(0, 4)[:, None], (4, 8)) * (tl.full((4, 8), n, tl.int32) + 2)
         tl.store(p + rows, 1)";
-    check(body, "Reshape i32[4, 1]; Add i32; Mul i32[4, 1]; AddPtr *i32[4, 1]; Store");
+    check(
+        body,
+        "Reshape i32[4, 1]; Add i32; Mul i32[4, 1]; Hint i32[4, 1]; AddPtr *i32[4, 1]; Store",
+    );
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn launch(kernel: &Kernel, random: &mut Random) -> (Vec<u64>, LaunchFacts) {
             ArgFacts::of(element, bits)
         });
     }
-    (values, LaunchFacts { args, grid_limit: 1 << 16, disjoint: false })
+    (values, LaunchFacts { args, grid_limit: 1 << 16, disjoint: false, proven: 0 })
 }
 
 fn check_claims(kernel: &Kernel, analysis: &IndexAnalysis, value: Value, elements: &[u64]) -> bool {

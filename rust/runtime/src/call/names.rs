@@ -10,12 +10,14 @@ pub trait Named: Sized {
     fn from_stored_name(name: &str) -> Option<Self>;
 }
 
+/// A variant after `unread` arises only inside the compiler, so no description may hold it.
 macro_rules! named {
-    ($($ty:ident { $($variant:ident = $name:literal),* $(,)? })*) => {$(
+    ($($ty:ident { $($variant:ident = $name:literal),* $(,)? $(; unread $inner:ident = $label:literal)? })*) => {$(
         impl Named for $ty {
             fn stored_name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
+                    $(Self::$inner { .. } => $label,)?
                 }
             }
 
@@ -59,7 +61,10 @@ named! {
         AcquireRelease = "acquire_release",
     }
     MemoryScope { Program = "program", Device = "device", System = "system" }
-    Hint { MultipleOf = "multiple_of", Contiguous = "contiguous", Constant = "constant" }
+    Hint {
+        MultipleOf = "multiple_of", Contiguous = "contiguous", Constant = "constant";
+        unread Within = "within"
+    }
     Clock { Nanoseconds = "nanoseconds", Cycles = "cycles" }
 }
 

@@ -1,0 +1,73 @@
+//! What a launch proves, and what it must not.
+
+use tilecall_ir::{BinaryOp, Builder, DType, Element, Kernel, Op, Type};
+use tilecall_passes::Doubts;
+
+use crate::compile;
+
+/// How many doubtful operands a store at `offset` has, and how many a launch proves.
+fn outcome(setup: &str, offset: &str, n: i32, programs: u32) -> (usize, usize) {
+    let body = format!(
+        "
+        pid, i = tl.program_id(0), tl.arange(0, 64)
+        {setup}
+            tl.store(p + ({offset}), 1)"
+    );
+    let kernel = compile("p: *i8, n: i32", &body).0;
+    let doubts = Doubts::new(&kernel);
+    let proven = doubts.settle([programs, 1, 1], |_| n as u64);
+    [u64::MAX, proven].map(|bits| doubts.claims(&kernel, bits).count()).into()
+}
+
+const PLAIN: &str = "if True:";
+
+#[test]
+fn aligned_uniform_and_loaded_offsets_raise_no_doubt() {
+    let loaded = "tl.load(p.to(tl.pointer_type(tl.int32))) * n + i";
+    for offset in ["pid * 64 + i", "pid * n", "pid // n * 64 + i", loaded] {
+        assert_eq!(outcome(PLAIN, offset, 77, 4), (0, 0), "{offset}");
+    }
+}
+
+#[test]
+fn an_offset_is_proven_unless_it_may_wrap() {
+    for (n, programs, proven) in [(77, 4, 1), (-77, 4, 1), (1 << 20, 2000, 1), (1 << 20, 2049, 0)] {
+        assert_eq!(outcome(PLAIN, "pid * n + i", n, programs), (1, proven), "{n}, {programs}");
+    }
+}
+
+#[test]
+fn a_dividend_is_proven_up_to_its_first_negative_value() {
+    let cases = [
+        (PLAIN, "n - pid"),
+        ("for tile in range(pid, 10, 4):", "n - tile"),
+        ("for tile in range(9, -1, -1):", "n - tile"),
+        ("left = n\n        for _ in range(4):\n            left -= 3", "left + 3"),
+    ];
+    for (setup, first) in cases {
+        let offset = format!("({first} + i) % 16");
+        assert_eq!([9, 8].map(|n| outcome(setup, &offset, n, 10)), [(1, 1), (1, 0)], "{setup}");
+    }
+}
+
+#[test]
+fn doubts_that_share_a_bit_fail_together() {
+    let setup = "for k in tl.static_range(65):";
+    assert_eq!(outcome(setup, "(n - k + i) % 16", 64, 1), (65, 65));
+    assert_eq!(outcome(setup, "(n - k + i) % 16", 63, 1), (65, 63));
+}
+
+#[test]
+fn an_argument_that_is_not_specialised_proves_nothing() {
+    let proven = [true, false].map(|specialize| {
+        let mut b = Builder::new(Kernel::new("k"));
+        let p = b.kernel.add_param("p", Type::scalar(Element::Pointer(DType::I32)), true);
+        let n = b.kernel.add_param("n", Type::scalar(DType::I32), specialize);
+        let ([p, n], i) = ([p, n].map(|x| b.broadcast(x, &[8])), b.arange(0, 8));
+        let (offset, mask) = (b.binary(BinaryOp::Add, n, i), b.full(DType::Bool, 1, &[8]));
+        let pointer = b.add_ptr(p, offset);
+        b.inst(Op::Store(Default::default()), &[pointer, i, mask], &[], &[]);
+        Doubts::new(&b.kernel).settle([1; 3], |_| 5)
+    });
+    assert_eq!(proven, [1, 0]);
+}
