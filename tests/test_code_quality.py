@@ -23,8 +23,7 @@ NARROW = ["matmul_decode", "matmul_int4", "paged_decode"]
 SCALAR_ACCESSES = {"cross_entropy_128256": 3, "layer_norm_backward": 2}
 
 # Known gaps, which the tests below leave out.
-SPILLS_ON_SM_80 = ["matmul_fp8", "matmul_wrapped", "attention_d128", "attention_d128_causal"]
-LOADS_BY_ELEMENT = ["matmul_wrapped"]
+SPILLS_ON_SM_80 = ["matmul_fp8", "attention_d128", "attention_d128_causal"]
 
 DOT = r"\b(?:wgmma\.mma_async|mma\.sync)"
 SHARED_STORE = r"\b(?:st\.shared|stmatrix)"
@@ -114,9 +113,7 @@ def test_dots_run_on_tensor_cores_behind_asynchronous_copies(name, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    "name", [name for name in MATRIX if "matmul" in name and name not in LOADS_BY_ELEMENT]
-)
+@pytest.mark.parametrize("name", [name for name in MATRIX if "matmul" in name])
 def test_a_matmul_waits_for_no_load_of_its_own(name, target):
     (loop,) = loops_with_dots(compile_ptx(name, target))
     assert "ld.global" not in loop

@@ -1,4 +1,4 @@
-"""Code may rest on the ranges that a launch proves, and a launch that cannot prove them gets its own."""
+"""Code rests on the ranges that a launch proves. A launch that cannot prove them gets its own."""
 
 import re
 

@@ -34,6 +34,7 @@ impl Generator {
 
     fn statement(&mut self) {
         let (grows, outermost) = (self.can_grow(), self.depth + 1 >= super::MAX_DEPTH);
+        let streams = std::mem::take(&mut self.streams);
         let statement = self.choose.among::<Statement>(&[
             (55, Self::store),
             (when(outermost && self.can_loop(1), 22), Self::store_matrix),
@@ -51,6 +52,7 @@ impl Generator {
             (2, Self::promise),
             (1, |g| drop(g.b.inst(Op::Barrier, &[], &[], &[]))),
             (when(self.executions() <= 4, 1), Self::print),
+            (when(streams, 5000), Self::pipelines),
         ]);
         self.fuel -= 1;
         let style =

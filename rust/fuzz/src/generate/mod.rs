@@ -87,6 +87,8 @@ struct Generator {
     /// Once it is spent, only leaves are made.
     fuel: i64,
     style: Style,
+    /// The next statement is all but sure to be a loop of dots.
+    streams: bool,
     wholes: Vec<(Value, u32)>,
 }
 
@@ -125,13 +127,11 @@ pub fn generate(mut choose: Chooser) -> Case {
         depth: MAX_DEPTH,
         fuel,
         style: Style::Mixed,
+        streams,
         wholes: Vec::new(),
     };
     generator.enter_grid(grid);
-    match streams {
-        true => generator.node(Generator::pipelines),
-        false => generator.statements(1, 55),
-    }
+    generator.statements(1, if streams { 10 } else { 55 });
 
     let Generator { b: Builder { mut kernel, .. }, choose, args, buffers, wholes, .. } = generator;
     let mut used = vec![false; kernel.value_count()];
