@@ -5,12 +5,16 @@ use std::time::Instant;
 
 use crate::case::Case;
 use crate::choices::Choices;
+use crate::generate::storing;
 
 /// Gives the smallest case for which `fails` holds that it finds before `deadline`.
 pub fn shrink(case: Case, deadline: Instant, fails: impl FnMut(&Case) -> bool) -> Case {
     let mut shrinker = Shrinker { best: case, deadline, fails, tried: HashSet::new() };
     // Cutting branches first leaves few draws to lower.
-    while shrinker.visit(&mut Vec::new(), cuts) || shrinker.visit(&mut Vec::new(), lowerings) {}
+    while shrinker.visit(&mut Vec::new(), cuts)
+        || shrinker.visit(&mut Vec::new(), lowerings)
+        || shrinker.isolate()
+    {}
     shrinker.best
 }
 
@@ -37,6 +41,19 @@ impl<F: FnMut(&Case) -> bool> Shrinker<F> {
         }
         path.pop();
         improved
+    }
+
+    /// Tries each node as all that the kernel stores, which frees a value from the dots and loops
+    /// around it. Says whether that helped.
+    fn isolate(&mut self) -> bool {
+        let mut pending = self.best.choices.children.clone();
+        while let Some(node) = pending.pop() {
+            pending.extend(node.children.iter().cloned());
+            if self.attempt(&[0], Choices { draws: Vec::new(), children: vec![storing(node)] }) {
+                return true;
+            }
+        }
+        false
     }
 
     fn attempt(&mut self, path: &[usize], edited: Choices) -> bool {

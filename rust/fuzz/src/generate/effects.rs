@@ -9,6 +9,7 @@ use super::access::{Place, Sharing};
 use super::data::whole_limit;
 use super::{Generator, Style, Want, when};
 use crate::case::Agreement;
+use crate::choices::Choices;
 
 type Statement = fn(&mut Generator);
 
@@ -16,6 +17,13 @@ impl Want {
     fn agreement(self) -> Option<Agreement> {
         Some(if self == Self::Any { Agreement::Bits } else { Agreement::EQUAL })
     }
+}
+
+/// The choices of a statement that stores a small `i32` matrix, which is made by `value`.
+pub fn storing(value: Choices) -> Choices {
+    let (statement, style, depth) = (0, 0, 4);
+    let shape = Choices { draws: vec![2, 2, 2], children: Vec::new() };
+    Choices { draws: vec![statement, style, depth], children: vec![shape, value] }
 }
 
 impl Generator {

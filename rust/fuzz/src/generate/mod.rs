@@ -27,6 +27,7 @@ mod moves;
 mod pipelines;
 mod values;
 
+pub use effects::storing;
 pub use elementwise::without_assembly;
 use tilecall_codegen::Target;
 use tilecall_emulator::{Completion, Schedule};
