@@ -21,7 +21,7 @@ fn compile(
     let args = vec![aligned; kernel.params().len()];
     compile_gpu(
         &kernel,
-        &LaunchFacts { args, grid_limit: 1 << 16, disjoint: true },
+        &LaunchFacts { args, grid_limit: 1 << 16, disjoint: true, proven: 0 },
         options,
         &|| None,
     )
