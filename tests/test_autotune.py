@@ -128,10 +128,10 @@ def test_a_configuration_that_does_not_fit_is_skipped(backend):
 
 
 def test_what_is_not_honoured_is_refused_by_name():
-    with pytest.raises(NotImplementedError, match="`pre_hook`"):
-        tc.Config({}, pre_hook=print)
-    with pytest.raises(NotImplementedError, match="`rep`"):
-        tc.autotune(blocks(16), key=[], rep=100)
+    with pytest.raises(NotImplementedError, match="`do_bench`"):
+        tc.autotune(blocks(16), key=[], do_bench=print)
+    with pytest.raises(TypeError, match="`reps`"):
+        tc.autotune(blocks(16), key=[], reps=100)
     with pytest.raises(ValueError, match="not `top_n`"):
         tc.autotune(blocks(16), [], {"top_n": 1})(report)
     with pytest.raises(ValueError, match="`restore_value` names `out`"):

@@ -6,11 +6,12 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyType};
 use smallvec::SmallVec;
-use tilecall_frontend::Argument;
-use tilecall_ir::Element;
+use tilecall_frontend::{Argument, Padding};
+use tilecall_ir::{DType, Element};
 use tilecall_runtime::{Arg, Backend, Binding, Buffer, Stream};
 
 use crate::arrays::{self, Memory, Place};
+use crate::descriptors::Descriptor;
 use crate::errors::{about, from_runtime, type_name};
 use crate::objects::{Fingerprint, Library, Tag, View, deeper, helpers};
 use crate::scalars::{self, Scalar};
@@ -40,6 +41,7 @@ impl Leaf {
 enum Node<'py> {
     Constant(Bound<'py, PyAny>),
     RunTime(Element),
+    Descriptor(DType, Box<[u32]>, Padding),
     Tuple(usize, Option<Bound<'py, PyType>>),
 }
 
@@ -103,7 +105,11 @@ impl<'a, 'py> Arguments<'a, 'py> {
             View::Float(number) => {
                 self.add_scalar(scalars::from_float(number, annotation, self.for_xla)?);
             }
-            View::Array(library) => self.add_array(parameter, value, library)?,
+            View::Array(library) => {
+                let dtype = self.add_array(parameter, value, library)?;
+                self.nodes.push(Node::RunTime(Element::Pointer(dtype)));
+            }
+            View::Descriptor => self.add_descriptor(parameter, &Descriptor::read(value)?)?,
             View::Tuple(items, class) => {
                 self.key.write_tuple_start(Tag::RunTimeTuple, items.len(), class.as_ref());
                 self.nodes.push(Node::Tuple(items.len(), class));
@@ -132,12 +138,38 @@ impl<'a, 'py> Arguments<'a, 'py> {
         self.leaves.push(Leaf::Scalar(bits));
     }
 
+    fn add_descriptor(
+        &mut self,
+        parameter: &'a Parameter,
+        descriptor: &Descriptor<'py>,
+    ) -> PyResult<()> {
+        let Descriptor { base, shape, strides, block_shape, padding } = descriptor;
+        let View::Array(library) = View::of(base)? else {
+            let reason = format!("its base must be an array, not a `{}`", type_name(base));
+            return Err(PyTypeError::new_err(reason));
+        };
+        self.key.write(Tag::Descriptor, &[*padding as u8, block_shape.len() as u8]);
+        block_shape
+            .iter()
+            .for_each(|length| self.key.write(Tag::Descriptor, &length.to_ne_bytes()));
+        let dtype = self.add_array(parameter, base, library)?;
+        let address = match self.leaves.last() {
+            Some(Leaf::Buffer(buffer)) => Some(buffer.address),
+            _ => None,
+        };
+        descriptor.check_layout(dtype, address)?;
+        self.leaves.extend(shape.iter().chain(strides).map(|&n| Leaf::Scalar(n as u64)));
+        self.nodes.push(Node::Descriptor(dtype, block_shape.as_slice().into(), *padding));
+        Ok(())
+    }
+
+    /// Adds the pointer to the key and the leaves, and returns what it points to.
     fn add_array(
         &mut self,
         parameter: &'a Parameter,
         array: &Bound<'py, PyAny>,
         library: Library,
-    ) -> PyResult<()> {
+    ) -> PyResult<DType> {
         if let Some(dtype) = parameter.dtype {
             return Err(PyTypeError::new_err(format!(
                 "it is annotated as a number ({dtype}), and got an array; pass a Python number, \
@@ -146,7 +178,6 @@ impl<'a, 'py> Arguments<'a, 'py> {
         }
         let (dtype, memory) = arrays::read(array, library)?;
         self.key.write(Tag::RunTimePointer, &[dtype as u8]);
-        self.nodes.push(Node::RunTime(Element::Pointer(dtype)));
         match memory {
             Memory::Slot(binding) => self.leaves.push(Leaf::Slot(binding)),
             Memory::Real(..) if self.for_xla => {
@@ -155,6 +186,8 @@ impl<'a, 'py> Arguments<'a, 'py> {
             }
             Memory::Real(buffer, place) => {
                 self.leaves.push(Leaf::Buffer(buffer));
+                // What wrappers wrap is PyTorch's.
+                let library = if library == Library::Wrapper { Library::Torch } else { library };
                 let (first_place, first_library, first) =
                     *self.place.get_or_insert((place, library, parameter));
                 if place != first_place {
@@ -168,7 +201,11 @@ impl<'a, 'py> Arguments<'a, 'py> {
                 }
             }
         }
-        Ok(())
+        Ok(dtype)
+    }
+
+    pub fn has_memory(&self) -> bool {
+        self.place.is_some()
     }
 
     /// Where a launch on these arrays runs.
@@ -205,6 +242,9 @@ fn build(
     Ok(match nodes.next().expect("each parameter and tuple item was added") {
         Node::Constant(value) => Argument::Constant(recorder.constant(value, 0)?),
         &Node::RunTime(element) => Argument::Scalar { element, specialize },
+        &Node::Descriptor(dtype, ref block_shape, padding) => {
+            Argument::Descriptor { dtype, block_shape: block_shape.to_vec(), padding }
+        }
         Node::Tuple(len, class) => {
             let items = (0..*len).map(|_| build(nodes, specialize, recorder));
             let items = items.collect::<PyResult<_>>()?;
@@ -223,6 +263,8 @@ pub fn placement<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes
     fn walk(values: &Bound<'_, PyAny>, depth: usize, bytes: &mut Vec<u8>) -> PyResult<()> {
         for value in values.try_iter()? {
             let value = value?;
+            let is_descriptor = matches!(View::of(&value), Ok(View::Descriptor));
+            let value = if is_descriptor { value.getattr("base")? } else { value };
             match View::of(&value) {
                 Ok(View::Tuple(items, _)) => walk(&items, deeper(depth)?, bytes)?,
                 Ok(View::Array(library)) => {

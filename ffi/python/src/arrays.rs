@@ -42,6 +42,7 @@ pub fn read(array: &Bound<'_, PyAny>, library: Library) -> PyResult<(DType, Memo
         Library::Torch => torch,
         Library::CuPy => cupy,
         Library::Slot => slot,
+        Library::Wrapper => wrapper,
         Library::Jax => {
             return Err(PyTypeError::new_err(
                 "a JAX array is immutable, and a launch works in place; use `tilecall.call`",
@@ -124,6 +125,13 @@ fn cupy(array: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
     let place = Place::Gpu(data.getattr(intern!(py, "device_id"))?.extract()?);
     let strides = array.getattr(intern!(py, "strides"))?;
     Ok(Memory::Real(strided(array, (address, Access::ReadWrite), dtype, (strides, 1))?, place))
+}
+
+fn wrapper(object: &Bound<'_, PyAny>, _: DType) -> PyResult<Memory> {
+    let located = helpers(object.py())?.call_method1("locate", (object,))?;
+    let (address, start, end, gpu): (u64, u64, u64, Option<u32>) = located.extract()?;
+    let buffer = Buffer { address, start, end, access: Access::ReadWrite };
+    Ok(Memory::Real(buffer, gpu.map_or(Place::Host, Place::Gpu)))
 }
 
 fn slot(slot: &Bound<'_, PyAny>, _: DType) -> PyResult<Memory> {

@@ -86,10 +86,10 @@ impl Dependency {
 
     /// A question that now fails counts as changed: compiling again reports it at its source line.
     pub fn holds(&self, py: Python<'_>) -> PyResult<bool> {
-        let same = self
-            .question
-            .ask(py)
-            .and_then(|answer| Ok(fingerprint(answer.as_ref())?.bytes() == &*self.answer.bytes));
+        let same = self.question.ask(py).and_then(|answer| match answer {
+            Some(answer) if self.answer.is_only(&answer) => Ok(true),
+            answer => Ok(fingerprint(answer.as_ref())?.bytes() == &*self.answer.bytes),
+        });
         same.or_else(|error| match error.is_instance_of::<PyException>(py) {
             true => Ok(false),
             false => Err(error),

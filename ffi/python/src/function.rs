@@ -85,9 +85,10 @@ impl Function {
         parameters: Vec<Parameter>,
         positional: usize,
         namespaces: Namespaces,
+        debug: bool,
     ) -> Self {
         let positional = positional.min(parameters.len());
-        let signature = Signature { kernel: name, parameters, positional };
+        let signature = Signature { kernel: name, parameters, positional, debug };
         let (text, file, first_line) = source;
         let source = Source { text, file, first_line };
         Self { source, signature, namespaces, cache: Mutex::default() }
@@ -95,7 +96,7 @@ impl Function {
 
     /// The keywords that set options.
     #[classattr]
-    const OPTIONS: [&'static str; 6] = Settings::NAMES;
+    const OPTIONS: [&'static str; 7] = Settings::NAMES;
 
     fn name_arguments<'py>(
         &self,
@@ -150,7 +151,9 @@ impl Function {
     ) -> PyResult<Arc<Specialization>> {
         let py = function.py();
         let [a, b, c, d] = options.capability.unwrap_or(0).to_ne_bytes();
-        arguments.key.write(Tag::Options, &[options.debug.into(), a, b, c, d]);
+        arguments
+            .key
+            .write(Tag::Options, &[options.debug.into(), options.dot_precision as u8, a, b, c, d]);
         arguments.key.write(Tag::Options, &options.num_warps.to_ne_bytes());
         let cached = function.get().cache().get(arguments.key.bytes());
         if let Some(cached) = cached

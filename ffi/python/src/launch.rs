@@ -2,24 +2,23 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
 use smallvec::SmallVec;
-use tilecall_runtime::{
-    Arg, Backend, Binding, Buffer, Contender, Digest, Launch, Options, Stream, Target,
-};
+use tilecall_runtime::{Arg, Backend, Binding, Buffer, Launch, Options, Stream, Target};
 
 use crate::arguments::{Arguments, Leaf};
 use crate::errors::{detached, from_runtime};
 use crate::function::{Function, Specialization};
 use crate::grid;
+use crate::signature::Settings;
 
 /// What a launch is prepared for.
 #[derive(Clone, Copy)]
 enum Purpose {
-    /// To run where its arrays are.
-    Run,
+    /// To run where its arrays are. With none, it is compiled for this GPU, if one is named.
+    Run(Option<u32>),
     /// To generate code for this GPU.
     Compile(Target),
     /// To be described to XLA, with the compute capability that the kernel is told of.
@@ -27,9 +26,10 @@ enum Purpose {
 }
 
 /// A launch with everything resolved. It is valid while its arguments live.
+#[derive(Clone)]
 pub struct Plan {
     pub specialization: Arc<Specialization>,
-    pub options: Options,
+    pub settings: Settings,
     pub grid: [u32; 3],
     pub leaves: SmallVec<[Leaf; 16]>,
     /// Only a plan for [`Purpose::Run`] has one.
@@ -53,36 +53,34 @@ impl Plan {
         }
         let grid = grid::evaluate(grid, signature, &values, keywords)?;
         let (backend, capability) = match purpose {
-            Purpose::Run => {
-                let backend = arguments.backend(py)?;
+            Purpose::Run(fallback) => {
+                let backend = match fallback.filter(|_| !arguments.has_memory()) {
+                    Some(device) => Backend::CudaOnHost { device },
+                    None => arguments.backend(py)?,
+                };
                 (Some(backend), gpu_of(py, backend)?.map(|gpu| gpu.capability))
             }
             Purpose::Compile(target) => (None, Some(Gpu::of(target).capability)),
             Purpose::Describe(capability) => (None, capability),
         };
-        let options = tilecall_frontend::Options {
+        let mut options = tilecall_frontend::Options {
             debug: settings.debug,
             capability,
             num_warps: settings.options.num_warps,
             ..Default::default()
         };
+        options.dot_precision = settings.precision.map_or(options.dot_precision, |(_, it)| it);
         let specialization = Function::specialize(&function, kernel, &mut arguments, &options)?;
-        Ok(Self {
-            specialization,
-            options: settings.options,
-            grid,
-            leaves: arguments.leaves,
-            backend,
-        })
+        Ok(Self { specialization, settings, grid, leaves: arguments.leaves, backend })
     }
 
-    fn args(&self) -> SmallVec<[Arg; 16]> {
+    pub fn args(&self) -> SmallVec<[Arg; 16]> {
         self.leaves.iter().map(|leaf| leaf.arg()).collect()
     }
 
-    fn launch<'a>(&'a self, args: &'a [Arg], zeroed: &'a [Buffer]) -> Launch<'a> {
+    pub fn launch<'a>(&'a self, args: &'a [Arg], zeroed: &'a [Buffer]) -> Launch<'a> {
         let program = &self.specialization.program;
-        Launch { program, options: self.options, grid: self.grid, args, zeroed }
+        Launch { program, options: self.settings.options, grid: self.grid, args, zeroed }
     }
 
     /// The back end, once it is certain that every pointer has memory behind it.
@@ -92,8 +90,28 @@ impl Plan {
         backend.ok_or_else(|| PyTypeError::new_err("a launch needs real arrays"))
     }
 
+    /// # Safety
+    /// The arguments that the plan was made from must be alive.
+    unsafe fn run(&self, py: Python<'_>) -> PyResult<()> {
+        let (backend, args) = (self.runnable()?, self.args());
+        let launch = self.launch(&args, &[]);
+        // SAFETY: each extent is what its array reports, on the device that `backend` works on. A GPU
+        // array's library frees its memory in the order of the current stream, which this launch is
+        // queued on.
+        crate::console::attended(py, || unsafe { launch.run(backend) })
+    }
+
+    /// The ordinal of the GPU that it runs on.
+    fn device(&self) -> Option<u32> {
+        match self.backend? {
+            Backend::Cuda(stream) => stream.device,
+            Backend::CudaOnHost { device } => Some(device),
+            _ => None,
+        }
+    }
+
     /// The buffers that were passed for these parameters, in tuples too.
-    fn buffers(&self, names: &[String]) -> Vec<Buffer> {
+    pub fn buffers(&self, names: &[String]) -> Vec<Buffer> {
         let params = self.specialization.program.kernel().params().iter().zip(&self.leaves);
         let named = params.filter(|(param, _)| {
             let argument = param.name.split(['[', '.']).next();
@@ -152,24 +170,36 @@ pub fn launch<'py>(
     args: &Bound<'py, PyTuple>,
     keywords: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<()> {
-    let plan = Plan::new(kernel, grid, args, keywords, Purpose::Run)?;
-    let (backend, args) = (plan.runnable()?, plan.args());
-    let launch = plan.launch(&args, &[]);
-    // SAFETY: each extent is what its array reports, on the device that `backend` works on, and the
-    // caller's arguments keep the arrays alive. A GPU array's library frees its memory in the order
-    // of the current stream, which this launch is queued on.
-    crate::console::attended(kernel.py(), || unsafe { launch.run(backend) })
+    let plan = Plan::new(kernel, grid, args, keywords, Purpose::Run(None))?;
+    // SAFETY: the caller holds the arguments.
+    unsafe { plan.run(kernel.py()) }
+}
+
+/// As [`launch`], and returns what ran. The result does not keep the arrays, so it cannot run again.
+#[pyfunction]
+pub fn run<'py>(
+    kernel: &Bound<'py, PyAny>,
+    grid: &Bound<'py, PyAny>,
+    args: &Bound<'py, PyTuple>,
+    keywords: &Bound<'py, PyDict>,
+) -> PyResult<Prepared> {
+    let plan = Plan::new(kernel, grid, args, Some(keywords), Purpose::Run(None))?;
+    // SAFETY: the caller holds the arguments.
+    unsafe { plan.run(kernel.py()) }?;
+    Ok(Prepared { plan, target: None, arguments: None })
 }
 
 /// Resolves a launch without running it. A `target` prepares it only for [`Prepared::compile`], and
-/// `for_xla` only for [`crate::xla::describe`].
+/// `for_xla` only for [`crate::xla::describe`]. `device` is the GPU to compile for if no array
+/// has memory.
 #[pyfunction]
-#[pyo3(signature = (kernel, grid, named, *, target=None, for_xla=false, capability=None))]
+#[pyo3(signature = (kernel, grid, named, *, target=None, device=None, for_xla=false, capability=None))]
 pub fn prepare<'py>(
     kernel: &Bound<'py, PyAny>,
     grid: &Bound<'py, PyAny>,
     named: &Bound<'py, PyDict>,
     target: Option<&str>,
+    device: Option<u32>,
     for_xla: bool,
     capability: Option<u32>,
 ) -> PyResult<Prepared> {
@@ -177,17 +207,27 @@ pub fn prepare<'py>(
     let purpose = match target {
         Some(target) => Purpose::Compile(target),
         None if for_xla => Purpose::Describe(capability),
-        None => Purpose::Run,
+        None => Purpose::Run(device),
     };
     let plan = Plan::new(kernel, grid, &PyTuple::empty(kernel.py()), Some(named), purpose)?;
-    Ok(Prepared { plan, target, _arguments: named.values().unbind().into_any() })
+    Ok(Prepared { plan, target, arguments: Some(named.values().unbind().into_any()) })
 }
 
 #[pyclass(frozen, module = "tilecall._native")]
 pub struct Prepared {
     pub plan: Plan,
     target: Option<Target>,
-    _arguments: Py<PyAny>,
+    arguments: Option<Py<PyAny>>,
+}
+
+impl Prepared {
+    /// The back end, once it is certain that the arrays are alive.
+    pub fn runnable(&self) -> PyResult<Backend> {
+        match self.arguments {
+            Some(_) => self.plan.runnable(),
+            None => Err(PyTypeError::new_err("the launch has let go of its arrays")),
+        }
+    }
 }
 
 #[pymethods]
@@ -204,6 +244,31 @@ impl Prepared {
         self.plan.grid.contains(&0)
     }
 
+    /// The keywords that would set the same options.
+    #[getter]
+    fn options<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.plan.settings.keywords(py)
+    }
+
+    /// Whether the interpreter would run it.
+    #[getter]
+    fn is_interpreted(&self) -> bool {
+        self.plan.backend == Some(Backend::Interpret)
+    }
+
+    /// Lets go of the arrays. The result can be compiled, and not run.
+    fn without_arrays(&self) -> Self {
+        Self { plan: self.plan.clone(), target: self.target, arguments: None }
+    }
+
+    /// Loads the code on its GPU, and returns each thread's registers and bytes of local memory.
+    /// Off a GPU there are none.
+    fn load(&self, py: Python<'_>) -> PyResult<Option<(u32, u32)>> {
+        let args = self.plan.args();
+        let launch = self.plan.launch(&args, &[]);
+        detached(py, || self.plan.device().map(|gpu| launch.thread_resources(gpu)).transpose())
+    }
+
     /// The tile IR, as text.
     #[getter]
     fn ir(&self) -> String {
@@ -213,8 +278,8 @@ impl Prepared {
     /// Bytes that are equal, within this process, for launches that XLA would be told the same of.
     #[getter]
     fn key<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        let Plan { specialization, options, grid, leaves, .. } = &self.plan;
-        let Options { num_warps, num_stages, fp_fusion, max_registers } = *options;
+        let Plan { specialization, settings, grid, leaves, .. } = &self.plan;
+        let Options { num_warps, num_stages, fp_fusion, max_registers } = settings.options;
         let settings = [num_warps, num_stages, fp_fusion.into(), max_registers.unwrap_or(0)];
         let values = leaves.iter().map(|leaf| match *leaf {
             Leaf::Scalar(bits) | Leaf::Slot(Binding::Scalar(bits)) => bits,
@@ -229,48 +294,12 @@ impl Prepared {
 
     /// Compiles for the target that was asked for, or else the arrays' GPU, or else `sm_90`, and
     /// returns the target's name, the PTX, the threads and the bytes of shared memory.
-    /// Code for arrays on a GPU is also loaded there.
     fn compile(&self, py: Python<'_>) -> PyResult<(String, String, u32, u32)> {
         let gpu = self.plan.backend.map(|backend| gpu_of(py, backend)).transpose()?.flatten();
         let target = self.target.or(gpu.map(|gpu| gpu.target)).unwrap_or(Target::Sm90);
         let args = self.plan.args();
         let launch = self.plan.launch(&args, &[]);
-        let code = detached(py, || {
-            if let Some(backend @ Backend::Cuda(_)) = self.plan.backend {
-                // SAFETY: the stream was current when the caller prepared this, just now.
-                unsafe { launch.load(backend)? };
-            }
-            launch.compile(target)
-        })?;
+        let code = detached(py, || launch.compile(target))?;
         Ok((target.to_string(), code.ptx.clone(), code.threads, code.shared_bytes))
     }
-}
-
-/// The position of the fastest of some named launches. They leave no trace; the arguments named in
-/// `zeroed` are zero at the start of each trial.
-#[pyfunction]
-pub fn tune(
-    py: Python<'_>,
-    key: &str,
-    candidates: Vec<(String, Bound<'_, Prepared>)>,
-    zeroed: Vec<String>,
-) -> PyResult<usize> {
-    let plans: Vec<_> = candidates.iter().map(|(_, prepared)| &prepared.get().plan).collect();
-    let backends = plans.iter().map(|plan| plan.runnable()).collect::<PyResult<Vec<_>>>()?;
-    let Some(&backend) = backends.first().filter(|&first| backends.iter().all(|b| b == first))
-    else {
-        return Err(PyValueError::new_err("tuning needs launches that share one device"));
-    };
-    let buffers: Vec<_> = plans.iter().map(|plan| (plan.args(), plan.buffers(&zeroed))).collect();
-    let contenders: Vec<_> = (candidates.iter().zip(&plans).zip(&buffers))
-        .map(|(((config, _), plan), (args, zeroed))| Contender {
-            config,
-            launch: plan.launch(args, zeroed),
-        })
-        .collect();
-    let key = Digest::of(key.as_bytes());
-    // SAFETY: as in `launch`; each `Prepared` keeps its arrays alive.
-    let (winner, _) =
-        detached(py, || unsafe { tilecall_runtime::tune(key, &contenders, backend) })?;
-    Ok(winner)
 }

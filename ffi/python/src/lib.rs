@@ -12,6 +12,7 @@ mod arguments;
 mod arrays;
 mod console;
 mod dependencies;
+mod descriptors;
 mod errors;
 mod function;
 mod grid;
@@ -21,6 +22,7 @@ mod scalars;
 mod scope;
 mod signals;
 mod signature;
+mod tuning;
 mod xla;
 
 use std::path::PathBuf;
@@ -55,7 +57,9 @@ mod _native {
     #[pymodule_export]
     use super::function::Function;
     #[pymodule_export]
-    use super::launch::{Prepared, launch, prepare, tune};
+    use super::launch::{Prepared, launch, prepare, run};
+    #[pymodule_export]
+    use super::tuning::{time, tune, undoing};
     #[pymodule_export]
     use super::xla::{describe, xla_handlers};
     #[pymodule_export]

@@ -27,6 +27,8 @@ pub enum Library {
     Jax,
     /// A `Slot`, which stands for a buffer that XLA will supply.
     Slot,
+    /// Any other object with a `data_ptr()` and a `dtype`, which Triton takes for a pointer.
+    Wrapper,
 }
 
 pub enum View<'py> {
@@ -40,6 +42,7 @@ pub enum View<'py> {
     /// What a `tl.constexpr` wraps.
     Constexpr(Bound<'py, PyAny>),
     Array(Library),
+    Descriptor,
     /// A bound method, which is a new object each time it is looked up.
     Method,
     Object,
@@ -57,6 +60,7 @@ enum Family {
     Constexpr,
     NumPyScalar,
     Array(Library),
+    Descriptor,
     Method,
     Object,
 }
@@ -83,6 +87,8 @@ impl Family {
             "cupy" => Self::Array(Library::CuPy),
             "jax" => Self::Array(Library::Jax),
             "slot" => Self::Array(Library::Slot),
+            "wrapper" => Self::Array(Library::Wrapper),
+            "descriptor" => Self::Descriptor,
             "method" => Self::Method,
             _ => Self::Object,
         };
@@ -122,6 +128,7 @@ impl<'py> View<'py> {
                 if is_real { Self::of(&item)? } else { Self::Object }
             }
             Family::Array(library) => Self::Array(library),
+            Family::Descriptor => Self::Descriptor,
             Family::Method => Self::Method,
             Family::Object => Self::Object,
         })
@@ -167,6 +174,7 @@ pub enum Tag {
     RunTimeNumber,
     RunTimePointer,
     RunTimeTuple,
+    Descriptor,
     Options,
 }
 
@@ -225,7 +233,7 @@ impl<'py> Fingerprint<'py> {
                 self.write_identity(&object.getattr(intern!(object.py(), "__self__"))?);
                 self.write_identity(&object.getattr(intern!(object.py(), "__func__"))?);
             }
-            View::Array(_) => {
+            View::Array(_) | View::Descriptor => {
                 self.arrays += 1;
                 self.write_identity(object);
             }
@@ -247,6 +255,12 @@ pub struct Kept {
 }
 
 impl Kept {
+    /// Whether this is the fingerprint of exactly that object, which counts by its address.
+    pub fn is_only(&self, object: &Bound<'_, PyAny>) -> bool {
+        self.bytes.first() == Some(&(Tag::Object as u8))
+            && matches!(&*self.held, [held] if held.is(object))
+    }
+
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
         self.held.iter().try_for_each(|object| visit.call(object))
     }

@@ -133,7 +133,9 @@ impl Recorder {
             View::Constexpr(value) => {
                 Constant::Constexpr(Box::new(self.constant(&value, deeper(depth)?)?))
             }
-            View::Array(_) | View::Method | View::Object => self.identify(object)?,
+            View::Array(_) | View::Descriptor | View::Method | View::Object => {
+                self.identify(object)?
+            }
         })
     }
 
@@ -151,6 +153,10 @@ impl Recorder {
                     .map(|dtype| Constant::Type(Type::tile(element(dtype), &shape)))
             }
             "named tuple class" => Some(Constant::NamedTupleClass(self.fields(object.cast()?)?)),
+            "stands for" => {
+                let answer = self.call(detail, vec![object.clone()], None)?;
+                Some(self.constant(&answer, 0)?)
+            }
             "jit function" => {
                 let name = intern!(py, "_function").clone().unbind();
                 let function = self.ask(py, Question::Attribute(object.clone().unbind(), name))?;
@@ -344,6 +350,20 @@ impl HostObject for LiveObject {
             }
             let (callee, args) = (self.object.bind(py).clone(), recorder.objects(py, args)?);
             recorder.constant(&recorder.call(callee, args, Some(named))?, 0)
+        })
+    }
+
+    fn function(&self) -> Result<Option<frontend::Function>, HostError> {
+        self.link.attach(|py, recorder| {
+            let failure = recorder.record().failure.take();
+            let is_interrupt =
+                failure.as_ref().is_some_and(|e| !e.is_instance_of::<PyException>(py));
+            let jit = helpers(py)?.call_method1("jit_of_lambda", (&self.object,))?;
+            if jit.is_none() || is_interrupt {
+                recorder.record().failure = failure;
+                return Ok(None);
+            }
+            Ok(Some(recorder.function(&jit, Function::of(&jit)?)))
         })
     }
 

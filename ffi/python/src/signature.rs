@@ -2,9 +2,9 @@
 
 use pyo3::exceptions::{PyNotImplementedError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
-use tilecall_ir::DType;
+use tilecall_ir::{DType, DotPrecision};
 use tilecall_runtime::Options;
 
 use crate::errors::about;
@@ -19,6 +19,8 @@ pub struct Parameter {
     /// The number type that it is annotated with.
     pub dtype: Option<DType>,
     pub specialize: bool,
+    /// Whether it is `*args`, which takes the remaining positional arguments as a tuple.
+    is_variadic: bool,
     /// Whether a keyword of its name also sets an option, as `num_warps` does.
     is_option: bool,
 }
@@ -34,6 +36,7 @@ impl<'py> FromPyObject<'_, 'py> for Parameter {
             constexpr: parameter.getattr("is_constexpr")?.extract()?,
             dtype: dtype.as_deref().and_then(DType::from_name),
             specialize: parameter.getattr("specialize")?.extract()?,
+            is_variadic: parameter.getattr("is_variadic")?.extract()?,
             is_option: Settings::NAMES.contains(&name.as_str()),
             name,
         })
@@ -46,11 +49,30 @@ pub struct Settings {
     pub options: Options,
     /// Whether assertions are compiled.
     pub debug: bool,
+    /// For a `tl.dot` of `float32` that chooses none.
+    pub precision: Option<(&'static str, DotPrecision)>,
 }
 
+const PRECISIONS: [(&str, DotPrecision); 3] =
+    [("tf32", DotPrecision::Tf32), ("tf32x3", DotPrecision::Tf32x3), ("ieee", DotPrecision::Ieee)];
+
 impl Settings {
-    pub const NAMES: [&str; 6] =
-        ["num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "debug"];
+    pub const NAMES: [&str; 7] = [
+        "num_warps",
+        "num_stages",
+        "num_ctas",
+        "maxnreg",
+        "enable_fp_fusion",
+        "debug",
+        "default_dot_input_precision",
+    ];
+
+    pub fn keywords<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let Options { num_warps, num_stages, fp_fusion, max_registers } = self.options;
+        let precision = self.precision.map(|(name, _)| name);
+        let values = (num_warps, num_stages, 1, max_registers, fp_fusion, self.debug, precision);
+        Self::NAMES.into_iter().zip(values.into_pyobject(py)?).into_py_dict(py)
+    }
 
     /// `name` is one of [`Self::NAMES`]. `None` leaves the default.
     fn set(&mut self, name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -77,6 +99,14 @@ impl Settings {
             }
             "enable_fp_fusion" => self.options.fp_fusion = value.is_truthy()?,
             "debug" => self.debug = value.is_truthy()?,
+            "default_dot_input_precision" => {
+                let given = value.extract::<&str>().ok();
+                self.precision = PRECISIONS.into_iter().find(|(name, _)| Some(*name) == given);
+                if self.precision.is_none() {
+                    let reason = format!("it must be 'tf32', 'tf32x3' or 'ieee', not {value:?}");
+                    return Err(PyValueError::new_err(reason));
+                }
+            }
             _ => {}
         }
         Ok(())
@@ -88,8 +118,10 @@ pub type Values<'py> = SmallVec<[Bound<'py, PyAny>; 24]>;
 pub struct Signature {
     pub kernel: String,
     pub parameters: Vec<Parameter>,
-    /// How many parameters are not keyword-only.
+    /// How many parameters come before any `*`.
     pub positional: usize,
+    /// Whether assertions are compiled even if the launch does not ask for them.
+    pub debug: bool,
 }
 
 impl Signature {
@@ -101,8 +133,9 @@ impl Signature {
         defaults: &Bound<'py, PyDict>,
     ) -> PyResult<(Values<'py>, Settings)> {
         let (py, kernel) = (args.py(), &self.kernel);
-        self.check_count(args)?;
-        let mut given: SmallVec<[Option<Bound<'py, PyAny>>; 24]> = args.iter().map(Some).collect();
+        let rest = self.rest(args)?;
+        let mut given: SmallVec<[Option<Bound<'py, PyAny>>; 24]> =
+            args.iter().take(self.positional).chain(rest).map(Some).collect();
         given.resize(self.parameters.len(), None);
 
         let mut settings = Settings::default();
@@ -127,12 +160,14 @@ impl Signature {
         for (parameter, value) in self.parameters.iter().zip(given) {
             match value.map_or_else(|| defaults.get_item(&parameter.key), |v| Ok(Some(v)))? {
                 Some(value) => values.push(value),
+                None if parameter.is_variadic => values.push(PyTuple::empty(py).into_any()),
                 None => missing.push(parameter),
             }
         }
         if !missing.is_empty() {
             return Err(self.refuse(format!("is missing a value for {}", list(missing))));
         }
+        settings.debug |= self.debug;
         Ok((values, settings))
     }
 
@@ -142,15 +177,16 @@ impl Signature {
         args: &Bound<'py, PyTuple>,
         keywords: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        self.check_count(args)?;
         let named = PyDict::new(args.py());
-        for (parameter, value) in self.parameters.iter().zip(args) {
+        let values = args.iter().take(self.positional).chain(self.rest(args)?);
+        for (parameter, value) in self.parameters.iter().zip(values) {
             named.set_item(&parameter.key, value)?;
         }
+        let given = named.len();
         for (key, value) in keywords {
             let name = key.cast::<PyString>()?.to_str()?;
             match self.position(&key, name) {
-                Some(position) if position < args.len() => return Err(self.duplicate(name)),
+                Some(position) if position < given => return Err(self.duplicate(name)),
                 None if !Settings::NAMES.contains(&name) => {
                     return Err(self.unknown_keyword(args.py(), name));
                 }
@@ -160,10 +196,14 @@ impl Signature {
         Ok(named)
     }
 
-    fn check_count(&self, args: &Bound<'_, PyTuple>) -> PyResult<()> {
+    /// The value of `*args`, if there are more arguments than parameters for them.
+    fn rest<'py>(&self, args: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (most, given) = (self.positional, args.len());
         if given <= most {
-            return Ok(());
+            return Ok(None);
+        }
+        if self.parameters.get(most).is_some_and(|parameter| parameter.is_variadic) {
+            return Ok(Some(args.get_slice(most, given).into_any()));
         }
         let names = list(&self.parameters[..most]);
         Err(self.refuse(format!("takes {most} positional arguments ({names}), and got {given}")))

@@ -44,7 +44,7 @@ fn candidate((config, prepared, zeroed): Choice<'_>) -> PyResult<Candidate> {
     Ok(Candidate {
         config,
         program: plan.specialization.program.clone(),
-        options: plan.options,
+        options: plan.settings.options,
         grid: plan.grid,
         bindings: bindings.collect::<PyResult<_>>()?,
         zeroed,

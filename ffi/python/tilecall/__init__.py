@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native, language
 from ._autotune import Autotuner, Config, autotune
+from ._descriptor import TensorDescriptor
 from ._errors import CompilationError, KernelError, OutOfResources
 from ._heuristics import Heuristics, heuristics
 from ._jit import JITFunction, jit
@@ -21,6 +22,7 @@ __all__ = [
     "JITFunction",
     "KernelError",
     "OutOfResources",
+    "TensorDescriptor",
     "autotune",
     "cache_info",
     "cdiv",

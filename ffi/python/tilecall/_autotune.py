@@ -10,18 +10,24 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import _native
+from ._arrays import is_array
 from ._errors import OutOfResources, StaticAssertionError
 from ._heuristics import resolve_deferred
 from ._kernel import Candidate, Decorated, Grid, Kernel, Named, Prepare
 from ._lru import Lru
-from ._objects import is_array
 
 _REMEMBERED_KEYS = 4096
 _PRUNING = ("early_config_prune", "perf_model", "top_k")
+_WITHOUT_EFFECT = ("warmup", "rep", "use_cuda_graph", "cache_results")
+_ONLY_IN_COMPAT = ("pre_hook", "post_hook", "do_bench")
 
 
 class Config:
-    """Values for some of a kernel's parameters, with the options to compile it with."""
+    """Values for some of a kernel's parameters, with the options to compile it with.
+
+    `pre_hook` is given the arguments by name, before the configuration is tried and before each
+    launch with it.
+    """
 
     def __init__(
         self,
@@ -30,11 +36,9 @@ class Config:
         num_stages: int = 3,
         num_ctas: int = 1,
         maxnreg: int | None = None,
-        pre_hook: None = None,
+        pre_hook: Callable[[Named], object] | None = None,
     ) -> None:
-        if pre_hook is not None:
-            raise NotImplementedError("`tilecall.Config` does not support `pre_hook`")
-        self.kwargs = dict(kwargs)
+        self.kwargs, self.pre_hook = dict(kwargs), pre_hook
         self.num_warps, self.num_stages = num_warps, num_stages
         self.num_ctas, self.maxnreg = num_ctas, maxnreg
 
@@ -50,24 +54,27 @@ class Config:
         return self.kwargs | given | self.kwargs
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={_stable(value)}" for name, value in self.all_kwargs().items())
+        return ", ".join(
+            f"{name}={stable_text(value)}" for name, value in self.all_kwargs().items()
+        )
 
     def __repr__(self) -> str:
         return f"Config({self})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Config) and self.all_kwargs() == other.all_kwargs()
+        is_alike = isinstance(other, Config) and self.all_kwargs() == other.all_kwargs()
+        return is_alike and self.pre_hook == getattr(other, "pre_hook", None)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.all_kwargs()))
+        return hash(frozenset((k, v) for k, v in self.all_kwargs().items() if type(v) is int))
 
 
-def _stable(value: Any) -> str:
+def stable_text(value: Any) -> str:
     """Text for a value that is the same in every process. An array counts by its shape."""
     if type(value) is int:
         return str(value)
     if isinstance(value, tuple | list):
-        return f"({', '.join(map(_stable, value))})"
+        return f"({', '.join(map(stable_text, value))})"
     if is_array(value):
         return f"array{list(value.shape)}"
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
@@ -123,6 +130,8 @@ class Autotuner(Decorated):
                 raise ValueError(f"`prune_configs_by` takes {', '.join(_PRUNING)}, not `{name}`")
 
     def _launch(self, grid: Grid, named: Named) -> None:
+        if len(self.configs) == 1 and self.configs[0].pre_hook:  # So that it is called only once.
+            return self._launch_with(self._prune(named)[0], grid, named)
         key = (self._key_values(named), _native.placement(named.values()))
         if config := self._winners.get(key):
             try:
@@ -145,9 +154,11 @@ class Autotuner(Decorated):
         self.fn._launch(grid, self._configure(config, named))
         self.best_config = config
 
-    def _configure(self, config: Config, given: Named) -> Named:
+    def _configure(self, config: Config, given: Named, hooks: bool = True) -> Named:
         named = given | config.all_kwargs()
         resolve_deferred(named, self._jit._namespaces.defaults)
+        if hooks and config.pre_hook:
+            config.pre_hook(self._jit._namespaces.defaults | named)
         return named
 
     def _key_values(self, named: Named) -> tuple[str, ...]:
@@ -155,18 +166,18 @@ class Autotuner(Decorated):
         pinned = sorted(self._tuned.intersection(named))
         defaults = self._jit._namespaces.defaults
         values = [named.get(name, defaults.get(name)) for name in self.keys + pinned]
-        return (*pinned, *map(_stable, values))
+        return (*pinned, *map(stable_text, values))
 
     def _tuning_key(self, candidates: list[Candidate]) -> str:
         """What the runtime keeps the winner under. The programs' digests cover the dtypes."""
         codes = [(str(each.config), each.prepared.digest) for each in candidates]
         return repr((self._key_values(candidates[0].named), codes))
 
-    def _candidates(self, named: Named, prepare: Prepare) -> list[Candidate]:
+    def _candidates(self, named: Named, prepare: Prepare, hooks: bool = True) -> list[Candidate]:
         candidates, failures = [], []
         for config in self._prune(named):
             try:
-                (candidate,) = self.fn._candidates(self._configure(config, named), prepare)
+                (candidate,) = self.fn._candidates(self._configure(config, named, hooks), prepare)
             except StaticAssertionError as error:
                 failures.append(f"\n\nWith {config}: {error}")
             else:
@@ -193,13 +204,17 @@ class Autotuner(Decorated):
             if not configs:
                 raise ValueError(f"`early_config_prune` left `{self.__name__}` no configuration")
         if model := self._pruning.get("perf_model"):
-            top_k = self._pruning.get("top_k", 1.0)
-            is_share = isinstance(top_k, float) and top_k <= 1
-            count = max(1, int(len(self.configs) * top_k if is_share else top_k))
+            count = kept_count(self._pruning.get("top_k", 1.0), len(self.configs))
             if len(configs) > count:
                 configs.sort(key=lambda c: model(**_keywords_for(model, 0, named | c.all_kwargs())))
                 del configs[count:]
         return configs
+
+
+def kept_count(top_k: float, configs: int) -> int:
+    """How many configurations a `perf_model` keeps. A float up to 1 is a share of them."""
+    is_share = isinstance(top_k, float) and top_k <= 1
+    return max(1, int(configs * top_k if is_share else top_k))
 
 
 def _keywords_for(hook: Callable[..., Any], positional: int, named: Named) -> Named:
@@ -223,7 +238,7 @@ def autotune(
     prune_configs_by: Mapping[str, Any] | None = None,
     reset_to_zero: Sequence[str] | None = None,
     restore_value: Sequence[str] | None = None,
-    **unsupported: Any,
+    **others: Any,
 ) -> Callable[[Kernel], Autotuner]:
     """Times the configurations on the first launch for each key, and uses the fastest from then on.
 
@@ -233,8 +248,15 @@ def autotune(
     Trials leave no trace, so `restore_value` is never needed. The arrays named in `reset_to_zero`
     are zero at the start of each trial. `prune_configs_by` may hold `early_config_prune`, and
     `perf_model` with `top_k`.
+
+    Triton's `warmup`, `rep`, `use_cuda_graph` and `cache_results` are accepted, and have no effect.
     """
-    for name, value in unsupported.items():
-        if value is not None and value is not False:
-            raise NotImplementedError(f"`tilecall.autotune` does not support `{name}`")
+    for name, value in others.items():
+        if name not in _WITHOUT_EFFECT + _ONLY_IN_COMPAT:
+            raise TypeError(f"`tilecall.autotune` has no argument `{name}`")
+        if name in _ONLY_IN_COMPAT and value is not None:
+            raise NotImplementedError(
+                f"`tilecall.autotune` does not support `{name}`; `triton.autotune` does, after "
+                "`tilecall.compat.install()`"
+            )
     return lambda fn: Autotuner(fn, configs, key, prune_configs_by, reset_to_zero, restore_value)

@@ -6,13 +6,16 @@ output can come before an input, and an aliased output has no parameter of its o
 
 import operator
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import jax
 import numpy as np
 
+from ._arrays import Slot
+from ._descriptor import is_descriptor, with_base
 from ._kernel import Kernel, Named
-from ._objects import Slot
+from ._source import Parameter
 
 _ARRAYS = (jax.Array, np.ndarray)
 
@@ -26,6 +29,7 @@ class Binding:
         """The arguments, with a slot in place of each array and for each output."""
         self.arrays: list[Any] = []
         self.operands: list[Slot] = []
+        self._outputs = outputs
         self.results = [self._result(index, output) for index, output in enumerate(outputs)]
         # What the keys of `input_output_aliases` count: each one's parameter, and its slot if any.
         self._leaves: list[tuple[str, Slot | None]] = []
@@ -37,8 +41,8 @@ class Binding:
                 continue
             if name in given:
                 self.named[name] = self._place(name, given[name])
-            elif name not in kernel._supplied:
-                unbound.append(name)
+            if parameter.is_variadic or not (name in given or name in kernel._supplied):
+                unbound.append(parameter)
         self.aliases = self._check_aliases(aliases) if aliases else ()
         """Pairs of an operand and a result."""
         self._bind_results(unbound)
@@ -57,6 +61,8 @@ class Binding:
         return Slot(shape, dtype, index, is_result)
 
     def _result(self, index: int, output: Any) -> Slot:
+        if is_descriptor(output):
+            output = output.base
         try:
             slot = self._slot("out_shape", output, index, True)
         except AttributeError:
@@ -81,6 +87,8 @@ class Binding:
         elif isinstance(value, tuple | list):
             items = [self._place(name, item) for item in value]
             return value._make(items) if hasattr(value, "_make") else tuple(items)
+        elif is_descriptor(value):
+            return with_base(value, self._place(name, value.base))
         elif isinstance(value, jax.Ref):
             raise NotImplementedError(
                 f"{self._about(f'argument `{name}`')}: Refs are not supported; pass an array, and "
@@ -111,16 +119,27 @@ class Binding:
             pairs.append((operand.index, result.index))
         return tuple(sorted(pairs))
 
-    def _bind_results(self, unbound: list[str]) -> None:
+    def _bind_results(self, parameters: list[Parameter]) -> None:
         """Outputs go to the parameters left over, and to those with defaults only as needed."""
         aliased = {result for _, result in self.aliases}
         fresh = [result for result in self.results if result.index not in aliased]
+        unbound = [parameter.name for parameter in parameters if not parameter.is_variadic]
         optional = [name for name in unbound if name in self._kernel._jit._namespaces.defaults]
         spare = len(unbound) - len(fresh)
-        if not 0 <= spare <= len(optional):
+        variadic = next((p.name for p in parameters if p.is_variadic), None)
+        if spare > len(optional) or (spare < 0 and not variadic):
             raise self._miscount([name for name in unbound if name not in optional], len(fresh))
-        defaulted = optional[len(optional) - spare :]
-        self.named.update(zip([n for n in unbound if n not in defaulted], fresh, strict=True))
+        defaulted = optional[len(optional) - spare :] if spare > 0 else []
+        values = map(self._argument, fresh)
+        for name in [parameter.name for parameter in parameters]:
+            if name == variadic:
+                self.named[name] = (*self.named.get(name, ()), *islice(values, max(0, -spare)))
+            elif name not in defaulted:
+                self.named[name] = next(values)
+
+    def _argument(self, result: Slot) -> Any:
+        output = self._outputs[result.index]
+        return with_base(output, result) if is_descriptor(output) else result
 
     def _miscount(self, required: list[str], fresh: int) -> Exception:
         left = ", ".join(f"`{name}`" for name in required) or "no parameter"

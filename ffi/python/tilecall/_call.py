@@ -8,18 +8,19 @@ from typing import Any
 import jax
 
 from . import _jax, _native
+from ._arrays import Slot
 from ._autotune import labels
 from ._binding import Binding
-from ._kernel import Grid, Kernel, Named
+from ._foreign import adopt
+from ._kernel import Grid, Named
 from ._lru import Lru
-from ._objects import Slot
 
 _functions: Lru[Callable[..., Sequence[jax.Array]]] = Lru(1024)
 
 
 def call(
     *args: Any,
-    kernel: Kernel,
+    kernel: Any,
     grid: Grid,
     out_shape: Any = None,
     out_type: Any = None,
@@ -37,24 +38,23 @@ def call(
     Args:
       *args: the kernel's inputs: arrays, Python numbers, None and tuples of them. The parameters
         that get no value receive the outputs, in order.
-      kernel: a `tilecall.jit` function, perhaps inside `autotune` and `heuristics`.
+      kernel: a `tilecall.jit` function, perhaps inside `autotune` and `heuristics`. Triton's
+        decorators serve too.
       grid: up to three lengths, or a function from the arguments by name to them.
       out_shape: an object with a shape and a dtype, or a pytree of them. The result has the same
         structure. `out_type` is another name for it.
       input_output_aliases: maps an input's position, scalars counted, to the output that starts as
         that input and is written through its parameter.
       zeroed_outputs: the outputs that start as zeros, or a function from the arguments to them.
-      name: the call's name in jaxprs and messages; by default the kernel's.
+      name: the call's name in jaxprs and messages; by default the kernel's. A parameter called
+        `name` that has no other value gets it too.
       compute_capability: what `tl.target_info` reports, such as 90; by default that of JAX's GPU.
       has_side_effect: whether to run the call even if its results are unused.
       cost_estimate: `flops` and `bytes_accessed`, for XLA's scheduler.
       serialized_metadata: bytes to carry in the call's description.
       **meta: more of the kernel's arguments, and options such as `num_warps` and `num_stages`.
     """
-    if not isinstance(kernel, Kernel):
-        raise TypeError(
-            f"`kernel` must be a function decorated with `tilecall.jit`, not {kernel!r}"
-        )
+    kernel = adopt(kernel)
     if (out_shape is None) == (out_type is None):
         raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
     if not isinstance(name, str) or not isinstance(serialized_metadata, bytes):
@@ -64,7 +64,10 @@ def call(
         for option in ("num_warps", "num_stages", "num_ctas"):
             meta.pop(option, None)
     outputs, structure = jax.tree_util.tree_flatten(out_type if out_shape is None else out_shape)
-    binding = Binding(kernel, jit._name_arguments(args, meta), outputs, input_output_aliases or {})
+    given = jit._name_arguments(args, meta)
+    if name and "name" in jit.arg_names and "name" not in {*jit._namespaces.defaults, *given}:
+        given["name"] = name
+    binding = Binding(kernel, given, outputs, input_output_aliases or {})
     capability = compute_capability or _default_capability()
 
     def prepare(named: Named) -> _native.Prepared:
@@ -75,6 +78,7 @@ def call(
         if callable(indices):
             indices = indices(jit._namespaces.defaults | named)
         reset = [named.get(name) for name in tuner.reset_to_zero] if tuner else []
+        reset = [getattr(argument, "base", argument) for argument in reset]  # For descriptors.
         results = [slot.index for slot in reset if isinstance(slot, Slot) and slot.is_result]
         return binding.zeroed(indices, results)
 

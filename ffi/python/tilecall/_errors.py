@@ -1,7 +1,11 @@
 """The package's exceptions. A mistake in a call is Python's own `TypeError` or `ValueError`."""
 
 
-class CompilationError(Exception):
+class Error(Exception):
+    """What the others have in common."""
+
+
+class CompilationError(Error):
     """A kernel was refused, and nothing was written. The message quotes the source."""
 
     __module__ = "tilecall"
@@ -17,7 +21,7 @@ class OutOfResources(CompilationError):
     __module__ = "tilecall"
 
 
-class KernelError(Exception):
+class KernelError(Error):
     """A kernel did something wrong while it ran, such as an access outside its arguments."""
 
     __module__ = "tilecall"

@@ -30,8 +30,8 @@ class Heuristics(Decorated):
     def _launch(self, grid: Grid, named: Named) -> None:
         self.fn._launch(grid, self._apply(named))
 
-    def _candidates(self, named: Named, prepare: Prepare) -> list[Candidate]:
-        return self.fn._candidates(self._apply(named), prepare)
+    def _candidates(self, named: Named, prepare: Prepare, hooks: bool = True) -> list[Candidate]:
+        return self.fn._candidates(self._apply(named), prepare, hooks)
 
     def _apply(self, given: Named) -> Named:
         named, known = dict(given), self._jit._namespaces.defaults | given

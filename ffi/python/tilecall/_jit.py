@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any, overload
 
 from . import _native, _source
-from ._kernel import Candidate, Grid, Kernel, Named, Prepare
+from ._kernel import Candidate, Grid, Kernel, Named, Prepare, is_torch_tracing, untraced
 
 Parameters = Iterable[str | int]
 
@@ -26,11 +26,13 @@ class JITFunction(Kernel):
         *,
         do_not_specialize: Parameters | None = None,
         do_not_specialize_on_alignment: Parameters | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
     ) -> None:
         function = inspect.unwrap(fn)
         if not isinstance(function, FunctionType):
             raise TypeError(f"`tilecall.jit` needs a Python function, not {fn!r}")
-        self.fn = fn
+        self.fn, self.debug, self.noinline = fn, debug, noinline
         self.__name__, self.__qualname__ = fn.__name__, fn.__qualname__
         self.__doc__, self.__module__ = fn.__doc__, fn.__module__
 
@@ -42,11 +44,15 @@ class JITFunction(Kernel):
         unspecialized = [*(do_not_specialize or ()), *(do_not_specialize_on_alignment or ())]
         names = {self._parameter_name(parameter) for parameter in unspecialized}
         self._parameters = [
-            _source.read_parameter(name, self._namespaces, names) for name in self.arg_names
+            _source.read_parameter(parameter, self._namespaces, names)
+            for parameter in signature.parameters.values()
         ]
         self._file = function.__code__.co_filename
-        text, self._line = _source.read_source(function)
+        text, self._line = self._read_source(function)
         self.src = text
+
+    def _read_source(self, function: FunctionType) -> tuple[str, int]:
+        return _source.read_source(function)
 
     @property
     def src(self) -> str:
@@ -57,14 +63,25 @@ class JITFunction(Kernel):
     def src(self, text: str) -> None:
         source = (text, self._file, self._line)
         self._function = _native.Function(
-            self.__name__, source, self._parameters, self._positional, self._namespaces
+            self.__name__,
+            source,
+            self._parameters,
+            self._positional,
+            self._namespaces,
+            bool(self.debug),
         )
         self._src = text
+
+    def _unsafe_update_src(self, text: str) -> None:
+        """Triton's way to assign to `src`."""
+        self.src = text
 
     def __repr__(self) -> str:
         return f"JITFunction({self.__module__}.{self.__qualname__})"
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
+        if is_torch_tracing():
+            return untraced(_native.launch, self, grid)
         return functools.partial(_native.launch, self, grid)
 
     @property
@@ -74,7 +91,7 @@ class JITFunction(Kernel):
     def _launch(self, grid: Grid, named: Named) -> None:
         _native.launch(self, grid, **named)
 
-    def _candidates(self, named: Named, prepare: Prepare) -> list[Candidate]:
+    def _candidates(self, named: Named, prepare: Prepare, hooks: bool = True) -> list[Candidate]:
         return [Candidate(None, named, prepare(named))]
 
     def _name_arguments(self, args: tuple[Any, ...], keywords: Named) -> Named:
@@ -98,12 +115,15 @@ def jit(
     *,
     do_not_specialize: Parameters | None = None,
     do_not_specialize_on_alignment: Parameters | None = None,
+    debug: bool | None = None,
+    noinline: bool | None = None,
 ) -> Callable[[Callable[..., Any]], JITFunction]: ...
 def jit(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Marks a function as written in the kernel language.
 
     Code is normally compiled apart for integer arguments that are 1 or a multiple of 16, and for
     aligned arrays. `do_not_specialize` lists the parameters, by name or position, for which it is
-    not; `do_not_specialize_on_alignment` means the same.
+    not; `do_not_specialize_on_alignment` means the same. With `debug`, every launch compiles the
+    assertions. `noinline` has no effect: calls are always inlined.
     """
     return JITFunction(fn, **options) if fn is not None else lambda fn: JITFunction(fn, **options)

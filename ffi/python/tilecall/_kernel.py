@@ -1,9 +1,12 @@
 """What a jit function has in common with the decorators around it."""
 
+import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
+from ._arrays import mock_arrays
 
 if TYPE_CHECKING:
     from ._autotune import Autotuner, Config
@@ -25,6 +28,19 @@ class Candidate(NamedTuple):
 
 
 Prepare = Callable[[Named], _native.Prepared]
+
+
+def is_torch_tracing() -> bool:
+    """Whether `torch.compile` is reading the caller, rather than Python running it."""
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and compiler.is_dynamo_compiling()
+
+
+def untraced(launch: Callable[..., Any], /, *args: Any, **keywords: Any) -> Callable[..., Any]:
+    """A partial call that breaks `torch.compile`'s graph."""
+    from ._dynamo import call_untraced
+
+    return functools.partial(call_untraced, launch, *args, **keywords)
 
 
 class CompiledKernel(NamedTuple):
@@ -55,13 +71,16 @@ class Kernel:
     def _launch(self, grid: Grid, named: Named) -> None:
         raise NotImplementedError
 
-    def _candidates(self, named: Named, prepare: Prepare) -> list[Candidate]:
-        """The launches to choose from: at least one."""
+    def _candidates(self, named: Named, prepare: Prepare, hooks: bool = True) -> list[Candidate]:
+        """The launches to choose from: at least one. `hooks` is whether they are meant to run."""
         raise NotImplementedError
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
         """`kernel[grid](*args, **meta)` runs the kernel in place on the arrays that it is given."""
-        return lambda *args, **meta: self._launch(grid, self._jit._name_arguments(args, meta))
+        return (untraced if is_torch_tracing() else functools.partial)(self._start, grid)
+
+    def _start(self, grid: Grid, /, *args: Any, **meta: Any) -> None:
+        self._launch(grid, self._jit._name_arguments(args, meta))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(
@@ -72,7 +91,8 @@ class Kernel:
     def warmup(self, /, *args: Any, grid: Grid, **meta: Any) -> Any:
         """Compiles a launch without running it, and returns a `CompiledKernel`.
 
-        An autotuned kernel returns a list, with one for each configuration.
+        An autotuned kernel returns a list, with one for each configuration. A dtype of NumPy or
+        PyTorch can stand for an array.
 
         `target="sm_90"` names the GPU, which need not be there. Without it the code is for the GPU
         that the arrays are on, or else for sm_90.
@@ -80,13 +100,14 @@ class Kernel:
         # A kernel may have a parameter called `target` too.
         is_gpu = isinstance(meta.get("target"), str) or "target" not in self.arg_names
         target = meta.pop("target", None) if is_gpu else None
-        named = self._jit._name_arguments(args, meta)
+        named = mock_arrays(self._jit._parameters, self._jit._name_arguments(args, meta))
 
         def prepare(named: Named) -> _native.Prepared:
             return _native.prepare(self._jit, grid, named, target=target)
 
         compiled = []
-        for candidate in self._candidates(named, prepare):
+        for candidate in self._candidates(named, prepare, hooks=False):
+            candidate.prepared.load()
             chosen, ptx, threads, shared_bytes = candidate.prepared.compile()
             asm = {"ptx": ptx, "tileir": candidate.prepared.ir}
             compiled.append(CompiledKernel(self.__name__, chosen, asm, threads, shared_bytes))

@@ -1,8 +1,4 @@
-"""Tells the native module what Python objects are, the first time that it meets each kind.
-
-NumPy, PyTorch, CuPy and JAX are looked for only among the modules already imported: nobody can pass
-their objects otherwise.
-"""
+"""Tells the native module what Python objects are, the first time that it meets each kind."""
 
 import builtins
 import enum
@@ -10,44 +6,18 @@ import functools
 import math
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
-from . import _native, language
+from . import _foreign, _native, language
+from ._arrays import element_type as element_type
+from ._arrays import library
+from ._arrays import locate as locate
+from ._arrays import stream_getter as stream_getter
+from ._descriptor import is_descriptor_class
 from ._jit import JITFunction
 from ._source import ir_name
 from .language import block_type, constexpr, dtype, pointer_type
 
-
-class Slot:
-    """An array of which only the shape and dtype are known: an operand or a result under XLA."""
-
-    __slots__ = ("dtype", "index", "is_result", "shape")
-
-    def __init__(self, shape: tuple[int, ...], dtype: Any, index: int, is_result: bool) -> None:
-        self.shape, self.dtype, self.index, self.is_result = shape, dtype, index, is_result
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
-
-
-_FOREIGN_FAMILIES = [
-    ("numpy", "ndarray", "numpy"),
-    ("numpy", "generic", "numpy scalar"),
-    ("torch", "Tensor", "torch"),
-    ("cupy", "ndarray", "cupy"),
-    ("jax", "Array", "jax"),
-    ("jax.core", "Tracer", "jax"),
-]
-_ARRAY_FAMILIES = ("numpy", "torch", "cupy", "jax", "slot")
 # An enum comes first: its members keep their names and their identity, whatever they derive from.
 _FAMILIES: list[tuple[type, str]] = [
     (enum.Enum, "object"),
@@ -57,7 +27,6 @@ _FAMILIES: list[tuple[type, str]] = [
     (tuple, "tuple"),
     (list, "list"),
     (constexpr, "constexpr"),
-    (Slot, "slot"),
     (types.MethodType, "method"),
 ]
 
@@ -66,54 +35,16 @@ def family(cls: type) -> str:
     """How instances of a class are read."""
     if _is_named_tuple(cls):
         return "named tuple"
-    foreign = [
-        (getattr(sys.modules.get(module), name, None), kind)
-        for module, name, kind in _FOREIGN_FAMILIES
-    ]
-    return next((kind for base, kind in _FAMILIES + foreign if base in cls.__mro__), "object")
-
-
-def is_array(value: object) -> bool:
-    return hasattr(value, "shape") and family(type(value)) in _ARRAY_FAMILIES
+    if is_descriptor_class(cls):
+        return "descriptor"
+    if "constexpr" in _foreign.class_names(cls):
+        return "constexpr"
+    own = (kind for base, kind in _FAMILIES if base in cls.__mro__)
+    return next(own, None) or library(cls) or "object"
 
 
 def _is_named_tuple(cls: object) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
-
-
-# From the names of NumPy, ml_dtypes and PyTorch to those of the tile IR.
-_ELEMENT_TYPES = {
-    "bool": "i1",
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
-    "float8_e4m3fn": "fp8e4nv",
-    "float8_e5m2": "fp8e5",
-    "float16": "fp16",
-    "bfloat16": "bf16",
-    "float32": "fp32",
-    "float64": "fp64",
-}
-
-
-def element_type(array_dtype: Any) -> str:
-    if not getattr(array_dtype, "isnative", True):
-        raise TypeError(
-            "its bytes are swapped; convert it with `x.astype(x.dtype.newbyteorder('='))`"
-        )
-    name = str(array_dtype).removeprefix("torch.")
-    if name not in _ELEMENT_TYPES:
-        raise TypeError(f"kernels do not support {name}, only {', '.join(_ELEMENT_TYPES)}")
-    return _ELEMENT_TYPES[name]
-
-
-def stream_getter(library: str) -> Callable[[int], int]:
-    """A function from a GPU's ordinal to the library's current `CUstream` there."""
-    module = sys.modules[library]
-    if library == "cupy":
-        return lambda device: int(module.cuda.get_current_stream(device).ptr)
-    # The public way builds a Stream object, which takes longer than the rest of a launch.
-    raw: Callable[[int], int] | None = getattr(module._C, "_cuda_getCurrentRawStream", None)
-    return raw or (lambda device: int(module.cuda.current_stream(device).cuda_stream))
 
 
 @functools.cache
@@ -155,6 +86,10 @@ def identify(value: Any) -> tuple[str, Any]:
         return "member", _paths()[id(value)]
     if isinstance(value, JITFunction):
         return "jit function", None
+    if (path := _foreign.member_path(value)) in _members():
+        return "member", path
+    if converter := _foreign.converter(value):
+        return "stands for", converter
     if isinstance(value, dtype):
         element, shape = value.scalar, value.shape if isinstance(value, block_type) else ()
         number = element.element_ty if isinstance(element, pointer_type) else element
@@ -164,7 +99,20 @@ def identify(value: Any) -> tuple[str, Any]:
 
 def is_constant(value: Any) -> bool:
     """Whether an object is a constant even for a parameter that is not a `tl.constexpr`."""
-    return isinstance(value, enum.Enum) or identify(value)[0] != "object"
+    return isinstance(value, enum.Enum) or _is_lambda(value) or identify(value)[0] != "object"
+
+
+def _is_lambda(value: Any) -> bool:
+    return isinstance(value, types.FunctionType) and value.__code__.co_name == "<lambda>"
+
+
+def jit_of_lambda(value: Any) -> JITFunction | None:
+    if not _is_lambda(value):
+        return None
+    if "_tilecall" not in vars(value):
+        value._tilecall = JITFunction(value)
+    jit: JITFunction = value._tilecall
+    return jit
 
 
 def make_type(name: str, is_pointer: bool, shape: list[int]) -> dtype:

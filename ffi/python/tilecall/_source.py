@@ -8,9 +8,17 @@ from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 from . import language
+from ._lambdas import read_lambda
 from .language import constexpr, dtype
 
-_PYTHON_NUMBERS = {"bool": "int1", "int": "int32", "float": "float32"}
+# The strings that annotate a number, with their dtypes' names.
+_NUMBERS = {
+    **{"bool": "int1", "int": "int32", "float": "fp32", "u1": "int1"},
+    **{f"i{bits}": f"int{bits}" for bits in (1, 8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{name: name for name in ("fp16", "bf16", "fp32", "fp64")},
+}
+_TRITON_DTYPE = ("triton.language.core", "dtype")
 
 
 class Parameter(NamedTuple):
@@ -19,6 +27,7 @@ class Parameter(NamedTuple):
     dtype: str | None
     """The tile IR's name for the number type that it is annotated with."""
     specialize: bool
+    is_variadic: bool
 
 
 class Namespaces(NamedTuple):
@@ -36,7 +45,7 @@ def read_source(fn: FunctionType) -> tuple[str, int]:
     """The text of a function from its `def` on, and the number of that line."""
     name = fn.__code__.co_name
     if name == "<lambda>":
-        raise TypeError("`tilecall.jit` needs a function defined with `def`, not a lambda")
+        return read_lambda(fn)
     try:
         lines, first = inspect.getsourcelines(fn)
     except OSError as error:
@@ -62,16 +71,22 @@ def read_namespaces(fn: FunctionType, signature: inspect.Signature) -> Namespace
     )
 
 
-def read_parameter(name: str, namespaces: Namespaces, unspecialized: Collection[str]) -> Parameter:
+def read_parameter(
+    parameter: inspect.Parameter, namespaces: Namespaces, unspecialized: Collection[str]
+) -> Parameter:
+    name = parameter.name
     annotation = namespaces.annotations.get(name)
     if isinstance(annotation, str):
         # What `from __future__ import annotations` leaves. The module's name may not be in scope.
         last = annotation.strip("'\"").rpartition(".")[2]
         annotation = namespaces.globals.get(annotation, getattr(language, last, annotation))
-    elif annotation in (bool, int, float):
+    if isinstance(annotation, type) and annotation in (bool, int, float):
         annotation = annotation.__name__
-    if isinstance(annotation, str) and annotation in _PYTHON_NUMBERS:
-        annotation = getattr(language, _PYTHON_NUMBERS[annotation])
+    if isinstance(annotation, str) and annotation in _NUMBERS:
+        annotation = dtype(_NUMBERS[annotation])
+    elif (type(annotation).__module__, type(annotation).__name__) == _TRITON_DTYPE:
+        annotation = dtype(str(annotation))
     is_constexpr = re.search(rf"\b{constexpr.__name__}\b", str(annotation)) is not None
     number = ir_name(annotation) if type(annotation) is dtype else None
-    return Parameter(name, is_constexpr, number, name not in unspecialized)
+    is_variadic = parameter.kind is parameter.VAR_POSITIONAL
+    return Parameter(name, is_constexpr, number, name not in unspecialized, is_variadic)

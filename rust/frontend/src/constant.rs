@@ -65,6 +65,11 @@ pub trait HostObject: Send + Sync + std::any::Any {
         Err(format!("{} cannot be called in a kernel", self.describe()).into())
     }
 
+    /// The object as a function to compile, for a call that the host cannot make. A lambda has one.
+    fn function(&self) -> Result<Option<Function>, HostError> {
+        Ok(None)
+    }
+
     /// `object == other`. To recognise its own kind, an implementation can upcast a
     /// [`Constant::Host`] to `dyn Any`.
     fn equals(&self, other: &Constant) -> Result<bool, HostError>;

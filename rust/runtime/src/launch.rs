@@ -97,6 +97,13 @@ impl<'a> Launch<'a> {
         Ok(kernels::gpu_code(self, target, target.shared_limit())?.kernel.clone())
     }
 
+    /// Loads the code on a GPU, and gives each thread's registers and bytes of local memory there.
+    pub fn thread_resources(&self, device: u32) -> Result<(u32, u32), Error> {
+        self.check()?;
+        let queue = Queue::default_of(device)?;
+        queue.function(self)?.thread_resources()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.grid.contains(&0)
     }

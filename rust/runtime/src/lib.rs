@@ -41,7 +41,7 @@ pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes};
 pub use program::Program;
 pub use tilecall_codegen::{CompileError, GpuKernel, Target};
 pub use tilecall_interp::{Event, Tile};
-pub use tuner::{Contender, Trial, Tuning, tune, tuned};
+pub use tuner::{Contender, Trial, Tuning, time, tune, tuned, undoing};
 
 /// Forgets every compiled kernel and tuning result, and resets the counters.
 pub fn clear_caches() {

@@ -264,7 +264,10 @@ impl Evaluator {
                 self.inline(code, scope, Some(*enclosing), values)
             }
             Object::TupleClass(fields) => construct(fields, arguments),
-            Object::Host { object, .. } => self.call_host(&**object, &arguments),
+            Object::Host { object, .. } => self.call_host(&**object, &arguments).or_else(|error| {
+                let function = object.function().map_err(Error::host)?.ok_or(error)?;
+                self.call(&Object::Function(function), arguments)
+            }),
             _ => {
                 let message = format!("cannot call {}", self.ir.describe(callee));
                 Err(Error::invalid(

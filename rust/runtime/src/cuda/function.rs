@@ -111,12 +111,7 @@ impl Function {
     /// shared memory.
     fn reserve_resources(&self, name: &str) -> Result<(), Error> {
         use CUfunction_attribute::*;
-        let attribute = |attribute| {
-            let mut value = 0;
-            // SAFETY: the function is loaded, and the pointer is to a local.
-            unsafe { cu!(cuFuncGetAttribute(&mut value, attribute, self.handle())) }
-                .map(|()| value as u32)
-        };
+        let attribute = |attribute| self.attribute(attribute);
         let refuse = |reason| Err(Error::Resources { kernel: name.to_owned(), reason });
         let GpuKernel { threads, shared_bytes, .. } = *self.kernel;
 
@@ -142,6 +137,20 @@ impl Function {
             unsafe { cu!(cuFuncSetAttribute(self.handle(), limit, shared_bytes as i32)) }?;
         }
         Ok(())
+    }
+
+    /// Each thread's registers, and its bytes of local memory.
+    pub fn thread_resources(&self) -> Result<(u32, u32), Error> {
+        use CUfunction_attribute::*;
+        let registers = self.attribute(CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+        Ok((registers, self.attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?))
+    }
+
+    fn attribute(&self, attribute: CUfunction_attribute) -> Result<u32, Error> {
+        let mut value = 0;
+        // SAFETY: the function is loaded, and the pointer is to a local.
+        unsafe { cu!(cuFuncGetAttribute(&mut value, attribute, self.handle())) }?;
+        Ok(value as u32)
     }
 
     pub(super) fn handle(&self) -> CUfunction {

@@ -3,6 +3,7 @@
 mod device;
 mod host;
 mod race;
+mod trial;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use self::device::DeviceBench;
 use self::host::HostBench;
 use self::race::{Outcome, race};
+pub use self::trial::{time, undoing};
 use crate::cuda::{Queue, Relaxed, Staging};
 use crate::lru::Lru;
 use crate::threads::{lock, map_in_parallel};

@@ -1,0 +1,131 @@
+"""The arrays of other libraries, and what stands for them.
+
+NumPy, PyTorch, CuPy and JAX are looked for only among the modules already imported: nobody can pass
+their objects otherwise.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from ._source import Parameter, ir_name
+from .language import dtype
+
+
+class Slot:
+    """An array of which only the shape and dtype are known: an operand or a result under XLA."""
+
+    __slots__ = ("dtype", "index", "is_result", "shape")
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, index: int, is_result: bool) -> None:
+        self.shape, self.dtype, self.index, self.is_result = shape, dtype, index, is_result
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def zero_(self) -> NoReturn:
+        raise NotImplementedError(
+            "a hook cannot write to a buffer of `tilecall.call`; use `zeroed_outputs`"
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+_LIBRARIES = [
+    ("numpy", "ndarray", "numpy"),
+    ("numpy", "generic", "numpy scalar"),
+    ("torch", "Tensor", "torch"),
+    ("cupy", "ndarray", "cupy"),
+    ("jax", "Array", "jax"),
+    ("jax.core", "Tracer", "jax"),
+]
+
+
+def library(cls: type) -> str | None:
+    """Whose arrays the instances of a class are."""
+    for module, name, kind in _LIBRARIES:
+        if getattr(sys.modules.get(module), name, None) in cls.__mro__:
+            return kind
+    if issubclass(cls, Slot):
+        return "slot"
+    return "wrapper" if hasattr(cls, "data_ptr") else None
+
+
+def is_array(value: object) -> bool:
+    return hasattr(value, "shape") and library(type(value)) not in (None, "numpy scalar")
+
+
+def mock_arrays(parameters: Iterable[Parameter], named: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with a slot for each run-time one that is a dtype of NumPy or PyTorch."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+
+    def mock(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(mock, value))
+        if numpy and isinstance(value, type) and issubclass(value, numpy.generic):
+            value = numpy.dtype(value)
+        is_dtype = any(isinstance(value, module.dtype) for module in (numpy, torch) if module)
+        return Slot((1,), value, 0, False) if is_dtype else value
+
+    names = {parameter.name for parameter in parameters if not parameter.is_constexpr}
+    return {name: mock(value) if name in names else value for name, value in named.items()}
+
+
+def locate(wrapper: Any) -> tuple[int, int, int, int | None]:
+    """For an object with a `data_ptr()`: that address, the extent behind it, and its GPU."""
+    owner = wrapper if hasattr(wrapper, "untyped_storage") else getattr(wrapper, "base", None)
+    if owner is None or not hasattr(owner, "untyped_storage"):
+        raise TypeError(
+            f"the extent of a `{type(wrapper).__name__}` is unknown; give it the "
+            "`untyped_storage` method of the tensor behind it, or that tensor as `base`"
+        )
+    storage = owner.untyped_storage()
+    start, device = storage.data_ptr(), storage.device
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"kernels do not run on the device `{device}`")
+    gpu = device.index if device.type == "cuda" else None
+    return wrapper.data_ptr(), start, start + storage.nbytes(), gpu
+
+
+# From the names of NumPy, ml_dtypes and PyTorch to those of the tile IR.
+_ELEMENT_TYPES = {
+    "bool": "i1",
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
+    "float8_e4m3fn": "fp8e4nv",
+    "float8_e5m2": "fp8e5",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float32": "fp32",
+    "float64": "fp64",
+}
+
+
+def element_type(array_dtype: Any) -> str:
+    if type(array_dtype) is dtype:
+        return ir_name(array_dtype)
+    if not getattr(array_dtype, "isnative", True):
+        raise TypeError(
+            "its bytes are swapped; convert it with `x.astype(x.dtype.newbyteorder('='))`"
+        )
+    name = str(array_dtype).removeprefix("torch.")
+    if name not in _ELEMENT_TYPES:
+        raise TypeError(f"kernels do not support {name}, only {', '.join(_ELEMENT_TYPES)}")
+    return _ELEMENT_TYPES[name]
+
+
+def stream_getter(name: str) -> Callable[[int], int]:
+    """A function from a GPU's ordinal to the library's current `CUstream` there."""
+    module = sys.modules[name]
+    if name == "cupy":
+        return lambda device: int(module.cuda.get_current_stream(device).ptr)
+    # The public way builds a Stream object, which takes longer than the rest of a launch.
+    raw: Callable[[int], int] | None = getattr(module._C, "_cuda_getCurrentRawStream", None)
+    return raw or (lambda device: int(module.cuda.current_stream(device).cuda_stream))

@@ -1,0 +1,136 @@
+"""`triton.runtime.driver`: the current GPU, or the CPU where there is none."""
+
+import ctypes
+import functools
+import importlib
+import os
+import platform
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._arrays import stream_getter
+
+WARP_SIZE = 32
+REGISTERS = 65536
+"""Of one multiprocessor, on every GPU that tilecall supports."""
+
+# Triton's names for some of CUDA's `CUdevice_attribute`s.
+_ATTRIBUTES = {
+    "max_shared_mem": 97,
+    "max_num_regs": 12,
+    "multiprocessor_count": 16,
+    "warpSize": 10,
+    "sm_clock_rate": 13,
+    "mem_clock_rate": 36,
+    "mem_bus_width": 37,
+}
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_SM_90_SHARED_BYTES = 227 << 10
+
+
+class GPUTarget(NamedTuple):
+    backend: str
+    arch: int | str
+    warp_size: int
+
+
+@functools.cache
+def _cuda() -> ctypes.CDLL | None:
+    """The driver, if it has a GPU."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    count = ctypes.c_int()
+    started = cuda.cuInit(0) == 0 and cuda.cuDeviceGetCount(ctypes.byref(count)) == 0
+    return cuda if started and count.value else None
+
+
+def _attribute(gpu: int, attribute: int) -> int:
+    cuda, device, value = _cuda(), ctypes.c_int(), ctypes.c_int()
+    if cuda is None or cuda.cuDeviceGet(ctypes.byref(device), gpu):
+        raise ValueError(f"there is no GPU {gpu}")
+    if status := cuda.cuDeviceGetAttribute(ctypes.byref(value), attribute, device):
+        raise RuntimeError(f"cuDeviceGetAttribute({attribute}) failed with status {status}")
+    return value.value
+
+
+def capability(gpu: int) -> int:
+    return 10 * _attribute(gpu, _CAPABILITY_MAJOR) + _attribute(gpu, _CAPABILITY_MINOR)
+
+
+def current_gpu() -> int | None:
+    """PyTorch's current GPU, or without PyTorch the first."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.cuda.current_device()) if torch.cuda.is_available() else None
+    return 0 if _cuda() else None
+
+
+def get_device_properties(device: int | None = None) -> dict[str, int]:
+    gpu = current_gpu()
+    if gpu is not None:
+        gpu = gpu if device is None else device
+        return {name: _attribute(gpu, attribute) for name, attribute in _ATTRIBUTES.items()}
+    # The limits are those of the code that `warmup` generates when there is no GPU.
+    return {
+        "max_shared_mem": _SM_90_SHARED_BYTES,
+        "max_num_regs": REGISTERS,
+        "multiprocessor_count": len(os.sched_getaffinity(0)),
+        "warpSize": WARP_SIZE,
+    }
+
+
+class Driver:
+    utils = types.SimpleNamespace(get_device_properties=get_device_properties)
+
+    def is_active(self) -> bool:
+        return True
+
+    def get_current_target(self) -> GPUTarget:
+        gpu = current_gpu()
+        if gpu is None:
+            return GPUTarget("cpu", platform.machine(), WARP_SIZE)
+        return GPUTarget("cuda", capability(gpu), WARP_SIZE)
+
+    def get_current_device(self) -> int:
+        return current_gpu() or 0
+
+    def set_current_device(self, device: int) -> None:
+        self.get_device_interface().set_device(device)
+
+    def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
+        return divmod(capability(self.get_current_device() if device is None else device), 10)
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        gpu = current_gpu()
+        if gpu is None or "torch" not in sys.modules:
+            return 0
+        return stream_getter("torch")(gpu if device is None else device)
+
+    def get_active_torch_device(self) -> Any:
+        torch = importlib.import_module("torch")
+        gpu = current_gpu()
+        return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+
+    def get_device_interface(self) -> Any:
+        return getattr(importlib.import_module("torch"), self.get_active_torch_device().type)
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        """`do_bench`, with about as much time for each configuration as tilecall's tuner takes."""
+        from ._testing import do_bench
+
+        return functools.partial(do_bench, warmup=1, rep=5)
+
+    def get_empty_cache_for_benchmark(self) -> Any:
+        """A tensor that is larger than any L2 cache."""
+        torch = importlib.import_module("torch")
+        return torch.empty(256 << 20, dtype=torch.int8, device=self.get_active_torch_device())
+
+    def clear_cache(self, cache: Any) -> None:
+        cache.zero_()
+
+
+driver = types.SimpleNamespace(active=Driver())
+driver.default = driver.active

@@ -1,0 +1,176 @@
+"""Triton's and jax-triton's modules, as a table of what each one holds."""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from .. import _errors, _native, language
+from .._descriptor import TensorDescriptor
+from .._sizes import cdiv, next_power_of_2, strides_from_shape
+from ..language._constexpr import unwrap
+from . import _autotune, _driver, _jit, _knobs, _tensors, _testing
+
+VERSIONS = {"triton": "3.6.0", "jax_triton": "0.4.0"}
+
+Members = dict[str, Any]
+
+
+class PTXASError(_errors.Error):
+    """Never raised: the driver assembles tilecall's code."""
+
+
+def constexpr_function(fn: Any) -> Any:
+    """A kernel can call any Python function on constants."""
+    return fn
+
+
+def must_use_result(fn: Any, message: object = True) -> Any:
+    return (lambda fn: fn) if isinstance(fn, str) else fn
+
+
+def set_allocator(allocator: Callable[[int, int, int | None], Any]) -> None:
+    """No kernel needs memory from the caller, so the allocator is never called."""
+
+
+def _refused(name: str) -> Any:
+    """A class that can be imported and derived from, and not used."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"`{name}` is part of Triton's compiler, which tilecall lacks")
+
+    return type(name.rpartition(".")[2], (), {"__new__": refuse})
+
+
+def _builtin(fn: Callable[..., Any]) -> Any:
+    """Such a function builds Triton's IR. Only the kernels that call it are refused."""
+    return _refused(f"{fn.__module__}.{fn.__name__}")
+
+
+def _get_int_dtype(bitwidth: int, signed: bool) -> language.dtype:
+    return language.dtype(f"{'' if signed or bitwidth == 1 else 'u'}int{bitwidth}")
+
+
+def _log2(n: int) -> int:
+    return max(0, int(n).bit_length() - 1)
+
+
+def _triton_call(*args: Any, **keywords: Any) -> Any:
+    if precision := _knobs.language.fp32_default:
+        keywords.setdefault("default_dot_input_precision", precision)
+    return importlib.import_module("tilecall").call(*args, **keywords)
+
+
+def _pick(module: ModuleType, names: str) -> Members:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _table() -> dict[str, Members | ModuleType]:
+    sizes = {"cdiv": cdiv, "next_power_of_2": next_power_of_2}
+    jit = (
+        _pick(_jit, "JITFunction KernelInterface KernelParam jit")
+        | _pick(_tensors, "MockTensor TensorWrapper reinterpret")
+        | {"constexpr_function": constexpr_function}
+    )
+    tuning = _pick(_autotune, "Autotuner Config Heuristics autotune heuristics")
+    run_errors = {
+        "AutotunerError": _autotune.AutotunerError,
+        "InterpreterError": _errors.KernelError,
+        "OutOfResources": _errors.OutOfResources,
+        "PTXASError": PTXASError,
+        "TritonError": _errors.Error,
+    }
+    compile_errors = {
+        "CompilationError": _errors.CompilationError,
+        "CompileTimeAssertionFailure": _errors.StaticAssertionError,
+        "UnsupportedLanguageConstruct": _errors.CompilationError,
+    }
+    compiler = {
+        **{name: _refused(f"triton.compiler.{name}") for name in ("ASTSource", "make_backend")},
+        "compile": _refused("triton.compile"),
+        "CompilationError": _errors.CompilationError,
+        "CompiledKernel": _jit.CompiledKernel,
+    }
+    cache = {
+        name: _refused(f"triton.runtime.cache.{name}")
+        for name in ("CacheManager", "FileCacheManager", "get_cache_manager")
+    }
+    tl = {name: getattr(language, name) for name in language.__dict__["__all__"]}
+    inner = tl | {
+        "CONSTEXPR_0": language.constexpr(0),
+        "_is_power_of_two": lambda n: n > 0 and n & (n - 1) == 0,
+        "_log2": _log2,
+        "_unwrap_if_constexpr": unwrap,
+        "builtin": _builtin,
+        "extern": _builtin,
+        "get_int_dtype": _get_int_dtype,
+        "must_use_result": must_use_result,
+    }
+    jax_utils = sizes | {"strides_from_shape": strides_from_shape}
+    jax_call = {"triton_call": _triton_call, "get_compute_capability": _driver.capability}
+    return {
+        "triton": {
+            **sizes,
+            **jit,
+            **tuning,
+            **run_errors,
+            **compiler,
+            "must_use_result": must_use_result,
+            "set_allocator": set_allocator,
+        },
+        "triton.backends": {"backends": {}},
+        "triton.backends.compiler": {"GPUTarget": _driver.GPUTarget},
+        "triton.compiler": compiler,
+        "triton.compiler.compiler": compiler,
+        "triton.compiler.errors": compile_errors,
+        "triton.errors": {"TritonError": _errors.Error},
+        "triton.knobs": _pick(_knobs, "autotuning cache language runtime"),
+        # A copy, so that what a library adds or replaces reaches its kernels and nobody else's.
+        "triton.language": tl,
+        "triton.language.core": inner,
+        "triton.language.extra": {},
+        "triton.language.extra.cuda": language.extra.cuda,
+        "triton.language.extra.cuda.libdevice": language.extra.libdevice,
+        "triton.language.extra.libdevice": language.extra.libdevice,
+        "triton.language.math": language.math,
+        "triton.language.random": inner,
+        "triton.language.standard": inner,
+        "triton.language.target_info": language.target_info,
+        "triton.runtime": {**jit, **tuning, **run_errors, "driver": _driver.driver},
+        "triton.runtime._allocation": {"set_allocator": set_allocator},
+        "triton.runtime.autotuner": {**jit, **tuning, **run_errors, "driver": _driver.driver},
+        "triton.runtime.cache": cache | {"triton_key": lambda: f"tilecall-{_native.VERSION}"},
+        "triton.runtime.driver": {"driver": _driver.driver},
+        "triton.runtime.errors": run_errors,
+        "triton.runtime.jit": jit,
+        "triton.testing": _pick(
+            _testing,
+            "Benchmark Mark assert_close do_bench do_bench_cudagraph get_dram_gbps perf_report",
+        ),
+        "triton.tools": {},
+        "triton.tools.tensor_descriptor": {"TensorDescriptor": TensorDescriptor},
+        "jax_triton": jax_utils | jax_call,
+        "jax_triton.triton_lib": jax_call,
+        "jax_triton.utils": jax_utils,
+    }
+
+
+@functools.cache
+def build() -> dict[str, ModuleType]:
+    modules: dict[str, ModuleType] = {}
+    for name, members in _table().items():
+        if isinstance(members, ModuleType):
+            module = members
+        else:
+            module = importlib.util.module_from_spec(ModuleSpec(name, None, is_package=True))
+            vars(module).update(members, __file__=__file__)
+        modules[name] = module
+        parent, _, child = name.rpartition(".")
+        if not parent:
+            vars(module)["__version__"] = VERSIONS[name]
+        # As in Triton, `triton.runtime.driver` is the driver, and hides the module of that name.
+        elif name != "triton.runtime.driver":
+            setattr(modules[parent], child, module)
+    return modules

@@ -1,0 +1,5 @@
+"""What a child of `python -m tilecall` finds as `jax_triton`."""
+
+import tilecall.compat
+
+tilecall.compat.install()  # It replaces this module.

@@ -1,0 +1,52 @@
+"""Triton's stand-ins for tensors."""
+
+from typing import Any
+
+from .._arrays import Slot
+from .._sizes import strides_from_shape
+
+
+class MockTensor(Slot):
+    """Stands for an aligned array in `warmup`."""
+
+    def __init__(self, dtype: Any, shape: Any = None) -> None:
+        super().__init__(tuple(shape or (1,)), dtype, 0, False)
+
+    @staticmethod
+    def wrap_dtype(value: Any) -> Any:
+        is_dtype = (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+        return MockTensor(value) if is_dtype else value
+
+    def stride(self) -> tuple[int, ...]:
+        return strides_from_shape(self.shape)
+
+    def data_ptr(self) -> int:
+        return 0
+
+
+class TensorWrapper:
+    """A PyTorch tensor whose bytes a kernel reads as another dtype."""
+
+    def __init__(self, base: Any, dtype: Any) -> None:
+        self.base, self.dtype = base, dtype
+
+    def data_ptr(self) -> int:
+        return int(self.base.data_ptr())
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("clone", "cpu", "new_empty", "to"):
+            method = getattr(self.base, name)
+            return lambda *args, **kwargs: TensorWrapper(method(*args, **kwargs), self.dtype)
+        if name in ("data", "device", "element_size", "numel", "shape", "stride", "zero_"):
+            return getattr(self.base, name)
+        raise AttributeError(f"a reinterpreted tensor has no attribute `{name}`")
+
+    def copy_(self, other: "TensorWrapper") -> None:
+        self.base.copy_(other.base)
+
+
+def reinterpret(tensor: Any, dtype: Any) -> Any:
+    base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
+    if not hasattr(base, "data_ptr"):
+        raise TypeError(f"`reinterpret` needs a PyTorch tensor, not a `{type(tensor).__name__}`")
+    return base if dtype == base.dtype else TensorWrapper(base, dtype)

@@ -1,0 +1,248 @@
+"""`triton.testing`: timing, comparing and reporting."""
+
+import csv
+import dataclasses
+import importlib
+import importlib.util
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ._driver import current_gpu, driver, get_device_properties
+
+_SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
+    "min": min,
+    "max": max,
+    "mean": statistics.fmean,
+    "median": statistics.median,
+    "all": list,
+}
+_GRAPH_REPLAYS = 10
+
+
+def _summarize(times: list[float], quantiles: Sequence[float] | None, mode: str) -> Any:
+    if quantiles is None:
+        return _SUMMARIES[mode](times)
+    ordered, values = sorted(times), []
+    for quantile in quantiles:
+        below, share = divmod(quantile * (len(ordered) - 1), 1)
+        low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
+        values.append(low + share * (high - low))
+    return values[0] if len(values) == 1 else values
+
+
+def _check(quantiles: Sequence[float] | None, mode: str) -> None:
+    if mode not in _SUMMARIES:
+        raise ValueError(f"`return_mode` must be one of {', '.join(_SUMMARIES)}, not {mode!r}")
+    if not all(0 <= quantile <= 1 for quantile in quantiles or ()):
+        raise ValueError(f"`quantiles` must lie from 0 to 1, not {quantiles}")
+
+
+def _clear_gradients(tensors: Iterable[Any] | None) -> None:
+    for tensor in () if tensors is None else tensors:
+        tensor.grad = None
+
+
+def _time_on_host(fn: Callable[[], Any], count: int, before: Callable[[], None]) -> list[float]:
+    times = []
+    for _ in range(count):
+        before()
+        started = time.perf_counter()
+        result = fn()
+        if jax := sys.modules.get("jax"):
+            jax.block_until_ready(result)
+        if (cupy := sys.modules.get("cupy")) and current_gpu() is not None:
+            cupy.cuda.get_current_stream().synchronize()
+        times.append(1000 * (time.perf_counter() - started))
+    return times
+
+
+def _time_on_gpu(fn: Callable[[], Any], count: int, before: Callable[[], None]) -> list[float]:
+    cuda = sys.modules["torch"].cuda
+    events = [[cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+    for start, end in events:
+        before()
+        start.record()
+        fn()
+        end.record()
+    cuda.synchronize()
+    return [start.elapsed_time(end) for start, end in events]
+
+
+def do_bench(
+    fn: Callable[[], Any],
+    warmup: float = 25,
+    rep: float = 100,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """The milliseconds that `fn` takes, from `rep` milliseconds of calls after `warmup` of them.
+
+    It times PyTorch's GPU, with a cold L2 cache, or without one goes by the clock.
+    """
+    _check(quantiles, return_mode)
+    on_gpu = "torch" in sys.modules and current_gpu() is not None
+    cache = driver.active.get_empty_cache_for_benchmark() if on_gpu else None
+    measure = _time_on_gpu if on_gpu else _time_on_host
+
+    def before() -> None:
+        _clear_gradients(grad_to_none)
+        if cache is not None:
+            cache.zero_()
+
+    measure(fn, 1, before)  # It may compile.
+    started = time.perf_counter()
+    measure(fn, 1, before)
+    each = 1000 * (time.perf_counter() - started)
+    measure(fn, int(warmup / each), before)
+    return _summarize(measure(fn, max(1, int(rep / each)), before), quantiles, return_mode)
+
+
+def do_bench_cudagraph(
+    fn: Callable[[], Any],
+    rep: float = 20,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """As `do_bench`, but from replays of a CUDA graph of `rep` milliseconds, on a warm cache."""
+    _check(quantiles, return_mode)
+    cuda = importlib.import_module("torch").cuda
+    stream, graph = cuda.Stream(), cuda.CUDAGraph()
+    stream.wait_stream(cuda.current_stream())
+    with cuda.stream(stream):
+        each = min(_time_on_gpu(fn, 5, lambda: _clear_gradients(grad_to_none)))
+        count = max(1, int(rep / max(each, 0.002)))
+        with cuda.graph(graph):
+            for _ in range(count):
+                _clear_gradients(grad_to_none)
+                fn()
+        times = _time_on_gpu(graph.replay, _GRAPH_REPLAYS, lambda: None)
+    return _summarize([total / count for total in times], quantiles, return_mode)
+
+
+def get_dram_gbps(device: int | None = None) -> float:
+    properties = get_device_properties(device or None)
+    if "mem_clock_rate" not in properties:
+        raise RuntimeError("`get_dram_gbps` needs a GPU")
+    # The clock is in kHz, and the bus moves its width in bits twice a cycle.
+    return 2 * properties["mem_clock_rate"] * properties["mem_bus_width"] / 8e6
+
+
+def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:
+    """Compares tensors or numbers. A tolerance may be a function of the dtype."""
+    torch, numpy = map(importlib.import_module, ("torch", "numpy"))
+    x, y = (torch.as_tensor(value).detach().cpu() for value in (x, y))
+    atol, rtol = (
+        default if given is None else given(x.dtype) if callable(given) else given
+        for given, default in ((atol, 1e-2), (rtol, 0.0))
+    )
+    x, y = (value.double() if value.is_floating_point() else value for value in (x, y))
+    numpy.testing.assert_allclose(x.numpy(), y.numpy(), rtol, atol, err_msg=err_msg)
+
+
+@dataclasses.dataclass
+class Benchmark:
+    """One table of `perf_report`: a row for each of `x_vals`, a column for each of `line_vals`."""
+
+    x_names: list[str]
+    x_vals: list[Any]
+    line_arg: str
+    line_vals: list[Any]
+    line_names: list[str]
+    plot_name: str
+    args: dict[str, Any]
+    xlabel: str = ""
+    ylabel: str = ""
+    x_log: bool = False
+    y_log: bool = False
+    styles: Any = None
+
+
+class Mark:
+    def __init__(self, fn: Callable[..., Any], benchmarks: Benchmark | list[Benchmark]) -> None:
+        self.fn, self.benchmarks = fn, benchmarks
+
+    def run(
+        self,
+        show_plots: bool = False,
+        print_data: bool = False,
+        save_path: str = "",
+        return_df: bool = False,
+        *,
+        diff_col: bool = False,
+        save_precision: int = 6,
+        **kwargs: Any,
+    ) -> Any:
+        """Plots need matplotlib, and `return_df` needs pandas."""
+        given, frames = self.benchmarks, []
+        for bench in [given] if isinstance(given, Benchmark) else given:
+            unit = f" ({bench.ylabel})" if bench.ylabel else ""
+            header = [*bench.x_names, *(f"{name}{unit}" for name in bench.line_names)]
+            rows = [self._row(bench, x, kwargs) for x in bench.x_vals]
+            if save_path:
+                Path(save_path).mkdir(parents=True, exist_ok=True)
+            if bench.plot_name and (show_plots or save_path):
+                _plot(bench, rows, show_plots, save_path)
+            if diff_col and len(bench.line_names) == 2:
+                header, rows = [*header, "Diff"], [[*row, row[-1] - row[-2]] for row in rows]
+            cells = [header, *([_cell(value, save_precision) for value in row] for row in rows)]
+            if print_data:
+                _print_table(bench.plot_name, cells)
+            if save_path:
+                with Path(save_path, f"{bench.plot_name}.csv").open("w", newline="") as file:
+                    csv.writer(file).writerows(cells)
+            if return_df:
+                frames.append(importlib.import_module("pandas").DataFrame(rows, columns=header))
+        return (frames[0] if isinstance(given, Benchmark) else frames) if return_df else None
+
+    def _row(self, bench: Benchmark, x: Any, kwargs: dict[str, Any]) -> list[Any]:
+        row = list(x) if isinstance(x, list | tuple) else [x] * len(bench.x_names)
+        if len(row) != len(bench.x_names):
+            raise ValueError(f"{x!r} does not have a value for each of {bench.x_names}")
+        named = dict(zip(bench.x_names, row, strict=True))
+        for line in bench.line_vals:
+            result = self.fn(**named, **{bench.line_arg: line}, **bench.args, **kwargs)
+            # A triple is the value with its range.
+            row.append(result[0] if isinstance(result, list | tuple) else result)
+        return row
+
+
+def _cell(value: Any, precision: int) -> str:
+    return f"{value:.{precision}f}" if isinstance(value, float) else str(value)
+
+
+def _print_table(title: str, cells: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print(f"{title}:")
+    for row in cells:
+        print("  ".join(map(str.rjust, row, widths)))
+
+
+def _plot(bench: Benchmark, rows: list[list[Any]], show: bool, folder: str) -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        print(f"`{bench.plot_name}` is not plotted, for want of matplotlib", file=sys.stderr)
+        return
+    pyplot = importlib.import_module("matplotlib.pyplot")
+    figure, axes = pyplot.subplots()
+    for line, name in enumerate(bench.line_names):
+        color, style = bench.styles[line] if bench.styles else (None, None)
+        values = [row[len(bench.x_names) + line] for row in rows]
+        axes.plot([row[0] for row in rows], values, label=name, color=color, linestyle=style)
+    scales = {"xscale": bench.x_log, "yscale": bench.y_log}
+    axes.set(xlabel=bench.xlabel or bench.x_names[0], ylabel=bench.ylabel)
+    axes.set(**{axis: "log" for axis, is_log in scales.items() if is_log})
+    axes.legend()
+    if folder:
+        figure.savefig(Path(folder, f"{bench.plot_name}.png"))
+    if show:
+        pyplot.show()
+    pyplot.close(figure)
+
+
+def perf_report(benchmarks: Benchmark | list[Benchmark]) -> Callable[[Callable[..., Any]], Mark]:
+    return lambda fn: Mark(fn, benchmarks)
