@@ -214,10 +214,11 @@ def test_the_inner_modules_and_constexpr_functions(x):
     def kernel(x_ptr):
         N: tl.constexpr = triton.next_power_of_2(lanes(x_ptr.dtype.element_ty) + 1)
         bits = tl.core.full([N], tl.standard._log2(N), tl.core.get_int_dtype(16, signed=True))
-        tl.store(x_ptr + tl.arange(0, N), tl.extra.libdevice.abs(-bits.to(tl.float32)))
+        total = tl.reduce(bits, 0, tl.standard._sum_combine).to(tl.float32)
+        tl.store(x_ptr + tl.arange(0, N), tl.extra.libdevice.abs(-total))
 
     kernel[1](x)
-    assert_array_equal(x, [3] * 8 + [0] * 32)
+    assert_array_equal(x, [24] * 8 + [0] * 32)
 
 
 def test_what_a_library_puts_into_the_language_reaches_its_kernels(monkeypatch, x):

@@ -29,13 +29,19 @@ use std::path::PathBuf;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tilecall_frontend::Module;
+use tilecall_frontend::{Constant, Module};
 
 /// The members of one of the language's modules, such as `tl.math`.
 #[pyfunction]
 fn member_names(module: &str) -> PyResult<Vec<&'static str>> {
     let names = Module::from_path(module).map(Module::names);
     names.ok_or_else(|| PyValueError::new_err(format!("the language has no module `{module}`")))
+}
+
+/// Whether the front end has a path such as `tl.load`. It has some that it does not list.
+#[pyfunction]
+fn is_member(path: &str) -> bool {
+    Constant::from_path(path).is_some()
 }
 
 /// The kernel cache's hits, misses and compiles.
@@ -63,7 +69,7 @@ mod _native {
     #[pymodule_export]
     use super::xla::{describe, xla_handlers};
     #[pymodule_export]
-    use super::{add_libdevice_root, cache_info, member_names};
+    use super::{add_libdevice_root, cache_info, is_member, member_names};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

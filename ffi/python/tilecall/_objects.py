@@ -17,6 +17,7 @@ from ._descriptor import is_descriptor_class
 from ._jit import JITFunction
 from ._source import ir_name
 from .language import block_type, constexpr, dtype, pointer_type
+from .language._members import Builtin
 
 # An enum comes first: its members keep their names and their identity, whatever they derive from.
 _FAMILIES: list[tuple[type, str]] = [
@@ -77,7 +78,7 @@ def _paths() -> dict[int, str]:
 
 
 def member(path: str) -> Any:
-    return _members()[path]
+    return _members()[path] if path in _members() else Builtin(path)
 
 
 def identify(value: Any) -> tuple[str, Any]:
@@ -86,7 +87,8 @@ def identify(value: Any) -> tuple[str, Any]:
         return "member", _paths()[id(value)]
     if isinstance(value, JITFunction):
         return "jit function", None
-    if (path := _foreign.member_path(value)) in _members():
+    path = repr(value) if isinstance(value, Builtin) else _foreign.member_path(value)
+    if path and _native.is_member(path):
         return "member", path
     if converter := _foreign.converter(value):
         return "stands for", converter

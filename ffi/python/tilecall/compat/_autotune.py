@@ -152,12 +152,20 @@ class Autotuner(_Decorator):
     def _choose(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: Named) -> Config:
         started, configs = time.perf_counter(), self.prune_configs(kwargs)
         launches = self._compile_in_parallel(configs, args, kwargs)
-        self.configs_timings = {each: self._bench(*args, config=each, **kwargs) for each in configs}
+        timed: dict[object, Any] = {}
+        self.configs_timings = {}
+        for config, launch in zip(configs, launches, strict=True):
+            # Warps and stages mean nothing to the interpreter, so it runs each program only once.
+            is_shared = launch and launch.is_interpreted and not self._do_bench
+            code = launch.digest if launch and is_shared else config
+            if code not in timed:
+                timed[code] = self._bench(*args, config=config, **kwargs)
+            self.configs_timings[config] = timed[code]
         winner = min(configs, key=self.configs_timings.__getitem__)
         self.bench_time = time.perf_counter() - started
         self.pre_hook(self.nargs | self._configured(winner, kwargs), reset_only=True)
         # An empty grid says nothing about speed.
-        if not any(launch.is_empty for launch in launches):
+        if not any(launch and launch.is_empty for launch in launches):
             self.cache[key] = winner
         if _knobs.autotuning.print:
             print(f"Tuned `{self.__name__}` for {key} in {self.bench_time:.2f} s: {winner}")
@@ -165,14 +173,14 @@ class Autotuner(_Decorator):
 
     def _compile_in_parallel(
         self, configs: list[Config], args: tuple[Any, ...], kwargs: Named
-    ) -> list[_native.Prepared]:
+    ) -> list[_native.Prepared | None]:
         """Leaves every error for the configuration's own trial to meet."""
-        launches = []
-        for config in configs:
+        launches: list[_native.Prepared | None] = [None] * len(configs)
+        for at, config in enumerate(configs):
             with contextlib.suppress(*_UNFIT):
-                launches.append(self._prepare(config, args, kwargs))
+                launches[at] = self._prepare(config, args, kwargs)
         with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            for launch in launches:
+            for launch in filter(None, launches):
                 pool.submit(launch.load)
         return launches
 

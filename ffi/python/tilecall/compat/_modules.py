@@ -11,6 +11,7 @@ from .. import _errors, _native, language
 from .._descriptor import TensorDescriptor
 from .._sizes import cdiv, next_power_of_2, strides_from_shape
 from ..language._constexpr import unwrap
+from ..language._members import Builtin
 from . import _autotune, _driver, _jit, _knobs, _tensors, _testing
 
 VERSIONS = {"triton": "3.6.0", "jax_triton": "0.4.0"}
@@ -57,6 +58,14 @@ def _log2(n: int) -> int:
     return max(0, int(n).bit_length() - 1)
 
 
+@functools.cache
+def _unlisted(name: str) -> Builtin:
+    """One of the helpers of Triton's inner modules, such as `_sum_combine`."""
+    if not _native.is_member(f"tl.{name}"):
+        raise AttributeError(f"tilecall's `triton.language` has no attribute `{name}`")
+    return Builtin(f"tl.{name}")
+
+
 def _triton_call(*args: Any, **keywords: Any) -> Any:
     if precision := _knobs.language.fp32_default:
         keywords.setdefault("default_dot_input_precision", precision)
@@ -100,7 +109,7 @@ def _table() -> dict[str, Members | ModuleType]:
     tl = {name: getattr(language, name) for name in language.__dict__["__all__"]}
     inner = tl | {
         "CONSTEXPR_0": language.constexpr(0),
-        "_is_power_of_two": lambda n: n > 0 and n & (n - 1) == 0,
+        "__getattr__": _unlisted,
         "_log2": _log2,
         "_unwrap_if_constexpr": unwrap,
         "builtin": _builtin,
