@@ -221,6 +221,31 @@ def test_the_inner_modules_and_constexpr_functions(x):
     assert_array_equal(x, [24] * 8 + [0] * 32)
 
 
+def test_a_combining_function_can_make_a_tile_to_ask_its_dtype(backend, x):
+    @triton.jit
+    def combine(a, b):
+        if (a + tl.zeros((1,), tl.int1)).dtype.is_floating():
+            return a + b
+        return a
+
+    @triton.jit
+    def kernel(x_ptr):
+        at = x_ptr + tl.arange(0, 8)
+        tl.store(at, tl.associative_scan(tl.load(at) + 1, 0, combine))
+
+    kernel[1](x)
+    assert_array_equal(x[:8], np.arange(1, 9))
+
+
+def test_a_setting_follows_its_variable_until_it_is_assigned(monkeypatch):
+    monkeypatch.setenv("TRITON_DEBUG", "1")
+    with triton.knobs.runtime.scope():
+        assert triton.jit(bump.fn).debug
+        triton.knobs.runtime.debug = False
+        assert not triton.jit(bump.fn).debug
+    assert triton.knobs.runtime.debug
+
+
 def test_what_a_library_puts_into_the_language_reaches_its_kernels(monkeypatch, x):
     @triton.jit
     def kernel(x_ptr):
@@ -242,11 +267,9 @@ def test_jax_triton_takes_the_decorated_kernels(platform, x):
     kernel = triton.heuristics({"n": lambda named: named["x_ptr"].size})(bump)
     kernel = triton.autotune(configs(8, 16), [])(kernel)
     call = _modules.build()["jax_triton"].triton_call
-    f = jax.jit(lambda x: call(x, kernel=kernel, out_shape=x, grid=cover, **ALIASED))
+    options = {"kernel": kernel, "grid": cover, "input_output_aliases": {0: 0}}
+    f = jax.jit(lambda x: call(x, out_shape=x, **options))
     assert_array_equal(f(x), 1)
-
-
-ALIASED = {"input_output_aliases": {0: 0}}
 
 
 def test_do_bench_summarizes_the_calls(monkeypatch):

@@ -44,14 +44,11 @@ class Config:
 
     def all_kwargs(self) -> Named:
         """The keywords of a launch with this configuration."""
-        options = {
-            "num_warps": self.num_warps,
-            "num_stages": self.num_stages,
-            "num_ctas": self.num_ctas,
-            "maxnreg": self.maxnreg,
-        }
-        given = {name: value for name, value in options.items() if value is not None}
-        return self.kwargs | given | self.kwargs
+        keywords = self.kwargs.copy()
+        for name in ("num_warps", "num_stages", "num_ctas", "maxnreg"):
+            if (value := getattr(self, name)) is not None:
+                keywords.setdefault(name, value)
+        return keywords
 
     def __str__(self) -> str:
         return ", ".join(

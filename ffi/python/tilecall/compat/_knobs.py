@@ -5,21 +5,23 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from .. import _native
+
+
+class Setting:
+    """A flag if its default is `False`, and otherwise a string. An assigned value hides it."""
+
+    def __init__(self, variable: str, default: Any = False) -> None:
+        self._variable, self._default = variable, default
+
+    def __get__(self, group: object, owner: type) -> Any:
+        text = _native.getenv(self._variable)
+        if not text:
+            return self._default
+        return text.lower() in ("1", "true", "on", "yes", "y") if self._default is False else text
+
 
 class Group:
-    def __init__(self, **variables: tuple[str, Any]) -> None:
-        """Each setting has its variable and its default."""
-        self._variables = variables
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._variables:
-            raise AttributeError(f"tilecall does not have Triton's setting `{name}`")
-        variable, default = self._variables[name]
-        text = os.environ.get(variable)
-        if not text:
-            return default
-        return text.lower() in ("1", "true", "on", "yes", "y") if default is False else text
-
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """Undoes the assignments that are made inside."""
@@ -30,9 +32,22 @@ class Group:
             self.__dict__ = before
 
 
-autotuning = Group(
-    cache=("TRITON_CACHE_AUTOTUNING", False), print=("TRITON_PRINT_AUTOTUNING", False)
-)
-cache = Group(dir=("TRITON_CACHE_DIR", os.path.expanduser("~/.triton/cache")))
-language = Group(fp32_default=("TRITON_F32_DEFAULT", None))
-runtime = Group(debug=("TRITON_DEBUG", False), interpret=("TRITON_INTERPRET", False))
+class Autotuning(Group):
+    cache = Setting("TRITON_CACHE_AUTOTUNING")
+    print = Setting("TRITON_PRINT_AUTOTUNING")
+
+
+class Cache(Group):
+    dir = Setting("TRITON_CACHE_DIR", os.path.expanduser("~/.triton/cache"))
+
+
+class Language(Group):
+    fp32_default = Setting("TRITON_F32_DEFAULT", None)
+
+
+class Runtime(Group):
+    debug = Setting("TRITON_DEBUG")
+    interpret = Setting("TRITON_INTERPRET")
+
+
+autotuning, cache, language, runtime = Autotuning(), Cache(), Language(), Runtime()

@@ -1,6 +1,7 @@
 //! Reductions, scans and sorts.
 
-use tilecall_ir::{BinaryOp, Block, Comparison, DType, Op, Type, Value};
+use rustc_hash::FxHashSet;
+use tilecall_ir::{BinaryOp, Block, Comparison, DType, Kernel, Op, Type, Value};
 
 use super::math::like;
 use super::{Call, Table, library};
@@ -154,7 +155,24 @@ pub fn scalar_function(
         Ok((result.clone(), yields.collect::<Result<_>>()?))
     })?;
     call.ir.kernel[block].yields = yields;
+    drop_unused(&mut call.ir.kernel, block, &mut FxHashSet::default());
     Ok((block, result))
+}
+
+/// Libraries make a tile only to ask for its dtype, as in `(x + tl.zeros((1,), tl.int1)).dtype`.
+fn drop_unused(kernel: &mut Kernel, block: Block, used: &mut FxHashSet<Value>) {
+    used.extend(kernel[block].yields.iter().copied());
+    let mut kept = Vec::new();
+    for &inst in kernel[block].insts.clone().iter().rev() {
+        let data = kernel[inst].clone();
+        let is_needed = !data.op.is_pure() || !data.blocks.is_empty();
+        if is_needed || data.results.iter().any(|result| used.contains(result)) {
+            data.blocks.iter().for_each(|&inner| drop_unused(kernel, inner, used));
+            used.extend(data.args.iter().copied());
+            kept.push(inst);
+        }
+    }
+    kernel[block].insts = kept.into_iter().rev().collect();
 }
 
 fn combining_block(call: &mut Call, function: &Object, tiles: &[Value]) -> Result<Block> {
