@@ -4,6 +4,7 @@ import inspect
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -63,6 +64,18 @@ def test_an_exception_at_a_breakpoint_ends_the_launch(monkeypatch):
     with pytest.raises(ZeroDivisionError):
         halves[(2,)](x, 4)
     assert_array_equal(x, 1)
+
+
+def test_inside_xla_print_gives_lines_and_breakpoint_does_nothing(monkeypatch, capfd):
+    @tc.jit
+    def kernel(x_ptr, out_ptr):
+        print("x: ", tl.load(x_ptr))
+        tl.store(out_ptr, halve(tl.load(x_ptr), ()))
+
+    monkeypatch.setattr(sys, "breakpointhook", lambda: 1 / 0)
+    x = jax.device_put(np.float32(3), jax.devices("cpu")[0])
+    assert tc.call(x, kernel=kernel, grid=1, out_shape=x) == 1.5
+    assert capfd.readouterr().out == "pid (0, 0, 0) idx () x: 3.000000\n"
 
 
 @pytest.mark.parametrize("backend", ["emulate-sm_90"], indirect=True)

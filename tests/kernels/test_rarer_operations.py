@@ -1,5 +1,7 @@
 """Scaled dots, inline assembly, printing and asserting, and Triton's older spellings."""
 
+import enum
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -151,3 +153,19 @@ def test_a_loops_index_outlives_it():
     out = unwritten(1, I32)
     last_index[(1,)](out, 13)
     assert_same(out, [range(2, 13, 3)[-1]])
+
+
+class Mode(enum.IntEnum):
+    TRIPLE = 3
+
+
+@tc.jit
+def by_mode(x_ptr, MODE: tl.constexpr):
+    x = tl.load(x_ptr + tl.arange(0, 4))
+    store_rows(x_ptr, (tl.where(x == Mode.TRIPLE, MODE + 4, x * MODE),))
+
+
+def test_members_of_an_int_enum_are_integers():
+    x = count((4,))
+    by_mode[(1,)](x, Mode.TRIPLE)
+    assert_same(x, [0, 3, 6, 7])

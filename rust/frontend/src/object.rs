@@ -79,6 +79,15 @@ impl Object {
         Ok(Self::Tuple(Rc::new(Tuple { items, fields, weight, depth })))
     }
 
+    /// A named tuple of a class of its own.
+    pub fn record<'a>(
+        class: &str,
+        fields: impl IntoIterator<Item = (&'a str, Self)>,
+    ) -> Result<Self> {
+        let (names, items) = fields.into_iter().map(|(name, item)| (name.to_owned(), item)).unzip();
+        Self::named_tuple(Some(Arc::new(Fields { class: class.into(), names })), items)
+    }
+
     pub fn tuple_too_large() -> Error {
         let (items, depth) = (limits::TUPLE_ITEMS, limits::TUPLE_DEPTH);
         let message = format!("a tuple may hold {items} items, nested {depth} deep");

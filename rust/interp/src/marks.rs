@@ -85,7 +85,10 @@ impl Machine<'_, '_> {
             dtype: self.kernel.ty(value).element.storage(),
         });
         let dtype = ty.element.storage();
-        let follows = self.debugger.checks.overflow && dtype.bits() >= a.dtype.bits().max(32);
+        // Narrowing, and reading `u32` as signed, ask for the low bits.
+        let keeps_value =
+            dtype.bits() >= a.dtype.bits().max(32) && (a.dtype, dtype) != (DType::U32, DType::I32);
+        let follows = self.debugger.checks.overflow && keeps_value;
         let marked = a.register.marks.len().max(b.register.marks.len());
         let (x, y) = (&a.register.data, &b.register.data);
         if marked == 0 && !(follows && may_overflow(&inst.op, dtype, x, y)) {

@@ -48,6 +48,15 @@ pub const CUDA: Table = &[
 
 pub const TARGET_INFO: Table = &[
     ("is_cuda()", |c| Ok(Object::Bool(c.options.capability.is_some()))),
+    ("current_target()", |c| {
+        let Some(capability) = c.options.capability else { return Ok(Object::None) };
+        let fields = [
+            ("backend", Object::string("cuda")?),
+            ("arch", Object::Int(capability.into())),
+            ("warp_size", Object::Int(WARP_THREADS)),
+        ];
+        Object::record("GPUTarget", fields)
+    }),
     ("is_hip()", |_| Ok(Object::Bool(false))),
     ("is_hip_cdna3()", |_| Ok(Object::Bool(false))),
     ("is_hip_cdna4()", |_| Ok(Object::Bool(false))),

@@ -54,7 +54,8 @@ fn result_dtype(call: &mut Call, operands: DType) -> Result<DType> {
     match (operands, call.optional("out_dtype", Call::dtype)?) {
         (DType::I8 | DType::U8, _) => Ok(DType::I32),
         (DType::F64, None | Some(DType::F16 | DType::F32 | DType::F64)) => Ok(DType::F64),
-        (DType::F32 | DType::BF16, Some(DType::F16 | DType::F64)) | (_, None) => Ok(DType::F32),
+        (DType::F32 | DType::BF16, Some(asked)) if asked != DType::BF16 => Ok(DType::F32),
+        (_, None) => Ok(DType::F32),
         (_, Some(asked @ (DType::F16 | DType::F32))) => Ok(asked),
         _ => Err(call.wrong("out_dtype", "fp32 or fp16", "convert the result with `.to(dtype)`")),
     }

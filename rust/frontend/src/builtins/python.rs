@@ -32,7 +32,7 @@ pub const BUILTINS: Table = &[
     }),
     ("tuple(items=)", tuple),
     ("list(items=)", tuple),
-    ("range(arg1, arg2=, step=)", |c| range(c, false)),
+    (super::types::RANGE, |c| range(c, false)),
     ("isinstance(x, class)", |c| is_instance(c, &c.get("x"), &c.get("class")).map(Object::Bool)),
     ("hasattr(x, name)", |c| {
         let (x, name) = (c.get("x"), c.string("name")?);
@@ -53,6 +53,14 @@ pub const MATH: Table = &[
     ("ceil(x)", |c| whole(c, f64::ceil)),
     ("floor(x)", |c| whole(c, f64::floor)),
     ("trunc(x)", |c| whole(c, f64::trunc)),
+    ("acos(x)", |c| real(c, f64::acos)),
+    ("asin(x)", |c| real(c, f64::asin)),
+    ("atan(x)", |c| real(c, f64::atan)),
+    ("cosh(x)", |c| real(c, f64::cosh)),
+    ("sinh(x)", |c| real(c, f64::sinh)),
+    ("erf(x)", |c| real(c, libm::erf)),
+    ("expm1(x)", |c| real(c, f64::exp_m1)),
+    ("log1p(x)", |c| real(c, f64::ln_1p)),
     ("cos(x)", |c| real(c, f64::cos)),
     ("exp(x)", |c| real(c, f64::exp)),
     ("exp2(x)", |c| real(c, f64::exp2)),
@@ -68,6 +76,28 @@ pub const MATH: Table = &[
         real(c, |x| x.ln() / divisor)
     }),
     ("pow(x, y)", |c| number(c, "y").and_then(|y| real(c, |x| x.powf(y)))),
+    ("copysign(x, y)", |c| number(c, "y").and_then(|y| real(c, |x| x.copysign(y)))),
+    ("isqrt(x)", |c| {
+        let root = c.int("x")?.checked_isqrt().map(Object::Int);
+        root.ok_or_else(|| c.wrong("x", "zero or more", "guard it with an `if`"))
+    }),
+    ("gcd(*integers)", |c| {
+        let mut divisor = 0;
+        for mut other in c.ints("integers")?.into_iter().map(i128::unsigned_abs) {
+            while other != 0 {
+                (divisor, other) = (other, divisor % other);
+            }
+        }
+        i128::try_from(divisor).map(Object::Int).map_err(|_| fold::overflow())
+    }),
+    ("prod(items)", |c| {
+        let items = c.get("items");
+        let items = c.iterate(&items)?;
+        items
+            .iter()
+            .try_fold(Object::Int(1), |product, item| c.binary(Operator::Mult, &product, item))
+    }),
+    ("isfinite(x)", |c| Ok(Object::Bool(number(c, "x")?.is_finite()))),
     ("isinf(x)", |c| Ok(Object::Bool(number(c, "x")?.is_infinite()))),
     ("isnan(x)", |c| Ok(Object::Bool(number(c, "x")?.is_nan()))),
 ];
@@ -92,6 +122,20 @@ pub const TILECALL: Table = &[
 pub const STRING_METHODS: Table = &[
     ("lower(self)", |c| Object::string(&c.string("self")?.to_lowercase())),
     ("upper(self)", |c| Object::string(&c.string("self")?.to_uppercase())),
+    ("strip(self)", |c| Object::string(c.string("self")?.trim())),
+    ("split(self, sep)", |c| {
+        let (text, separator) = (c.string("self")?, c.string("sep")?);
+        if separator.is_empty() {
+            return Err(c.wrong("sep", "some text", "index the string to get its letters"));
+        }
+        Object::tuple(text.split(&separator).map(|part| Object::Str(part.into())).collect())
+    }),
+    ("replace(self, old, new)", |c| {
+        let (text, old, new) = (c.string("self")?, c.string("old")?, c.string("new")?);
+        // Charged first, since the result may be far longer than any string is allowed to be.
+        c.charge(text.matches(&old).count() * new.len())?;
+        Object::string(&text.replace(&old, &new))
+    }),
     ("startswith(self, prefix)", |c| {
         Ok(Object::Bool(c.string("self")?.starts_with(&c.string("prefix")?)))
     }),

@@ -121,8 +121,16 @@ fn permute(call: &mut Call) -> Result<Object> {
     Ok(call.ir.reorder(x, &order).into())
 }
 
-fn concat(call: &mut Call, [a, b]: [Value; 2], axis: usize) -> Result<Object> {
+fn concat(call: &mut Call, [a, mut b]: [Value; 2], axis: usize) -> Result<Object> {
     let mut ty = call.ir.ty(a).clone();
+    // As in Triton, integers may differ in signedness, and the first decides.
+    if let (Some(first), Some(second)) = (ty.element.number(), call.ir.ty(b).element.number())
+        && first.is_int()
+        && second.is_int()
+        && first.bits() == second.bits()
+    {
+        b = call.ir.cast(b, first);
+    }
     if ty != *call.ir.ty(b) {
         let (a, b) = (call.ir.describe(&a.into()), call.ir.describe(&b.into()));
         let message = format!("`{}` cannot put together {a} and {b}", call.name);

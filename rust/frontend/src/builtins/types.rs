@@ -5,9 +5,14 @@ use tilecall_ir::{DType, Element, Rounding, Type};
 use super::python::{range, tuple};
 use super::{Call, Table, not_callable};
 use crate::error::Result;
-use crate::format::{dtype_name, type_name};
+use crate::format::{attribute_name, dtype_name, type_name};
 use crate::object::Object;
 use crate::{Error, typing};
+
+/// The options other than `num_stages` only steer Triton's own optimiser. Python's `range` takes
+/// them too, since Triton lets them pass there.
+pub const RANGE: &str = "range(arg1, arg2=, step=, num_stages=, loop_unroll_factor=, \
+    disallow_acc_multi_buffer=, flatten=, warp_specialize=, disable_licm=)";
 
 pub const FUNCTIONS: Table = &[
     ("cast(input, dtype, fp_downcast_rounding=, bitcast=)", cast),
@@ -35,12 +40,7 @@ pub const FUNCTIONS: Table = &[
     ("slice(start, stop, step)", |c| {
         Object::slice(["start", "stop", "step"].map(|bound| c.get(bound)))
     }),
-    // The options other than `num_stages` only steer Triton's own optimiser.
-    (
-        "range(arg1, arg2=, step=, num_stages=, loop_unroll_factor=, disallow_acc_multi_buffer=, \
-         flatten=, warp_specialize=, disable_licm=)",
-        |c| range(c, false),
-    ),
+    (RANGE, |c| range(c, false)),
     ("static_range(arg1, arg2=, step=)", |c| range(c, true)),
     ("condition(arg1, disable_licm=)", |c| Ok(c.get("arg1"))),
     ("const(*args)", not_callable),
@@ -129,6 +129,14 @@ pub const TYPE_METHODS: Table = &[
         let plain = |ty: &Type| !ty.is_scalar() || ty.element.number().is_some();
         Ok(Object::Bool(!matches!(c.get("self"), Object::Type(ty) if plain(&ty))))
     }),
+    ("kind(self)", |c| {
+        Object::string(match c.dtype("self")? {
+            DType::Bool => "BOOLEAN",
+            dtype if dtype.is_int() => "INTEGRAL",
+            _ => "FLOATING",
+        })
+    }),
+    ("codegen_name(self)", |c| Object::string(attribute_name(c.dtype("self")?))),
     ("get_int_min_value(self)", |c| Ok(Object::Int(int_range(c)?.0))),
     ("get_int_max_value(self)", |c| Ok(Object::Int(int_range(c)?.1))),
     ("get_block_shapes(self)", |c| {

@@ -7,7 +7,7 @@ use crate::builtins::Method;
 use crate::emit::{Window, WindowKind};
 use crate::error::Result;
 use crate::object::Object;
-use crate::{Error, format};
+use crate::{Error, Module, format};
 
 /// The attributes that are not methods, for suggestions.
 const PROPERTIES: [&str; 11] = [
@@ -71,6 +71,11 @@ impl Evaluator {
                 "scalar" => Some(object.clone()),
                 _ => None,
             },
+            Object::Builtin(class) if class.is(Module::Language, "dtype") => match name {
+                "KIND" => Some(enumeration(name, &["BOOLEAN", "INTEGRAL", "FLOATING"])?),
+                "SIGNEDNESS" => Some(enumeration(name, &["SIGNED", "UNSIGNED"])?),
+                _ => None,
+            },
             Object::Tuple(tuple) => {
                 let at = tuple
                     .fields
@@ -98,6 +103,12 @@ impl Evaluator {
             _ => return Ok(None),
         }))
     }
+}
+
+/// Each member is its own name.
+fn enumeration(class: &str, members: &[&str]) -> Result<Object> {
+    let members = members.iter().map(|&name| (name, Object::Str(name.into())));
+    Object::record(class, members)
 }
 
 fn lengths(shape: &[u32]) -> Result<Object> {
@@ -137,6 +148,9 @@ fn type_property(ty: &Type, name: &str) -> Result<Option<Object>> {
         ("primitive_bitwidth", Element::Number(dtype)) => int(dtype.bits()),
         ("itemsize", Element::Number(dtype)) => int(dtype.bits() / 8),
         ("int_bitwidth", Element::Number(dtype)) if !dtype.is_float() => int(dtype.bits()),
+        ("int_signedness", Element::Number(dtype)) if !dtype.is_float() => {
+            Object::string(if dtype.is_signed() { "SIGNED" } else { "UNSIGNED" })?
+        }
         ("fp_mantissa_width" | "exponent_bias", Element::Number(dtype)) if dtype.is_float() => {
             let exponent_bits = match dtype {
                 DType::F8E4M3 => 4,

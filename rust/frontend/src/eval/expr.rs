@@ -260,6 +260,7 @@ impl Evaluator {
     }
 
     pub fn binary(&mut self, op: Operator, a: &Object, b: &Object) -> Result<Object> {
+        let (a, b) = (&self.plain_integer(a)?, &self.plain_integer(b)?);
         if !matches!(a, Object::Tensor(_)) && !matches!(b, Object::Tensor(_)) {
             return fold::binary(op, a, b)?.ok_or_else(|| self.bad_operands(op.as_str(), a, b));
         }
@@ -282,6 +283,18 @@ impl Evaluator {
             Operator::MatMult => return Err(Error::unsupported("`@`", "use `tl.dot`")),
         };
         Ok(self.ir.arithmetic(op, a, b)?.into())
+    }
+
+    /// The integer that an object of the host's stands for, as a member of an `IntEnum` does.
+    fn plain_integer(&mut self, object: &Object) -> Result<Object> {
+        let method = match object {
+            Object::Host { .. } => self.find_attribute(object, "__index__")?,
+            _ => None,
+        };
+        match method {
+            Some(method) => self.call(&method, Arguments::default()),
+            None => Ok(object.clone()),
+        }
     }
 
     fn bad_operands(&self, op: &str, a: &Object, b: &Object) -> Error {
@@ -316,7 +329,8 @@ impl Evaluator {
         };
         let run_time = |object: &Object| matches!(object, Object::Tensor(_));
         if (run_time(a) || run_time(b)) && !a.is_none() && !b.is_none() {
-            return Ok(self.ir.comparison(comparison, a, b)?.into());
+            let (a, b) = (self.plain_integer(a)?, self.plain_integer(b)?);
+            return Ok(self.ir.comparison(comparison, &a, &b)?.into());
         }
         let holds = fold::compare(comparison, a, b)?;
         holds.map(Object::Bool).ok_or_else(|| self.bad_operands(op.as_str(), a, b))
