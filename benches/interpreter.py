@@ -42,9 +42,8 @@ def seconds(library: ModuleType) -> float:
 
 def main() -> None:
     os.environ.update(TRITON_INTERPRET="1", TILECALL_BACKEND="interpret", TILECALL_SKIP_CHECKS="")
-    import triton
-
     import tilecall
+    import triton
 
     rounds = [(seconds(triton), seconds(tilecall)) for _ in range(ROUNDS)]
     theirs, ours = map(min, zip(*rounds, strict=True))

@@ -162,7 +162,7 @@ class Mode(enum.IntEnum):
 @tc.jit
 def by_mode(x_ptr, MODE: tl.constexpr):
     x = tl.load(x_ptr + tl.arange(0, 4))
-    store_rows(x_ptr, (tl.where(x == Mode.TRIPLE, MODE + 4, x * MODE),))
+    store_rows(x_ptr, (tl.where(x == Mode.TRIPLE, MODE + 4, tl.where(MODE > 2, MODE, x) * x),))
 
 
 def test_members_of_an_int_enum_are_integers():

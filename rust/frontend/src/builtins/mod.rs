@@ -52,6 +52,9 @@ const TABLES: &[(Module, Table)] = &[
 /// What kernels use though Triton keeps it out of its public list. So is a name that starts with `_`.
 const UNLISTED: [&str; 4] = ["get_int_dtype", "item", "sort_impl", "to_tensor"];
 
+/// The members of `tl` to which a member of an `IntEnum` is more than its integer.
+const TAKE_ANY_OBJECT: [&str; 3] = ["constexpr", "static_print", "_unwrap_if_constexpr"];
+
 /// The members of `tl` that are also methods of run-time values, by Triton's choice.
 const TENSOR_METHODS: &str = "abs argmax argmin associative_scan atomic_add atomic_and atomic_cas \
     atomic_max atomic_min atomic_or atomic_xchg atomic_xor broadcast_to cast cdiv ceil cos cumprod \
@@ -121,7 +124,17 @@ pub fn find(module: Module, name: &str) -> Option<Builtin> {
     Some(Builtin { module, name })
 }
 
-pub fn call(evaluator: &mut Evaluator, builtin: Builtin, arguments: Arguments) -> Result<Object> {
+pub fn call(
+    evaluator: &mut Evaluator,
+    builtin: Builtin,
+    mut arguments: Arguments,
+) -> Result<Object> {
+    if builtin.module == Module::Language && !TAKE_ANY_OBJECT.contains(&builtin.name) {
+        let keywords = arguments.keywords.iter_mut().map(|(_, value)| value);
+        for argument in arguments.positional.iter_mut().chain(keywords) {
+            *argument = evaluator.plain_integer(argument)?;
+        }
+    }
     match DEFINITIONS[&builtin.module][builtin.name] {
         Definition::Native(signature, body) => {
             body(&mut Call::new(evaluator, builtin.to_string(), signature, arguments)?)

@@ -26,6 +26,7 @@ impl Evaluator {
                 remedy,
             ));
         }
+        let value = &self.plain_integer(value)?;
         // An item takes the type of its tile, so the number must get there as it is.
         let value =
             if target.is_subscript_expr() { value.clone() } else { self.ir.decay(value)? };

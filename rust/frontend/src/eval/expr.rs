@@ -286,7 +286,7 @@ impl Evaluator {
     }
 
     /// The integer that an object of the host's stands for, as a member of an `IntEnum` does.
-    fn plain_integer(&mut self, object: &Object) -> Result<Object> {
+    pub fn plain_integer(&mut self, object: &Object) -> Result<Object> {
         let method = match object {
             Object::Host { .. } => self.find_attribute(object, "__index__")?,
             _ => None,
@@ -327,10 +327,15 @@ impl Evaluator {
                 return Ok(Object::Bool(found == (op == CmpOp::In)));
             }
         };
+        let (a, b) = match comparison {
+            Comparison::Eq | Comparison::Ne if a.values().is_empty() && b.values().is_empty() => {
+                (a, b)
+            }
+            _ => (&self.plain_integer(a)?, &self.plain_integer(b)?),
+        };
         let run_time = |object: &Object| matches!(object, Object::Tensor(_));
         if (run_time(a) || run_time(b)) && !a.is_none() && !b.is_none() {
-            let (a, b) = (self.plain_integer(a)?, self.plain_integer(b)?);
-            return Ok(self.ir.comparison(comparison, &a, &b)?.into());
+            return Ok(self.ir.comparison(comparison, a, b)?.into());
         }
         let holds = fold::compare(comparison, a, b)?;
         holds.map(Object::Bool).ok_or_else(|| self.bad_operands(op.as_str(), a, b))

@@ -54,23 +54,3 @@ def dequantize(input, scale, shift, nbit, dst_ty=tl.float16):
     fields = (input.to(unsigned)[..., None] >> shifts) & (2**nbit - 1)
     fields = fields.reshape(*input.shape[:-1], count * (1, *input.shape)[-1])
     return (fields.to(dst_ty) * scale + shift).to(dst_ty)
-
-
-@tilecall.jit
-def _pick(a_wins, a, a_index, b, b_index):
-    """One step of `argmax` or `argmin`. It commutes: ties go to the lower index, and NaN loses."""
-    earlier = a_index < b_index
-    first = a_wins | ((a == b) & earlier)
-    if a.dtype.is_floating():
-        first |= (b != b) & ((a == a) | earlier)
-    return tl.where(first, a, b), tl.where(first, a_index, b_index)
-
-
-@tilecall.jit
-def _larger(a, a_index, b, b_index):
-    return _pick(a > b, a, a_index, b, b_index)
-
-
-@tilecall.jit
-def _smaller(a, a_index, b, b_index):
-    return _pick(a < b, a, a_index, b, b_index)

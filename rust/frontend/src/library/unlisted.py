@@ -1,4 +1,4 @@
-"""Helpers that Triton keeps out of its public list, and that kernels import all the same."""
+"""Combining functions, and other helpers that kernels import from Triton's inner modules."""
 
 import tilecall
 import tilecall.language as tl
@@ -32,6 +32,26 @@ def _elementwise_max(a, b):
 @tilecall.jit
 def _elementwise_min(a, b):
     return tl.minimum(a, b)
+
+
+@tilecall.jit
+def _pick(a_wins, a, a_index, b, b_index):
+    """One step of `argmax` or `argmin`. It commutes: ties go to the lower index, and NaN loses."""
+    earlier = a_index < b_index
+    first = a_wins | ((a == b) & earlier)
+    if a.dtype.is_floating():
+        first |= (b != b) & ((a == a) | earlier)
+    return tl.where(first, a, b), tl.where(first, a_index, b_index)
+
+
+@tilecall.jit
+def _larger(a, a_index, b, b_index):
+    return _pick(a > b, a, a_index, b, b_index)
+
+
+@tilecall.jit
+def _smaller(a, a_index, b, b_index):
+    return _pick(a < b, a, a_index, b, b_index)
 
 
 @tilecall.jit
