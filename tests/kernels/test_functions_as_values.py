@@ -36,13 +36,13 @@ def make_kernel(op):
 
 
 @tc.jit
-def by_name(x_ptr, y_ptr, out_ptr, kind: tl.constexpr):
-    if kind == "add":
+def by_name(x_ptr, y_ptr, out_ptr, name: tl.constexpr):
+    if name == "add":
         FN: tl.constexpr = add
-    elif kind == "subtract":
+    elif name == "subtract":
         FN: tl.constexpr = subtract
     else:
-        tl.static_assert(False, f"Invalid {kind=}")
+        tl.static_assert(False, f"Invalid {name=}")
     apply(x_ptr, y_ptr, out_ptr, FN)
 
 
@@ -54,9 +54,10 @@ def in_turn(x_ptr, y_ptr, out_ptr, ops: tl.constexpr):
 CASES = {
     "argument": (apply, {"op": subtract}, X - Y),
     "builtin": (apply, {"op": tl.maximum}, np.maximum(X, Y)),
+    "lambda": (apply, {"op": lambda a, b: add(a, b) + 2 * b}, X + 3 * Y),
     "closure": (make_kernel(add), {}, X + Y),
     "other closure": (make_kernel(subtract), {}, X - Y),
-    "name": (by_name, {"kind": "subtract"}, X - Y),
+    "name": (by_name, {"name": "subtract"}, X - Y),
     "tuple": (in_turn, {"ops": (add, subtract, tl.minimum)}, X + Y - np.minimum(X, Y)),
 }
 
@@ -77,7 +78,7 @@ def misspelled(a, b):
 
 
 def test_a_wrong_name_is_explained():
-    with pytest.raises(tc.CompilationError, match="Invalid kind='divide'"):
+    with pytest.raises(tc.CompilationError, match="Invalid name='divide'"):
         by_name[(1,)](X, Y, unwritten(64, F32), "divide")
     with pytest.raises(tc.CompilationError, match="did you mean `subtract`"):
         apply[(1,)](X, Y, unwritten(64, F32), misspelled)

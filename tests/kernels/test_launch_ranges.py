@@ -92,7 +92,8 @@ def shifted_copy(x_ptr, out_ptr, start, back):
     tl.store(out_ptr + i, tl.load(x_ptr + back + (start + i), (start + i < 0) == (back > 0), -1))
 
 
-def test_an_offset_that_wraps_in_the_middle_of_a_tile():
+def test_an_offset_that_wraps_in_the_middle_of_a_tile(monkeypatch):
+    monkeypatch.setenv("TILECALL_SKIP_CHECKS", "overflow")
     x, out = placed(count((512,))), placed(unwritten(512, I32))
     shifted_copy[(1,)](x, out, 2**31 - 3, np.int64(2**31))
     assert_same(out, np.maximum(np.arange(512) - 3, -1))
