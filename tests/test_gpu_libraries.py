@@ -16,6 +16,7 @@ from sample_kernels import (
 )
 
 import tilecall as tc
+import tilecall.language as tl
 
 DEVICES = ["cpu", CUDA]
 
@@ -54,6 +55,17 @@ def test_torch_tuning_leaves_no_trace(torch, device):
     x = torch.arange(1000, device=device)
     kernel[cover](x, 1000)
     assert x.tolist() == [3 * i + 1 for i in range(1000)]
+
+
+@pytest.mark.cuda
+def test_torch_takes_an_empty_host_tensor_beside_gpu_ones(torch):
+    @tc.jit
+    def mark(unused_ptr, out_ptr):
+        tl.store(out_ptr, 1)
+
+    out = torch.zeros(1, device="cuda")
+    mark[1](torch.empty(0), out)
+    assert out.item() == 1
 
 
 @pytest.mark.cuda

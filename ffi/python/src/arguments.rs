@@ -184,6 +184,10 @@ impl<'a, 'py> Arguments<'a, 'py> {
                 let reason = format!("`tilecall.call` cannot take a `{}` here", type_name(array));
                 return Err(PyTypeError::new_err(reason));
             }
+            // Libraries pass `torch.empty(0)` for an unused pointer, wherever the rest are.
+            Memory::Real(buffer, Place::Host) if buffer.is_empty() => {
+                self.leaves.push(Leaf::Buffer(buffer));
+            }
             Memory::Real(buffer, place) => {
                 self.leaves.push(Leaf::Buffer(buffer));
                 // What wrappers wrap is PyTorch's.
