@@ -130,7 +130,8 @@ abi::Error* Handle(const abi::CallFrame& frame, Role role) {
   }
 
   Outcome outcome = invoke(role, AsSlice(*description), AsSlice(*digest), operands.slice(),
-                           results.slice(), reinterpret_cast<size_t>(stream.stream));
+                           results.slice(), reinterpret_cast<size_t>(stream.stream),
+                           reinterpret_cast<size_t>(&frame));
   if (outcome.verdict == Verdict::Done) return nullptr;
   return Fail(frame, CodeOf(outcome.verdict), outcome.message.c_str());
 }
@@ -146,7 +147,31 @@ abi::Handler* HandlerFor(Role role) {
   return role.tunes ? Handler<false, true, false> : Handler<false, false, false>;
 }
 
+// Frees the error, if there is one.
+bool Succeeded(const abi::Api& api, abi::Error* error) {
+  abi::DestroyErrorArgs args{sizeof(args), nullptr, error};
+  if (error) api.destroy_error(&args);
+  return !error;
+}
+
 }  // namespace
+
+size_t CountThreads(size_t address) noexcept {
+  const auto& frame = *reinterpret_cast<const abi::CallFrame*>(address);
+  const abi::Api& api = *frame.api;
+  if (api.struct_size < sizeof(api) || !api.count_threads) return 1;
+  int64_t threads = 1;
+  abi::CountThreadsArgs args{sizeof(args), nullptr, frame.context, &threads};
+  return Succeeded(api, api.count_threads(&args)) && threads > 1 ? static_cast<size_t>(threads) : 1;
+}
+
+bool Schedule(size_t address, size_t task) noexcept {
+  const auto& frame = *reinterpret_cast<const abi::CallFrame*>(address);
+  abi::ScheduleArgs args{sizeof(args), nullptr, frame.context,
+                         [](void* data) { run_task(reinterpret_cast<size_t>(data)); },
+                         reinterpret_cast<void*>(task)};
+  return Succeeded(*frame.api, frame.api->schedule(&args));
+}
 
 size_t HandlerAddress(Role role) noexcept { return reinterpret_cast<size_t>(HandlerFor(role)); }
 

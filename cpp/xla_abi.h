@@ -122,6 +122,27 @@ struct GetStreamArgs {
   void* stream;
 };
 
+struct DestroyErrorArgs {
+  size_t struct_size;
+  Extension* extensions;
+  Error* error;
+};
+
+struct ScheduleArgs {
+  size_t struct_size;
+  Extension* extensions;
+  ExecutionContext* context;
+  void (*task)(void*);
+  void* data;
+};
+
+struct CountThreadsArgs {
+  size_t struct_size;
+  Extension* extensions;
+  ExecutionContext* context;
+  int64_t* threads;
+};
+
 // The beginning of XLA's table of functions.
 struct Api {
   size_t struct_size;
@@ -130,9 +151,12 @@ struct Api {
   const void* internal_api;
   Error* (*create_error)(CreateErrorArgs*);
   void* get_error_message;
-  void* destroy_error;
+  void (*destroy_error)(DestroyErrorArgs*);
   void* register_handler;
   Error* (*get_stream)(GetStreamArgs*);
+  void* unused[6];
+  Error* (*schedule)(ScheduleArgs*);
+  Error* (*count_threads)(CountThreadsArgs*);
 };
 
 // The beginning of what a handler is called with.

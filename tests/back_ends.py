@@ -7,7 +7,7 @@ import pytest
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 GPU_BACKENDS = ["emulate-sm_80", "emulate-sm_90", CUDA]
-BACKENDS = ["interpret", *GPU_BACKENDS]
+BACKENDS = ["interpret", "cpu", *GPU_BACKENDS]
 
 
 @functools.cache

@@ -78,9 +78,9 @@ def test_inside_xla_print_gives_lines_and_breakpoint_does_nothing(monkeypatch, c
     assert capfd.readouterr().out == "pid (0, 0, 0) idx () x: 3.000000\n"
 
 
-@pytest.mark.parametrize("backend", ["emulate-sm_90"], indirect=True)
-def test_a_gpu_refuses_breakpoint(backend):
-    with pytest.raises(tc.CompilationError, match="`breakpoint` works only in the interpreter"):
+@pytest.mark.parametrize("backend", ["cpu", "emulate-sm_90"], indirect=True)
+def test_compilers_refuse_breakpoint(backend):
+    with pytest.raises(tc.CompilationError, match=r"`breakpoint`.* works only in the interpreter"):
         halves[(2,)](np.ones(8, np.float32), 4)
 
 

@@ -70,8 +70,8 @@ def assembly(x_ptr, out_ptr, SIZE: tl.constexpr):
 @pytest.mark.parametrize("size", [2, 1024])
 def test_inline_assembly_packs_elements_or_is_refused_by_name(size, backend):
     x, out = random_values(size, U8), unwritten((2, size), U8)
-    if backend == "interpret":
-        with pytest.raises(tc.KernelError, match="does not support inline assembly"):
+    if refusal := {"interpret": tc.KernelError, "cpu": tc.CompilationError}.get(backend):
+        with pytest.raises(refusal, match="does not support inline assembly"):
             assembly[(1,)](x, out, size)
     else:
         assembly[(1,)](x, out, size)
@@ -86,7 +86,7 @@ def report(x_ptr, limit):
 
 
 # A real GPU prints when it is next waited for, and a failed assertion ends its context.
-@pytest.mark.parametrize("backend", ["interpret", "emulate-sm_90"], indirect=True)
+@pytest.mark.parametrize("backend", ["interpret", "cpu", "emulate-sm_90"], indirect=True)
 def test_device_print_and_device_assert(backend, capfd):
     x = np.array([3, -40], I32)
     report[(1,)](x, 0)

@@ -290,6 +290,7 @@ pub fn placement<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes
     fn host_backend() -> PyResult<u32> {
         Ok(match Backend::from_env().map_err(from_runtime)? {
             Backend::Interpret => u32::MAX,
+            Backend::Cpu(processor) => u32::MAX - 2 - processor as u32,
             Backend::Emulate(target) => target as u32,
             Backend::Cuda(_) | Backend::CudaOnHost { .. } => u32::MAX - 1,
         })

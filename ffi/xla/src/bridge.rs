@@ -4,7 +4,9 @@ use std::panic::catch_unwind;
 
 use smallvec::SmallVec;
 use tilecall_ir::DType;
-use tilecall_runtime::{Backend, BufferType, CallBuffer, Error, Invocation, Stream};
+use tilecall_runtime::{
+    Backend, BufferType, CallBuffer, Error, Invocation, Pool, Stream, Task, with_pool,
+};
 
 use self::ffi::{Array, Element, Outcome, Verdict};
 pub use self::ffi::{Role, handler_address};
@@ -67,20 +69,58 @@ mod ffi {
             operands: &[Array],
             results: &[Array],
             stream: usize,
+            frame: usize,
         ) -> Outcome;
+
+        unsafe fn run_task(task: usize);
     }
 
-    // SAFETY: the function only picks among constants.
+    // SAFETY: the one safe function only picks among constants.
     unsafe extern "C++" {
         include!("handlers.h");
 
         #[cxx_name = "HandlerAddress"]
         fn handler_address(role: Role) -> usize;
+
+        #[cxx_name = "CountThreads"]
+        unsafe fn count_threads(frame: usize) -> usize;
+
+        #[cxx_name = "Schedule"]
+        unsafe fn schedule(frame: usize, task: usize) -> bool;
+    }
+}
+
+/// The threads of a call frame, which outlives this.
+struct XlaPool {
+    frame: usize,
+}
+
+impl Pool for XlaPool {
+    fn threads(&self) -> usize {
+        // SAFETY: the frame is alive.
+        unsafe { ffi::count_threads(self.frame) }
+    }
+
+    fn spawn(&self, task: Task) {
+        let task = Box::into_raw(Box::new(task));
+        // SAFETY: the frame is alive, and the task is taken back only if XLA refuses it.
+        unsafe {
+            if !ffi::schedule(self.frame, task.expose_provenance()) {
+                drop(Box::from_raw(task));
+            }
+        }
     }
 }
 
 /// # Safety
-/// The arrays, and the stream if the role is CUDA's, must be those of a live XLA call frame.
+/// `task` must come from [`XlaPool::spawn`], and be run once.
+unsafe fn run_task(task: usize) {
+    // SAFETY: the caller vouches for the box. Tasks catch their own panics.
+    (unsafe { Box::from_raw(std::ptr::with_exposed_provenance_mut::<Task>(task)) })();
+}
+
+/// # Safety
+/// The arrays, and the stream if the role is CUDA's, must be those of the live XLA call `frame`.
 unsafe fn invoke(
     role: Role,
     description: &[u8],
@@ -88,6 +128,7 @@ unsafe fn invoke(
     operands: &[Array],
     results: &[Array],
     stream: usize,
+    frame: usize,
 ) -> Outcome {
     let work = || {
         let (operands, results) = (&buffers("operand", operands)?, &buffers("result", results)?);
@@ -100,7 +141,9 @@ unsafe fn invoke(
         // SAFETY: XLA keeps the buffers and the stream alive until the queued work is done.
         unsafe { if role.initializes { invocation.load(backend) } else { invocation.run(backend) } }
     };
-    match catch_unwind(work).unwrap_or_else(|panic| Err(Error::from_panic(&*panic))) {
+    match catch_unwind(|| with_pool(&XlaPool { frame }, work))
+        .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+    {
         Ok(()) => Outcome { verdict: Verdict::Done, message: String::new() },
         Err(error) => Outcome { verdict: verdict(&error), message: error.to_string() },
     }

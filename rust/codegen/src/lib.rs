@@ -2,7 +2,9 @@
 //!
 //! [`plan`] takes every decision: layouts, tensor-core instructions, pipelines. [`lower`] then
 //! emits one thread's scalar code, and places shared memory and barriers as it goes.
+//! [`cpu`] compiles the same IR for the host.
 
+mod cpu;
 mod layout;
 mod legalize;
 mod llvm;
@@ -10,6 +12,9 @@ mod lower;
 mod options;
 mod plan;
 
+pub use cpu::{
+    CpuArgument, CpuFault, CpuKernel, CpuOptions, Halt, Processor, Supervisor, compile_cpu,
+};
 pub use options::{CompileError, GpuKernel, GpuOptions, LaunchParam, Libdevice, Target};
 use tilecall_ir::{Kernel, LaunchFacts};
 

@@ -129,6 +129,8 @@ pub enum CompileError {
     SharedMemory { needed: u32, available: u32 },
     #[error("the GPU back end does not support {what}")]
     Unsupported { what: String, span: Option<Span> },
+    #[error("the CPU back end does not support {what}")]
+    UnsupportedOnCpu { what: String, span: Option<Span> },
     #[error(
         "`{symbol}` needs NVIDIA's libdevice.10.bc, which was not found; \
          run `pip install nvidia-nvvm` or set CUDA_HOME"

@@ -8,7 +8,10 @@ use std::process::Command;
 use std::sync::Once;
 
 use serde::{Deserialize, Serialize};
-use tilecall_codegen::{CompileError, GpuKernel, LaunchParam, Target, compile_gpu};
+use tilecall_codegen::{
+    CompileError, CpuArgument, CpuOptions, GpuKernel, LaunchParam, Processor, Supervisor, Target,
+    compile_cpu, compile_gpu,
+};
 use tilecall_emulator::{Module, Region, Schedule};
 
 use tilecall_ir::{InstData, Kernel, Op, verify};
@@ -16,6 +19,7 @@ use tilecall_passes::{PointerOrigins, simplify};
 use tilecall_runtime::{self as runtime, Access, Backend};
 
 use crate::case::{Arg, Case};
+use crate::generate::without_assembly;
 use crate::interpret::{Run, check_proofs, reference, with_analysis};
 
 use crate::memory::{GUARD, Memory};
@@ -42,6 +46,10 @@ const LANDMARKS: [&str; 9] = [
 pub enum Stage {
     /// The analyses, and the simplified kernel in the interpreter.
     Passes,
+    /// Machine code for this processor.
+    Cpu,
+    /// Machine code with narrower vectors and fewer instructions.
+    LesserCpus,
     /// The PTX of each of the case's targets, in the emulator.
     Emulator,
     /// The first GPU.
@@ -104,6 +112,10 @@ pub fn check(case: &Case, checks: &Checks) -> Verdict {
                         ..failure
                     })
                 }),
+                Stage::Cpu => trial.cpu(Processor::Host),
+                Stage::LesserCpus => {
+                    trial.cpu(Processor::Narrow).and_then(|()| trial.cpu(Processor::Baseline))
+                }
                 Stage::Gpu => trial.gpu(),
             });
             outcome.map_err(|failure| Failure { stage: Some(stage), ..failure })
@@ -260,6 +272,40 @@ impl Trial<'_> {
         self.compare(&memory, &what)
     }
 
+    fn cpu(&mut self, processor: Processor) -> Outcome {
+        let (case, what) = (self.case, format!("CPU ({processor:?})"));
+        let (kernel, grid) = (without_assembly(&case.kernel), case.grid);
+        let options = CpuOptions { processor, fp_fusion: case.fp_fusion };
+        let code = compile_cpu(&kernel, &case.facts(), options)
+            .map_err(|error| Failure::from_message("does not compile", error))?;
+        let (mut memory, mut printed) = (Memory::new(case), Printed::default());
+        let placed = memory.placed();
+        let args = case.args.iter().map(|&arg| match arg {
+            Arg::Scalar(bits) => CpuArgument::scalar(bits),
+            Arg::Pointer(buffer) => {
+                let at = &placed[buffer];
+                CpuArgument::buffer(at.address, at.extent.clone(), at.writable)
+            }
+        });
+        let args: Vec<_> = args.collect();
+        let mut scratch = vec![0xa5a5_a5a5_a5a5_a5a5_u64; code.scratch_bytes().div_ceil(8)];
+        let scratch = scratch.as_mut_ptr().cast();
+        for number in 0..grid.iter().product() {
+            let program =
+                [number % grid[0], number / grid[0] % grid[1], number / grid[0] / grid[1]];
+            // SAFETY: `memory` owns the extents, and the code was compiled for the case's facts.
+            unsafe { code.run(&kernel, (program, grid), &args, scratch, &mut printed) }
+                .map_err(|halt| Failure::new(format!("{what} stopped"), format!("{halt:?}")))?;
+        }
+        if printed.0 != self.expected.printed {
+            return Err(Failure::new("wrong prints", printed.0.join("\n")));
+        }
+        self.compare(&memory, &what).map_err(|failure| Failure {
+            summary: format!("{}: {what}", failure.summary),
+            ..failure
+        })
+    }
+
     fn gpu(&mut self) -> Outcome {
         let Case { ref kernel, num_warps, num_stages, fp_fusion, grid, .. } = *self.case;
         let makes_pointer = |inst: &InstData| {
@@ -295,6 +341,23 @@ impl Trial<'_> {
             Err(runtime::Error::Compile { error, .. }) => self.excuse(&error, "GPU"),
             Err(error) => Err(Failure::from_message("the launch failed", error)),
         }
+    }
+}
+
+#[derive(Default)]
+struct Printed(Vec<String>);
+
+impl Supervisor for Printed {
+    fn should_stop(&mut self) -> bool {
+        false
+    }
+
+    fn print(&mut self, line: &str) {
+        self.0.push(line.to_owned());
+    }
+
+    fn mapping(&mut self, _: u64) -> Option<(std::ops::Range<u64>, bool)> {
+        None
     }
 }
 

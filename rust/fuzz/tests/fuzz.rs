@@ -44,10 +44,18 @@ fn emulated_code_agrees_with_the_interpreter() {
 }
 
 #[test]
+fn native_code_agrees_with_the_interpreter() {
+    let report =
+        campaign(&[Stage::Cpu, Stage::LesserCpus]).run_seeds(0..150, Duration::MAX).unwrap();
+    assert_clean(&report);
+    assert_eq!(report.notes["agrees: CPU (Baseline)"], 150);
+}
+
+#[test]
 fn regressions_stay_fixed() {
     let lines = include_str!("../regressions.txt").lines().filter(|line| !line.starts_with('#'));
     let tokens = lines.filter_map(|line| line.split_whitespace().next()).map(String::from);
-    assert_clean(&campaign(&[Stage::Passes, Stage::Emulator]).run(tokens).unwrap());
+    assert_clean(&campaign(&[Stage::Passes, Stage::Cpu, Stage::Emulator]).run(tokens).unwrap());
 }
 
 #[test]

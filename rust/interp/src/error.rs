@@ -115,7 +115,7 @@ pub enum Access {
 pub struct Trace(pub Vec<Location>);
 
 impl Trace {
-    pub(crate) fn of(kernel: &Kernel, span: Option<Span>) -> Self {
+    pub fn of(kernel: &Kernel, span: Option<Span>) -> Self {
         let spans = std::iter::successors(span, |&span| kernel[span].caller);
         // Call descriptions hold no folders, and a fault reads the same inside XLA as outside.
         let locations = spans.map(|span| &kernel[span]).map(|location| {

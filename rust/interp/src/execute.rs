@@ -219,7 +219,7 @@ fn request<'a>(
     }
 }
 
-fn number_text(dtype: DType, bits: u64, hex: bool) -> String {
+pub fn number_text(dtype: DType, bits: u64, hex: bool) -> String {
     if hex {
         format!("0x{bits:0digits$x}", digits = 2 * dtype.bytes() as usize)
     } else if dtype.is_float() {

@@ -23,8 +23,10 @@ mod shape;
 
 pub use debugger::{Checks, Console, Debugger, Event, ForeignMemory, Tile};
 pub use error::{Access, Fault, FaultKind, Place, RunError, Trace};
+pub use execute::number_text;
 pub use float::{float_bits, float_value};
 pub use launch::{Argument, Buffer, Hooks, Observer};
+pub use libdevice::Function as LibdeviceFunction;
 use tilecall_ir::Kernel;
 
 /// Runs a verified kernel's programs in order on this thread, with axis 0 changing fastest.

@@ -44,7 +44,7 @@ impl Function {
         (given.len() == arity).then(|| Self { body, operands: operands(), result })
     }
 
-    pub fn apply(self, out: &mut Lanes, args: &[&Lanes]) {
+    pub(crate) fn apply(self, out: &mut Lanes, args: &[&Lanes]) {
         use DType::F32;
         if let (Body::One(f), [F32, ..], F32) = (self.body, self.operands, self.result) {
             return out.map(args[0], |x: f32| f(x.into()) as f32);
@@ -56,7 +56,8 @@ impl Function {
         }));
     }
 
-    fn call(self, bits: [u64; 3]) -> u64 {
+    /// Operands and result are bits, zero-extended.
+    pub fn call(self, bits: [u64; 3]) -> u64 {
         let number = |at: usize| match self.operands[at] {
             dtype if dtype.is_float() => float_value(dtype, bits[at]),
             dtype => dtype.int_value(bits[at]) as f64,

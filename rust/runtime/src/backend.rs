@@ -1,11 +1,13 @@
 //! Where a launch runs.
 
-use tilecall_codegen::Target;
+use tilecall_codegen::{Processor, Target};
 
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
+    /// Machine code for this processor, on host memory.
+    Cpu(Processor),
     /// The interpreter, on host memory.
     Interpret,
     /// A GPU, on its own memory. Launches are queued on the stream and not waited for.
@@ -33,15 +35,28 @@ impl Backend {
     pub fn from_env() -> Result<Self, Error> {
         match setting("TILECALL_BACKEND").as_deref() {
             None | Some("interpret") => Ok(Self::Interpret),
+            Some("cpu") => Ok(Self::Cpu(processor()?)),
             Some("cuda") => Ok(Self::CudaOnHost { device: 0 }),
             Some("emulate") => {
                 let target = setting("TILECALL_EMULATE_TARGET");
                 Ok(Self::Emulate(target.as_deref().map_or(Ok(Target::Sm90), parse_target)?))
             }
             Some(other) => Err(Error::Invalid(format!(
-                "TILECALL_BACKEND is `{other}`; use `interpret`, `cuda` or `emulate`"
+                "TILECALL_BACKEND is `{other}`; use `cpu`, `interpret`, `cuda` or `emulate`"
             ))),
         }
+    }
+}
+
+/// The instructions that `TILECALL_CPU_FEATURES` allows.
+fn processor() -> Result<Processor, Error> {
+    match setting("TILECALL_CPU_FEATURES").as_deref() {
+        None | Some("host") => Ok(Processor::Host),
+        Some("narrow") => Ok(Processor::Narrow),
+        Some("baseline") => Ok(Processor::Baseline),
+        Some(other) => Err(Error::Invalid(format!(
+            "TILECALL_CPU_FEATURES is `{other}`; use `host`, `narrow` or `baseline`"
+        ))),
     }
 }
 

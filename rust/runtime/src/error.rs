@@ -18,7 +18,7 @@ pub enum Error {
     /// A call description cannot be read or contradicts itself.
     #[error("invalid call description: {0}")]
     Description(String),
-    /// The GPU back end refused the kernel. `trace` is the source line, then its callers.
+    /// A compiler refused the kernel. `trace` is the source line, then its callers.
     #[error("kernel `{kernel}`: {error}{}", quote(trace))]
     Compile { kernel: String, error: CompileError, trace: Vec<Location> },
     /// The kernel needs more registers, threads or shared memory than the GPU has.

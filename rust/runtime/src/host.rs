@@ -43,7 +43,7 @@ pub unsafe fn interpret(launch: &Launch) -> Result<(), Error> {
     })
 }
 
-fn interpreter_error(mut error: RunError) -> Error {
+pub fn interpreter_error(mut error: RunError) -> Error {
     let trace = match &mut error {
         RunError::Fault(fault) => &mut fault.trace,
         RunError::Unsupported { trace, .. } => trace,
@@ -117,7 +117,7 @@ pub unsafe fn emulate(_: &Launch, _: Target) -> Result<(), Error> {
 
 /// # Safety
 /// The zeroed buffers must be writable host memory.
-unsafe fn zero(launch: &Launch) {
+pub unsafe fn zero(launch: &Launch) {
     for buffer in launch.zeroed.iter().filter(|buffer| !buffer.is_empty()) {
         // SAFETY: the caller vouches for the extent.
         unsafe { std::ptr::write_bytes(buffer.start as *mut u8, 0, buffer.bytes()) };

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tilecall_codegen::{CompileError, GpuKernel, GpuOptions, Target, compile_gpu};
+use tilecall_codegen::{
+    CompileError, CpuKernel, CpuOptions, GpuKernel, GpuOptions, Processor, Target, compile_cpu,
+    compile_gpu,
+};
 use tilecall_ir::{ArgFacts, Kernel, LaunchFacts};
 
 use crate::cache::{Cache, CacheInfo};
@@ -13,16 +16,17 @@ use crate::{Digest, Error, Launch, Options, Program, cuda, dump, libdevice};
 /// A matrix kernel's PTX and machine code take a few hundred kilobytes.
 const CAPACITY: usize = 2048;
 
-static KERNELS: Cache<Key, GpuCode> = Cache::new(CAPACITY);
+static KERNELS: Cache<Key<GpuOptions>, GpuCode> = Cache::new(CAPACITY);
+static NATIVE: Cache<Key<CpuOptions>, CpuCode> = Cache::new(CAPACITY);
 /// The interpreter runs the IR as it is. Remembering what it has seen makes the counters mean the
 /// same on every back end.
 static INTERPRETED: Cache<Digest, ()> = Cache::new(CAPACITY);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
+struct Key<O> {
     program: Digest,
     facts: Facts,
-    options: GpuOptions,
+    options: O,
 }
 
 /// [`LaunchFacts`] without the allocation.
@@ -42,19 +46,25 @@ pub struct GpuCode {
     pub emulated: std::sync::OnceLock<Result<tilecall_emulator::Module, Error>>,
 }
 
+/// Machine code, and the program whose source lines it refers to.
+pub struct CpuCode {
+    pub kernel: CpuKernel,
+    pub program: Program,
+}
+
 pub fn cache_info() -> CacheInfo {
-    let (gpu, host) = (KERNELS.info(), INTERPRETED.info());
-    CacheInfo {
-        hits: gpu.hits + host.hits,
-        misses: gpu.misses + host.misses,
-        compiles: gpu.compiles + host.compiles,
-        size: gpu.size + host.size,
-        capacity: gpu.capacity + host.capacity,
-    }
+    [NATIVE.info(), INTERPRETED.info()].iter().fold(KERNELS.info(), |sum, more| CacheInfo {
+        hits: sum.hits + more.hits,
+        misses: sum.misses + more.misses,
+        compiles: sum.compiles + more.compiles,
+        size: sum.size + more.size,
+        capacity: sum.capacity + more.capacity,
+    })
 }
 
 pub fn clear() {
     KERNELS.clear();
+    NATIVE.clear();
     INTERPRETED.clear();
 }
 
@@ -71,7 +81,26 @@ pub fn gpu_code(launch: &Launch, target: Target, shared_limit: u32) -> Result<Ar
     KERNELS.get_or_make(&key, || compile(launch.program, &key.facts, &key.options))
 }
 
+/// The host's code for a checked launch.
+pub fn cpu_code(launch: &Launch, processor: Processor) -> Result<Arc<CpuCode>, Error> {
+    let (program, fp_fusion) = (launch.program, launch.options.fp_fusion);
+    let options = CpuOptions { processor, fp_fusion };
+    let key = Key { program: program.digest(), facts: Facts::of(launch), options };
+    let compile = || {
+        let _span = tracing::info_span!("compile", kernel = program.name()).entered();
+        let kernel = compile_cpu(program.kernel(), &key.facts.expanded(), options)
+            .map_err(|error| locate(program.kernel(), error))?;
+        Ok(CpuCode { kernel, program: program.clone() })
+    };
+    NATIVE.get_or_make(&key, || on_large_stack(compile))
+}
+
 impl Facts {
+    fn expanded(&self) -> LaunchFacts {
+        let Self { grid_limit, disjoint, proven, .. } = *self;
+        LaunchFacts { args: self.args.to_vec(), grid_limit, disjoint, proven }
+    }
+
     fn of(launch: &Launch) -> Self {
         let params = launch.program.params();
         let args = launch.args.iter().zip(params).map(|(arg, param)| match param.specialize {
@@ -98,8 +127,7 @@ impl Facts {
 }
 
 fn compile(program: &Program, facts: &Facts, options: &GpuOptions) -> Result<GpuCode, Error> {
-    let Facts { grid_limit, disjoint, proven, .. } = *facts;
-    let facts = LaunchFacts { args: facts.args.to_vec(), grid_limit, disjoint, proven };
+    let facts = facts.expanded();
     let dump = dump::begin(program, &facts, options)?;
     let kernel = on_large_stack(|| {
         let _span = tracing::info_span!("compile", kernel = program.name()).entered();
@@ -117,7 +145,9 @@ fn compile(program: &Program, facts: &Facts, options: &GpuOptions) -> Result<Gpu
 
 fn locate(kernel: &Kernel, error: CompileError) -> Error {
     let span = match error {
-        CompileError::Unsupported { span, .. } => span,
+        CompileError::Unsupported { span, .. } | CompileError::UnsupportedOnCpu { span, .. } => {
+            span
+        }
         _ => None,
     };
     let span = span.filter(|span| span.index() < kernel.locations().len());

@@ -6,7 +6,7 @@ use tilecall_codegen::{GpuKernel, Target};
 use tilecall_ir::Element;
 
 use crate::cuda::{Queue, Staging};
-use crate::{Access, Arg, Backend, Buffer, Error, Program, host, kernels};
+use crate::{Access, Arg, Backend, Buffer, Error, Program, cpu, host, kernels};
 
 /// How to compile for a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +69,7 @@ impl<'a> Launch<'a> {
             match backend {
                 Backend::Cuda(stream) => Queue::enter(stream)?.run(self),
                 Backend::CudaOnHost { device } => Staging::run(device, self),
+                Backend::Cpu(processor) => cpu::run(self, processor),
                 Backend::Interpret => host::interpret(self),
                 Backend::Emulate(target) => host::emulate(self, target),
             }
@@ -85,6 +86,7 @@ impl<'a> Launch<'a> {
             // SAFETY: the caller vouches for the stream.
             Backend::Cuda(stream) => unsafe { Queue::enter(stream) }?.function(self).map(drop),
             Backend::CudaOnHost { device } => Queue::default_of(device)?.function(self).map(drop),
+            Backend::Cpu(processor) => kernels::cpu_code(self, processor).map(drop),
             Backend::Interpret => kernels::admit_to_interpreter(self.program),
             Backend::Emulate(target) => self.compile(target).map(drop),
         }

@@ -144,7 +144,7 @@ impl UnitSteps {
         steps
     }
 
-    fn of(&self, value: Value) -> u32 {
+    pub fn of(&self, value: Value) -> u32 {
         self.0.get(&value).copied().unwrap_or(0)
     }
 }

@@ -13,12 +13,11 @@ use rustc_hash::FxHashMap;
 use tilecall_ir::{Inst, Kernel, LaunchFacts, Op, Value};
 use tilecall_passes::{IndexAnalysis, Origins, PointerOrigins};
 
-use self::access::UnitSteps;
-pub use self::access::{Access, constant_bits, mask_of};
+pub use self::access::{Access, UnitSteps, constant_bits, mask_of};
 use self::assign::{Node, access_choice, default_layout};
 pub use self::dots::{Dot, K_STEP_BYTES, Side, Unit};
 pub use self::pipeline::Pipeline;
-use self::structure::Structure;
+pub use self::structure::Structure;
 use self::structure::all_uses;
 pub use self::structure::producers;
 use self::views::Views;

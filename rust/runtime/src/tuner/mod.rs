@@ -24,6 +24,7 @@ static TUNINGS: Mutex<Lru<(Digest, Model), Arc<Tuning>>> = Mutex::new(Lru::new(C
 /// What a time was measured on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Model {
+    Cpu(crate::Processor),
     Interpreter,
     Emulator(Target),
     Gpu(Digest),
@@ -137,6 +138,7 @@ pub(crate) fn clear() {
 /// The stream must outlive the queue.
 unsafe fn open(backend: Backend) -> Result<(Model, Option<Queue>), Error> {
     let queue = match backend {
+        Backend::Cpu(processor) => return Ok((Model::Cpu(processor), None)),
         Backend::Interpret => return Ok((Model::Interpreter, None)),
         Backend::Emulate(target) => return Ok((Model::Emulator(target), None)),
         Backend::CudaOnHost { device } => Queue::default_of(device)?,

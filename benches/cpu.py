@@ -1,0 +1,163 @@
+"""Times the CPU back end against XLA and NumPy, in float32 with blocks sized for a GPU.
+
+Every result is checked first. The contenders then take turns, and each keeps its median.
+"""
+
+import itertools
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+os.environ |= {"TILECALL_BACKEND": "cpu", "JAX_PLATFORMS": "cpu"}
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tilecall as tc
+import tilecall.language as tl
+
+from sources import load_kernels
+
+KERNELS = load_kernels("tilecall")
+SOFTMAX, SHIFTS = KERNELS["softmax"], itertools.count(1)
+ROUNDS, CALLS = 7, 5
+# A library's threads spin for a while after their work, on cores that the next contender needs.
+SETTLE_SECONDS = {"NumPy": 0.15}
+SIDE = 1024
+MATMUL = dict(M=SIDE, N=SIDE, K=SIDE, a_row=SIDE, a_column=1, b_row=SIDE, b_column=1)
+MATMUL |= dict(BM=128, BN=128, BK=32)
+MATMUL_GRID = ((SIDE // 128) ** 2,)
+
+Call = Callable[[], Any]
+normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+
+
+def seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def race(calls: dict[str, Call]) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            call()
+            times[name] += [seconds(call) for _ in range(CALLS)]
+            time.sleep(SETTLE_SECONDS.get(name, 0))
+    return {name: statistics.median(found) for name, found in times.items()}
+
+
+def contenders(
+    kernel: str, form: Callable[..., Any], arrays: list[Any], grid: tuple[int, ...], **meta: Any
+) -> dict[str, Call]:
+    """The kernel and its `jax.numpy` form, both jitted."""
+    arrays = [jnp.asarray(array) for array in arrays]
+    out = jax.eval_shape(form, *arrays)
+    ours = jax.jit(partial(tc.call, kernel=KERNELS[kernel], grid=grid, out_shape=out, **meta))
+    theirs = jax.jit(form)
+    expected = np.asarray(theirs(*arrays))
+    np.testing.assert_allclose(ours(*arrays), expected, rtol=1e-4, atol=1e-4 * expected.std())
+    return {
+        "tilecall": lambda: ours(*arrays).block_until_ready(),
+        "XLA": lambda: theirs(*arrays).block_until_ready(),
+    }
+
+
+def layer_norm(x: Any, gain: Any, bias: Any) -> Any:
+    centred = x - x.mean(1, keepdims=True)
+    return centred * jax.lax.rsqrt((centred**2).mean(1, keepdims=True) + 1e-5) * gain + bias
+
+
+def cross_entropy(x: Any, label: Any) -> Any:
+    return jax.nn.logsumexp(x, 1) - jnp.take_along_axis(x, label[:, None], 1)[:, 0]
+
+
+def attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    scores = q @ k.mT * q.shape[-1] ** -0.5
+    if causal:
+        scores = jnp.where(jnp.tri(q.shape[1], dtype=bool), scores, -jnp.inf)
+    return jax.nn.softmax(scores) @ v
+
+
+def streaming() -> Iterator[tuple[str, dict[str, Call]]]:
+    size = 1 << 22
+    for name, form in [("add", jnp.add), ("swiglu", lambda x, y: jax.nn.silu(x) * y)]:
+        arrays, grid = [normal(size), normal(size)], (size // 1024,)
+        yield f"{name}, 2²²", contenders(name, form, arrays, grid, size=size, BLOCK=1024)
+    arrays, meta = [normal((1024, 4096))], dict[str, Any](width=4096, BLOCK=4096)
+    yield "softmax, 1024 x 4096", contenders("softmax", jax.nn.softmax, arrays, (1024,), **meta)
+    arrays = [normal((1024, 5120)), normal(5120), normal(5120)]
+    meta = dict(width=5120, epsilon=1e-5, BLOCK=8192)
+    yield "layer norm, 1024 x 5120", contenders("layer_norm", layer_norm, arrays, (1024,), **meta)
+    arrays = [normal((128, 50257)), np.arange(128, dtype=np.int32) * 389]
+    calls = contenders("cross_entropy", cross_entropy, arrays, (128,), width=50257, BLOCK=8192)
+    yield "cross entropy, 128 x 50257", calls
+
+
+def matrix() -> Iterator[tuple[str, dict[str, Call]]]:
+    a, b, out = (normal((SIDE, SIDE)) for _ in range(3))
+    calls = contenders("matmul", jnp.matmul, [a, b], MATMUL_GRID, **MATMUL)
+    yield "matmul, 1024³", calls | {"NumPy": partial(np.matmul, a, b, out=out)}
+    for causal, d in [(False, 64), (True, 128)]:
+        arrays, form = [normal((8, 1024, d)) for _ in range(3)], partial(attention, causal=causal)
+        meta = dict(length=1024, scale=d**-0.5, CAUSAL=causal, D=d, BM=128, BN=64)
+        name = f"{'causal ' * causal}attention, 8 x 1024 x {d}"
+        yield name, contenders("attention", form, arrays, (8, 8), **meta)
+
+
+def matmul_seconds() -> float:
+    arrays = [normal((SIDE, SIDE)) for _ in range(3)]
+    return race({"": partial(KERNELS["matmul"][MATMUL_GRID], *arrays, **MATMUL)})[""]
+
+
+def on_cores(count: int) -> float:
+    """Threads are counted once, so this takes a process of its own."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        os.sched_setaffinity(0, allowed)
+        return pool.apply(matmul_seconds)
+
+
+@tc.jit
+def shifted_softmax(x: Any, out: Any, width: Any, BLOCK: tl.constexpr, SHIFT: tl.constexpr) -> None:
+    SOFTMAX(x + SHIFT, out, width, BLOCK)
+
+
+def first_launch(block: int) -> None:
+    """A new shift makes a new kernel, which no cache has."""
+    x = np.zeros(1024, np.float32)
+    shifted_softmax[(1,)](x, np.empty_like(x), 128, block, 4 * next(SHIFTS))
+
+
+def report(name: str, calls: dict[str, Call]) -> float:
+    times = race(calls)
+    ours = times.pop("tilecall")
+    ratio = min(times.values()) / ours
+    others = ", ".join(f"{1e3 * found:.2f} ({other})" for other, found in times.items())
+    print(f"| {name} | {1e3 * ours:.2f} | {others} | {ratio:.2f} |", flush=True)
+    return ratio
+
+
+def main() -> None:
+    print("| kernel | tilecall, ms | others, ms | speed-up |\n| --- | --- | --- | --- |")
+    ratios = [report(*row) for row in streaming()]
+    print(f"| geometric mean of those five | | | {statistics.geometric_mean(ratios):.2f} |")
+    for row in matrix():
+        report(*row)
+    one, two = on_cores(1), on_cores(2)
+    print(f"\nmatmul: {1e3 * one:.2f} ms on one core, {1e3 * two:.2f} on two: {one / two:.2f}x")
+    small, large = race({str(n): partial(first_launch, n) for n in (256, 16384)}).values()
+    print(
+        f"compiling softmax: {1e3 * small:.1f} ms at BLOCK=256, "
+        f"{1e3 * large:.1f} at BLOCK=16384: {large / small:.2f}x"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+//! Reductions and scans.
+//!
+//! A combining block is written for scalars, but arithmetic takes vectors as readily, so it runs
+//! on a vector of cases at once. Only a block with more than arithmetic in it runs lane by lane.
+
+use tilecall_ir::{InstData, Op, Value};
+
+use super::cursor::Cursor;
+use super::lower::{Lowering, Place, kind_of};
+use crate::layout::{BitMatrix, axis_bits, each_bit};
+use crate::llvm::simd::V;
+use crate::plan::bits_of;
+
+/// Independent partial results, to hide the latency of combining.
+const ACCUMULATORS: u32 = 4;
+
+impl<'e> Lowering<'e> {
+    pub fn reduce(&mut self, inst: &InstData, axis: usize) {
+        let (e, shape, arity) = (self.e, self.shape(inst.args[0]), inst.args.len());
+        let (along, lanes) = (axis_bits(shape, axis), self.combining_lanes(inst));
+        let (steps, kept) = (along & !lanes, (self.size(inst.args[0]) - 1) & !along & !lanes);
+        let count = 1 << steps.count_ones();
+        let partials = ACCUMULATORS.min(count);
+        let to_result = BitMatrix::dropping(bits_of(self.kernel, inst.args[0]), along);
+        let buffers: Vec<V> = inst.results.iter().map(|&it| self.destination(it)).collect();
+        let blank = inst.args.iter().map(|&arg| e.zero(kind_of(self.dtype(arg)), lanes + 1));
+        let blank = blank.collect::<Vec<_>>().repeat(partials as usize);
+
+        self.sweep(shape, kept, &Cursor::across(lanes), &mut |this, at| {
+            // The partial results form a queue, so that one copy of the code serves them all.
+            let queue = this.repeat(0..partials, &blank, &mut |this, step, queue| {
+                [&queue[arity..], &this.operands(inst, &at.counting(step, steps))].concat()
+            });
+            let mut queue = this.repeat(partials..count, &queue, &mut |this, step, queue| {
+                let next = this.operands(inst, &at.counting(step, steps));
+                [&queue[arity..], &this.combine(inst, &queue[..arity], &next)].concat()
+            });
+            while queue.len() > arity {
+                let pair: Vec<V> = queue.drain(..2 * arity).collect();
+                queue.extend(this.combine(inst, &pair[..arity], &pair[arity..]));
+            }
+            while along & lanes != 0 && queue[0].lanes() > 1 {
+                let half = queue[0].lanes() / 2;
+                let [low, high] = [0, half].map(|start| {
+                    let part = |&x: &V<'e>| match half {
+                        1 => x.lane(start),
+                        _ => x.shuffle(x, start..start + half),
+                    };
+                    queue.iter().map(part).collect::<Vec<_>>()
+                });
+                queue = this.combine(inst, &low, &high);
+            }
+            for (&buffer, &result) in buffers.iter().zip(&queue) {
+                this.write(buffer, &at.mapped(&to_result), result);
+            }
+        });
+        self.settle_all(&inst.results, &buffers);
+    }
+
+    pub fn scan(&mut self, inst: &InstData, axis: usize, reverse: bool) {
+        let (e, shape) = (self.e, self.shape(inst.args[0]));
+        let (along, lanes) = (axis_bits(shape, axis), self.combining_lanes(inst));
+        let (steps, kept) = (along & !lanes, (self.size(inst.args[0]) - 1) & !along & !lanes);
+        let (count, width) = (1_u32 << steps.count_ones(), lanes + 1);
+        let buffers: Vec<V> = inst.results.iter().map(|&it| self.destination(it)).collect();
+        let blank: Vec<V> =
+            inst.args.iter().map(|&arg| e.zero(kind_of(self.dtype(arg)), width)).collect();
+        // A lane's rank in the order of the scan, and equally the lane of a rank.
+        let turned = |lane: u32| if reverse { lanes - lane } else { lane };
+        let moved = |values: &[V<'e>], source: &dyn Fn(u32) -> u32| -> Vec<V<'e>> {
+            let picks = || (0..width).map(|lane| turned(source(turned(lane))));
+            values.iter().map(|&x| x.shuffle(x, picks())).collect()
+        };
+        let chosen = |condition: V<'e>, a: Vec<V<'e>>, b: &[V<'e>]| -> Vec<V<'e>> {
+            a.into_iter().zip(b).map(|(a, &b)| condition.select(a, b)).collect()
+        };
+
+        self.sweep(shape, kept, &Cursor::across(lanes), &mut |this, at| {
+            this.repeat(0..count, &blank, &mut |this, step, carry| {
+                let at = at.counting(if reverse { step ^ (count - 1) } else { step }, steps);
+                let mut own = this.operands(inst, &at);
+                for distance in each_bit(along & lanes) {
+                    let earlier = moved(&own, &|rank| rank.saturating_sub(distance));
+                    let has_earlier = e.indices((0..width).map(turned)).above(distance - 1);
+                    own = chosen(has_earlier, this.combine(inst, &earlier, &own), &own);
+                }
+                let mut carried = |this: &mut Self| this.combine(inst, carry, &own);
+                let prefix = this.either(step.differs(0), &mut carried, &mut |_| own.clone());
+                for (&buffer, &result) in buffers.iter().zip(&prefix) {
+                    this.write(buffer, &at, result);
+                }
+                if along & lanes == 0 { prefix } else { moved(&prefix, &|_| lanes) }
+            });
+        });
+        self.settle_all(&inst.results, &buffers);
+    }
+
+    fn combining_lanes(&self, inst: &InstData) -> u32 {
+        let is_arithmetic = self.kernel[inst.blocks[0]].insts.iter().all(|&inner| {
+            let inner = &self.kernel[inner];
+            (self.plan.is_computed(inner) || matches!(inner.op, Op::ProgramId(_)))
+                && inner.args.iter().chain(&inner.results).all(|&value| self.size(value) == 1)
+        });
+        if is_arithmetic { self.lanes_in(self.shape(inst.args[0])) } else { 0 }
+    }
+
+    fn operands(&mut self, inst: &InstData, at: &Cursor<'e>) -> Vec<V<'e>> {
+        inst.args.iter().map(|&arg| self.value(arg, at).spread(at.width())).collect()
+    }
+
+    fn combine(&mut self, inst: &InstData, a: &[V<'e>], b: &[V<'e>]) -> Vec<V<'e>> {
+        let block = &self.kernel[inst.blocks[0]];
+        let registers = a.iter().chain(b).map(|&x| Place::Register(x));
+        self.places.extend(block.params.iter().copied().zip(registers));
+        self.block(inst.blocks[0]);
+        block.yields.iter().map(|&value| self.scalar(value).spread(a[0].lanes())).collect()
+    }
+
+    fn settle_all(&mut self, values: &[Value], buffers: &[V<'e>]) {
+        values.iter().zip(buffers).for_each(|(&value, &buffer)| self.settle(value, buffer));
+    }
+}

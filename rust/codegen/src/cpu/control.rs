@@ -1,0 +1,227 @@
+//! Loops and branches: the kernel's own, and those that walk over tiles.
+
+use std::mem::offset_of;
+use std::ops::Range;
+
+use tilecall_ir::{Block, Definition, InstData, Op, Value};
+
+use super::lower::{Lowering, Place};
+use super::run::{CANCELLED, FUEL, Frame, Request};
+use crate::llvm::simd::{Kind, V};
+
+/// Gives the values that a branch or an iteration ends with.
+type Arm<'a, 'e> = &'a mut dyn FnMut(&mut Lowering<'e>) -> Vec<V<'e>>;
+type Iteration<'a, 'e> = &'a mut dyn FnMut(&mut Lowering<'e>, V<'e>, &[V<'e>]) -> Vec<V<'e>>;
+
+impl<'e> Lowering<'e> {
+    /// Emits code that may be skipped, so that nothing after it relies on what it computes.
+    fn scoped<T>(&mut self, emit: impl FnOnce(&mut Self) -> T) -> T {
+        let known = self.known.clone();
+        let result = emit(self);
+        self.known = known;
+        result
+    }
+
+    /// A loop over a constant range, with a 64-bit counter, that carries `state`.
+    pub fn repeat(
+        &mut self,
+        range: Range<u32>,
+        state: &[V<'e>],
+        body: Iteration<'_, 'e>,
+    ) -> Vec<V<'e>> {
+        let (e, first) = (self.e, self.e.int(64, range.start.into()));
+        match range.len() {
+            0 => return state.to_vec(),
+            1 => return body(self, first, state),
+            _ => {}
+        }
+        let (before, top, after) = (e.here(), e.label(), e.label());
+        e.jump(top);
+        e.enter(top);
+        let (counter, state) = (e.phis(&[first], before), e.phis(state, before));
+        let next = self.scoped(|this| body(this, counter[0], &state));
+        let count = counter[0] + 1;
+        e.add_incoming(&counter, &[count], e.here());
+        e.add_incoming(&state, &next, e.here());
+        e.branch(count.below(range.end), top, after);
+        e.enter(after);
+        next
+    }
+
+    pub fn either(
+        &mut self,
+        condition: V<'e>,
+        then: Arm<'_, 'e>,
+        otherwise: Arm<'_, 'e>,
+    ) -> Vec<V<'e>> {
+        let e = self.e;
+        let (first, second, after) = (e.label(), e.label(), e.label());
+        e.branch(condition, first, second);
+        let mut arm = |label, emit: Arm<'_, 'e>| {
+            e.enter(label);
+            let values = self.scoped(emit);
+            e.jump(after);
+            (values, e.here())
+        };
+        let (a, b) = (arm(first, then), arm(second, otherwise));
+        e.enter(after);
+        let merged = e.phis(&a.0, a.1);
+        e.add_incoming(&merged, &b.0, b.1);
+        merged
+    }
+
+    pub fn when(&mut self, condition: V<'e>, body: &mut dyn FnMut(&mut Self)) {
+        let mut then = |this: &mut Self| {
+            body(this);
+            Vec::new()
+        };
+        self.either(condition, &mut then, &mut |_| Vec::new());
+    }
+
+    pub fn conditional(&mut self, inst: &InstData) {
+        let (kernel, condition) = (self.kernel, self.scalar(inst.args[0]));
+        let buffers: Vec<Option<V>> = inst
+            .results
+            .iter()
+            .map(|&it| (self.size(it) > 1).then(|| self.destination(it)))
+            .collect();
+        let arm = |this: &mut Self, block: Block| {
+            this.block(block);
+            let yields = kernel[block].yields.iter().zip(&buffers);
+            let hand_over = |(&value, &buffer): (&Value, &Option<V<'e>>)| match buffer {
+                Some(buffer) => {
+                    this.copy(buffer, value);
+                    buffer
+                }
+                None => this.scalar(value),
+            };
+            yields.map(hand_over).collect()
+        };
+        let (then, otherwise) = (inst.blocks[0], inst.blocks[1]);
+        let merged = self.either(condition, &mut |it| arm(it, then), &mut |it| arm(it, otherwise));
+        self.bind(&inst.results, &merged);
+    }
+
+    pub fn for_loop(&mut self, inst: &InstData) {
+        let (e, body) = (self.e, inst.blocks[0]);
+        let (index, params) = self.kernel[body].params.split_first().expect("an index");
+        let [start, stop, step] = [0, 1, 2].map(|at| self.scalar(inst.args[at]));
+        // Counting the distance that is left cannot overflow, as stepping past `stop` could.
+        let signed = self.dtype(*index).is_signed();
+        let before = |a: V<'e>, b| if signed { a.less(b) } else { a.below(b) };
+        let descends = before(step, step.like(0));
+        let (low, high) = (descends.select(stop, start), descends.select(start, stop));
+        let stride = descends.select(step.like(0) - step, step);
+        let distance = (before(low, high) & step.differs(0)).select(high - low, 0);
+
+        let state = self.enter_loop(&inst.args[3..]);
+        let (entry, top, inside, after) = (e.here(), e.label(), e.label(), e.label());
+        e.jump(top);
+        e.enter(top);
+        let (counters, state) = (e.phis(&[start, distance], entry), e.phis(&state, entry));
+        e.branch(counters[1].differs(0), inside, after);
+        e.enter(inside);
+        self.places.insert(*index, Place::Register(counters[0]));
+        let next = self.iterate(body, params, &state);
+        let stepped = [counters[0] + step, counters[1].apply("usub.sat", &[stride])];
+        e.add_incoming(&counters, &stepped, e.here());
+        e.add_incoming(&state, &next, e.here());
+        e.jump(top);
+        e.enter(after);
+        self.bind(&inst.results, &state);
+    }
+
+    pub fn while_loop(&mut self, inst: &InstData) {
+        let (e, kernel, test, body) = (self.e, self.kernel, inst.blocks[0], inst.blocks[1]);
+        let state = self.enter_loop(&inst.args);
+        let (entry, top, inside, after) = (e.here(), e.label(), e.label(), e.label());
+        e.jump(top);
+        e.enter(top);
+        let state = e.phis(&state, entry);
+        self.bind(&kernel[test].params, &state);
+        self.block(test);
+        e.branch(self.scalar(kernel[test].yields[0]), inside, after);
+        e.enter(inside);
+        let next = self.iterate(body, &kernel[body].params, &state);
+        e.add_incoming(&state, &next, e.here());
+        e.jump(top);
+        e.enter(after);
+        self.bind(&inst.results, &state);
+    }
+
+    /// A loop's state is each carried scalar or tile's buffer, and then a spare buffer per tile.
+    fn enter_loop(&mut self, initial: &[Value]) -> Vec<V<'e>> {
+        let (mut state, mut spares) = (Vec::new(), Vec::new());
+        for &value in initial {
+            if self.size(value) == 1 {
+                state.push(self.scalar(value));
+                continue;
+            }
+            let [buffer, spare] =
+                [(); 2].map(|()| self.allocate(self.dtype(value), self.size(value)));
+            self.copy(buffer, value);
+            state.push(buffer);
+            spares.push(spare);
+        }
+        state.extend(spares);
+        state
+    }
+
+    fn bind(&mut self, values: &[Value], state: &[V<'e>]) {
+        for (&value, &held) in values.iter().zip(state) {
+            let is_tile = self.size(value) > 1;
+            self.places
+                .insert(value, if is_tile { Place::Scratch(held) } else { Place::Register(held) });
+        }
+    }
+
+    /// Each tile's next value goes into its spare buffer, and the two then change roles.
+    fn iterate(&mut self, body: Block, params: &[Value], state: &[V<'e>]) -> Vec<V<'e>> {
+        let (kernel, mut next) = (self.kernel, state.to_vec());
+        let yields = &kernel[body].yields;
+        self.bind(params, state);
+        let tiles: Vec<usize> = (0..params.len()).filter(|&at| self.size(params[at]) > 1).collect();
+        for (&at, spare) in tiles.iter().zip(params.len()..) {
+            let Definition::Result(inst, _) = kernel.definition(yields[at]) else {
+                next.swap(at, spare);
+                continue;
+            };
+            let is_local = self.plan.structure.block_of(inst) == body;
+            let accumulates = matches!(kernel[inst].op, Op::Dot(_))
+                && kernel[inst].args[2] == params[at]
+                && self.plan.structure.use_count(params[at]) == 1;
+            if !(is_local && accumulates) {
+                next.swap(at, spare);
+            }
+            if is_local {
+                self.destinations.insert(yields[at], next[at]);
+            }
+        }
+        self.block(body);
+        for (at, &value) in yields.iter().enumerate() {
+            if self.size(value) == 1 {
+                next[at] = self.scalar(value);
+            } else if self.places.get(&value) != Some(&Place::Scratch(next[at])) {
+                self.copy(next[at], value);
+            }
+        }
+        self.known.clear();
+        self.poll(self.plan.work(body));
+        next
+    }
+
+    /// Asks whether to stop, once enough work has passed for that to cost little.
+    fn poll(&mut self, work: u64) {
+        let (e, fuel) = (self.e, self.frame(offset_of!(Frame, fuel)));
+        let left = fuel.load(Kind::Int(64), 1) - work;
+        fuel.store(left);
+        self.when(left.less(0).expect(false), &mut |this| {
+            fuel.store(e.int(64, FUEL as u64));
+            let (stop, resume) = (e.label(), e.label());
+            e.branch(this.request(Request::Poll, fuel).differs(0), stop, resume);
+            e.enter(stop);
+            e.leave(e.index(CANCELLED));
+            e.enter(resume);
+        });
+    }
+}

@@ -1,0 +1,48 @@
+//! Tile IR to machine code for this process.
+//!
+//! One program is one call of one function. A tile is never an LLVM vector: each instruction that
+//! has to happen is a loop over native vectors, so the code's size does not depend on the block's.
+//! The [`plan`] says which tiles are held in the worker's scratch memory. The others are worked out
+//! inside the loops that use them, at a [`cursor`].
+
+mod access;
+mod arithmetic;
+mod cast;
+mod combine;
+mod control;
+mod cursor;
+mod dot;
+mod irregular;
+mod lower;
+mod math;
+mod options;
+mod plan;
+mod run;
+mod tiles;
+
+pub use options::{CpuOptions, Processor};
+pub use run::{CpuArgument, CpuFault, CpuKernel, Halt, Supervisor};
+use tilecall_ir::{Kernel, LaunchFacts, Op, Probe};
+
+use crate::CompileError;
+use crate::llvm::{Context, jit};
+
+/// Compiles and loads a verified kernel, for launches that satisfy `facts`.
+pub fn compile_cpu(
+    kernel: &Kernel,
+    facts: &LaunchFacts,
+    options: CpuOptions,
+) -> Result<CpuKernel, CompileError> {
+    let mut insts = kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]);
+    if let Some(inst) = insts.find(|inst| matches!(inst.op, Op::Probe(Probe::Breakpoint(_)))) {
+        let what = "`breakpoint`, which works only in the interpreter; \
+                    set TILECALL_BACKEND=interpret";
+        return Err(CompileError::UnsupportedOnCpu { what: what.into(), span: inst.span });
+    }
+    let kernel = tilecall_passes::simplify(kernel, facts);
+    let plan = tracing::debug_span!("plan").in_scope(|| plan::Plan::new(&kernel, facts))?;
+    let (context, machine) = (Context::create(), options.processor.machine());
+    let (module, needs) = tracing::debug_span!("lower")
+        .in_scope(|| lower::lower(&context, &plan, &machine, options.fp_fusion));
+    Ok(CpuKernel::new(jit::load(&module, &machine.name, &machine.features)?, needs))
+}

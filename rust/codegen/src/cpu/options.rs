@@ -1,0 +1,59 @@
+//! What goes into a compilation for the CPU.
+
+use crate::llvm::jit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CpuOptions {
+    pub processor: Processor,
+    /// Whether a multiplication may be fused into an addition.
+    pub fp_fusion: bool,
+}
+
+/// The instructions that code may use. This machine can run all three.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Processor {
+    Host,
+    /// The host's, less AVX-512.
+    Narrow,
+    /// Those that every processor of this architecture has.
+    Baseline,
+}
+
+/// What lowering needs to know about a processor.
+pub struct Machine {
+    pub name: String,
+    pub features: String,
+    /// The 32-bit lanes of a vector register.
+    pub lanes: u32,
+    pub registers: u32,
+    /// Whether it converts between `f16` and `f32`.
+    pub converts_halves: bool,
+    pub has_avx512: bool,
+}
+
+impl Processor {
+    pub(super) fn machine(self) -> Machine {
+        let (is_x86, is_arm) = (cfg!(target_arch = "x86_64"), cfg!(target_arch = "aarch64"));
+        let (name, features) = match (self, jit::host()) {
+            (Self::Baseline, _) => {
+                (if is_x86 { "x86-64" } else { "generic" }.into(), String::new())
+            }
+            (Self::Narrow, (name, features)) if is_x86 => (name, features + ",-avx512f"),
+            (_, host) => host,
+        };
+        let has = |wanted: &str| features.split(',').any(|feature| feature == wanted);
+        let has_avx512 = self == Self::Host && has("+avx512vl") && has("+avx512bw");
+        Machine {
+            lanes: match () {
+                () if has_avx512 => 16,
+                () if has("+avx2") => 8,
+                () => 4,
+            },
+            registers: if has_avx512 || is_arm { 32 } else { 16 },
+            converts_halves: is_arm || has("+f16c"),
+            has_avx512,
+            name,
+            features,
+        }
+    }
+}

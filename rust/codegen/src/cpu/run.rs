@@ -1,0 +1,305 @@
+//! Compiled code, and what passes between it and Rust.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use tilecall_interp::{Access, FaultKind, LibdeviceFunction, number_text};
+use tilecall_ir::{Kernel, Span, Type};
+use tilecall_passes::Origins;
+
+use crate::llvm::jit::Loaded;
+
+/// The work between two polls, in the units of [`CpuKernel::work`].
+pub(super) const FUEL: i64 = 1 << 20;
+/// What a program returns when it is cancelled. It otherwise returns 0, or a site's number plus 1.
+pub(super) const CANCELLED: u32 = u32::MAX;
+
+/// One kernel parameter, as the code reads it.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct CpuArgument {
+    pub(super) bits: u64,
+    pub(super) start: u64,
+    /// The bytes from `start` that may be read.
+    pub(super) readable: u64,
+    pub(super) writable: u64,
+}
+
+impl CpuArgument {
+    pub fn scalar(bits: u64) -> Self {
+        Self { bits, ..Self::default() }
+    }
+
+    pub fn buffer(address: u64, extent: Range<u64>, writable: bool) -> Self {
+        let readable = extent.end.saturating_sub(extent.start);
+        let writable = if writable { readable } else { 0 };
+        Self { bits: address, start: extent.start, readable, writable }
+    }
+
+    fn holds(&self, address: u64, bytes: u64) -> bool {
+        address.wrapping_sub(self.start) < (self.readable + 1).saturating_sub(bytes)
+    }
+}
+
+/// What a running program may ask of whoever runs it. No method may panic.
+pub trait Supervisor {
+    /// Asked now and then in loops.
+    fn should_stop(&mut self) -> bool;
+    /// Gets a line without its newline.
+    fn print(&mut self, line: &str);
+    /// The memory around an address that was made from an integer, and whether it is writable.
+    fn mapping(&mut self, address: u64) -> Option<(Range<u64>, bool)>;
+}
+
+/// Why a program did not finish.
+#[derive(Clone, Debug)]
+pub enum Halt {
+    Cancelled,
+    Fault(CpuFault),
+}
+
+#[derive(Clone, Debug)]
+pub struct CpuFault {
+    pub kind: FaultKind,
+    /// The position in the tile; empty for a scalar.
+    pub lane: Vec<u32>,
+    pub span: Option<Span>,
+}
+
+/// An instruction that can fail.
+pub(super) struct Site {
+    pub check: Check,
+    pub operand: Type,
+    pub span: Option<Span>,
+}
+
+pub(super) enum Check {
+    Bounds(Access, Origins),
+    Assertion(String),
+}
+
+/// What the code leaves to Rust. Each request comes with the address of its data.
+pub(super) enum Request {
+    /// Gives 1 to stop the program.
+    Poll,
+    Clock,
+    /// `lanes` addresses that no argument holds, or 0. Those that allow the access become 0.
+    Vouch {
+        access: Access,
+        bytes: u64,
+        lanes: usize,
+    },
+    /// Three rows of `lanes` operands, each in 64 bits. The results replace the first row.
+    Function {
+        function: LibdeviceFunction,
+        lanes: usize,
+    },
+    /// Sorts each row of unsigned keys.
+    Sort(Type),
+    /// Prints a tile's elements, or the text alone.
+    Print {
+        text: String,
+        operand: Option<Type>,
+        hex: bool,
+    },
+}
+
+/// What running the code takes.
+#[derive(Default)]
+pub(super) struct Needs {
+    pub scratch_bytes: usize,
+    pub work: u64,
+    pub requests: Vec<Request>,
+    pub sites: Vec<Site>,
+}
+
+/// The state of one program.
+#[repr(C)]
+pub(super) struct Frame<'a> {
+    pub program: [u32; 3],
+    pub grid: [u32; 3],
+    pub fuel: i64,
+    pub fault_address: u64,
+    pub fault_index: u32,
+    pub serve: unsafe extern "C" fn(&mut Frame<'_>, u32, *mut u8) -> u64,
+    requests: &'a [Request],
+    supervisor: &'a mut dyn Supervisor,
+}
+
+type Entry = unsafe extern "C" fn(*mut Frame<'_>, *const CpuArgument, *mut u8) -> u32;
+
+pub struct CpuKernel {
+    code: Loaded,
+    needs: Needs,
+}
+
+impl CpuKernel {
+    pub(super) fn new(code: Loaded, needs: Needs) -> Self {
+        Self { code, needs }
+    }
+
+    /// The memory that each worker needs.
+    pub fn scratch_bytes(&self) -> usize {
+        self.needs.scratch_bytes
+    }
+
+    /// Roughly the element operations of one program, if each of its loops runs once.
+    pub fn work(&self) -> u64 {
+        self.needs.work
+    }
+
+    pub fn prints(&self) -> bool {
+        self.needs.requests.iter().any(|request| matches!(request, Request::Print { .. }))
+    }
+
+    /// Runs one program, and gives roughly the work that it did. `kernel` names the parameters in a fault.
+    ///
+    /// # Safety
+    /// `args` must have one entry per parameter and satisfy the facts that the code was compiled
+    /// for, and their extents must be usable as they say. `scratch` must be aligned to 8 bytes,
+    /// and hold [`Self::scratch_bytes`] initialised bytes that nothing else uses meanwhile.
+    pub unsafe fn run(
+        &self,
+        kernel: &Kernel,
+        (program, grid): ([u32; 3], [u32; 3]),
+        args: &[CpuArgument],
+        scratch: *mut u8,
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<u64, Halt> {
+        let (requests, fuel, fault_address, fault_index) = (&self.needs.requests, FUEL, 0, 0);
+        let mut frame =
+            Frame { program, grid, fuel, fault_address, fault_index, serve, requests, supervisor };
+        // SAFETY: the code was built with this signature. It stays inside the scratch memory, and
+        // checks every other access against the extents, which the caller vouches for.
+        let status = unsafe {
+            std::mem::transmute::<usize, Entry>(self.code.entry)(&mut frame, args.as_ptr(), scratch)
+        };
+        match status {
+            0 => Ok(self.work() + (FUEL - frame.fuel) as u64),
+            CANCELLED => Err(Halt::Cancelled),
+            site => {
+                Err(Halt::Fault(self.needs.sites[site as usize - 1].fault(kernel, args, &frame)))
+            }
+        }
+    }
+}
+
+impl Site {
+    #[cold]
+    fn fault(&self, kernel: &Kernel, args: &[CpuArgument], frame: &Frame<'_>) -> CpuFault {
+        let kind = match &self.check {
+            Check::Assertion(message) => FaultKind::Assertion(message.clone()),
+            Check::Bounds(access, origins) => {
+                self.explain(kernel, args, *access, origins, frame.fault_address)
+            }
+        };
+        CpuFault {
+            kind,
+            lane: coordinates(&self.operand.shape, frame.fault_index),
+            span: self.span,
+        }
+    }
+
+    fn explain(
+        &self,
+        kernel: &Kernel,
+        args: &[CpuArgument],
+        access: Access,
+        origins: &Origins,
+        address: u64,
+    ) -> FaultKind {
+        let bytes = self.operand.element.pointee().map_or(1, |dtype| u64::from(dtype.bytes()));
+        // Of several arguments that the pointer may come from, the nearest is blamed.
+        let distance = |&at: &usize| match args[at] {
+            arg if arg.holds(address, bytes) => 0,
+            arg => {
+                1 + address.abs_diff(arg.start).min(address.abs_diff(arg.start + arg.readable)) / 2
+            }
+        };
+        let nearest = (0..args.len()).filter(|&at| origins.may_be(at)).min_by_key(distance);
+        let Some(at) = nearest.filter(|at| !origins.is_unknown() || distance(at) == 0) else {
+            return FaultKind::Stray { access, address };
+        };
+        let (arg, param) = (args[at], kernel.params()[at].name.clone());
+        let byte_offset = |address: u64| address.wrapping_sub(arg.bits) as i64;
+        let offset = |address: u64| byte_offset(address).div_euclid(bytes as i64);
+        if !arg.holds(address, bytes) {
+            let valid = offset(arg.start + bytes - 1)..offset(arg.start + arg.readable);
+            FaultKind::OutOfBounds { access, param, offset: offset(address), valid }
+        } else if !address.is_multiple_of(bytes) {
+            let (byte_offset, bytes) = (byte_offset(address), bytes as u32);
+            FaultKind::Misaligned { access, param, byte_offset, bytes }
+        } else {
+            FaultKind::ReadOnly { access, param, offset: offset(address) }
+        }
+    }
+}
+
+fn coordinates(shape: &[u32], index: u32) -> Vec<u32> {
+    let along = |axis: usize| index / shape[axis + 1..].iter().product::<u32>() % shape[axis];
+    (0..shape.len()).map(along).collect()
+}
+
+/// # Safety
+/// `data` must be scratch memory that holds what the request says.
+unsafe extern "C" fn serve(frame: &mut Frame<'_>, request: u32, data: *mut u8) -> u64 {
+    use std::slice::from_raw_parts_mut;
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    match &frame.requests[request as usize] {
+        Request::Poll => return frame.supervisor.should_stop().into(),
+        Request::Clock => return EPOCH.elapsed().as_nanos() as u64,
+        &Request::Function { function, lanes } => {
+            // SAFETY: the caller vouches for the rows.
+            let rows = unsafe { from_raw_parts_mut(data.cast::<u64>(), 3 * lanes) };
+            for lane in 0..lanes {
+                rows[lane] = function.call([0, 1, 2].map(|row| rows[row * lanes + lane]));
+            }
+        }
+        &Request::Vouch { access, bytes, lanes } => {
+            // SAFETY: the caller vouches for the row.
+            let addresses = unsafe { from_raw_parts_mut(data.cast::<u64>(), lanes) };
+            for address in addresses.iter_mut().filter(|address| **address != 0) {
+                if let Some((extent, writable)) = frame.supervisor.mapping(*address)
+                    && *address + bytes <= extent.end
+                    && (writable || access == Access::Load)
+                {
+                    *address = 0;
+                }
+            }
+        }
+        Request::Sort(ty) => {
+            let (size, row) = (ty.size(), ty.shape.last().map_or(1, |&length| length as usize));
+            // SAFETY: the caller vouches for the tile.
+            unsafe {
+                match ty.element.storage().bytes() {
+                    1 => sort_rows(from_raw_parts_mut(data, size), row),
+                    2 => sort_rows(from_raw_parts_mut(data.cast::<u16>(), size), row),
+                    4 => sort_rows(from_raw_parts_mut(data.cast::<u32>(), size), row),
+                    _ => sort_rows(from_raw_parts_mut(data.cast::<u64>(), size), row),
+                }
+            }
+        }
+        Request::Print { text, operand, hex } => {
+            let [x, y, z] = frame.program;
+            let Some(ty) = operand else {
+                frame.supervisor.print(&format!("pid ({x}, {y}, {z}) {text}"));
+                return 0;
+            };
+            let (dtype, bytes) = (ty.element.storage(), ty.element.storage().bytes() as usize);
+            // SAFETY: the caller vouches for the tile.
+            let tile = unsafe { from_raw_parts_mut(data, ty.size() * bytes) };
+            for (element, index) in tile.chunks(bytes).zip(0..) {
+                let bits = element.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte));
+                let at: Vec<_> = coordinates(&ty.shape, index).iter().map(u32::to_string).collect();
+                let (at, number) = (at.join(", "), number_text(dtype, bits, *hex));
+                frame.supervisor.print(&format!("pid ({x}, {y}, {z}) idx ({at}) {text}{number}"));
+            }
+        }
+    }
+    0
+}
+
+fn sort_rows<T: Ord>(keys: &mut [T], row: usize) {
+    keys.chunks_mut(row).for_each(<[T]>::sort_unstable);
+}

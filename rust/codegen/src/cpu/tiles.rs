@@ -1,0 +1,245 @@
+//! Evaluates values at a cursor, and moves tiles to and from scratch memory.
+
+use tilecall_ir::{DType, InstData, Op, Value};
+
+use super::cursor::Cursor;
+use super::lower::{Lowering, Place, kind_of};
+use crate::layout::{BitMatrix, axis_bits, each_bit, lowest_bits};
+use crate::llvm::simd::{Kind, V};
+use crate::plan::{bits_of, operand_map};
+
+/// Elements that lie within this many are read together and shuffled.
+const MAX_SPAN: u32 = 32;
+
+/// A bool takes a byte.
+pub fn stored_kind(dtype: DType) -> Kind {
+    if dtype == DType::Bool { Kind::Int(8) } else { kind_of(dtype) }
+}
+
+pub fn to_stored(value: V<'_>) -> V<'_> {
+    if value.bits() == 1 { value.resize(8, false) } else { value }
+}
+
+pub fn from_stored(value: V<'_>, dtype: DType) -> V<'_> {
+    if dtype == DType::Bool { value.differs(0) } else { value }
+}
+
+/// A buffer to fill.
+#[derive(Clone, Copy)]
+pub struct Target<'e> {
+    pub buffer: V<'e>,
+    pub dtype: DType,
+    /// From an element's index to its position. It leaves the bits of a vector's lanes alone.
+    pub order: BitMatrix,
+}
+
+impl<'e> Lowering<'e> {
+    /// The elements at `at`, as a scalar if they are evidently all the same.
+    pub fn value(&mut self, value: Value, at: &Cursor<'e>) -> V<'e> {
+        match self.places.get(&value) {
+            Some(&Place::Register(register)) => return register,
+            Some(&Place::Scratch(buffer)) => return self.read(buffer, self.dtype(value), at),
+            None => {}
+        }
+        let key = (value, at.clone());
+        if let Some(&known) = self.known.get(&key) {
+            return known;
+        }
+        let inst = self.kernel.producer(value).expect("a parameter has a place");
+        let result = self.compute(inst, at);
+        self.known.insert(key, result);
+        result
+    }
+
+    pub fn scalar(&mut self, value: Value) -> V<'e> {
+        self.value(value, &Cursor::default())
+    }
+
+    fn compute(&mut self, inst: &InstData, at: &Cursor<'e>) -> V<'e> {
+        let (e, result) = (self.e, inst.results[0]);
+        let inner = operand_map(self.kernel, inst).map(|map| at.mapped(&map));
+        match (&inst.op, inner) {
+            (&Op::Slice { axis, start }, Some(inner)) => {
+                let step = lowest_bits(axis_bits(self.shape(inst.args[0]), axis.into()), 1);
+                self.value(inst.args[0], &inner.plus(start * step))
+            }
+            (&Op::Concat { axis }, Some(inner)) => {
+                let side = 1_u32 << axis_bits(self.shape(result), axis.into()).ilog2();
+                let [a, b] = [0, 1].map(|side| self.value(inst.args[side], &inner));
+                let at = if at.lanes.contains(&side) { at.clone() } else { at.first_lane() };
+                (at.index(e) & side).equals(0).select(a, b)
+            }
+            (_, Some(inner)) => self.value(inst.args[0], &inner),
+            (&Op::Arange { start }, _) => at.index(e) + start,
+            (Op::Load(_), _) => self.load(inst, at),
+            _ => {
+                let args: Vec<V> = inst.args.iter().map(|&arg| self.value(arg, at)).collect();
+                self.elementwise(inst, &args)
+            }
+        }
+    }
+
+    /// Computes the result of an instruction that could have been deferred.
+    pub fn hold(&mut self, inst: &InstData) {
+        let result = inst.results[0];
+        if self.size(result) == 1 {
+            let register = self.compute(inst, &Cursor::default());
+            self.places.insert(result, Place::Register(register));
+            return;
+        }
+        let buffer = self.destination(result);
+        let grain = match inst.op {
+            Op::Load(_) => Some(lowest_bits(self.plan.adjacent_axis(inst.args[0]), 1)),
+            _ => None,
+        };
+        // The tile may be left from an earlier copy of a combining block.
+        self.places.remove(&result);
+        self.fill_along(self.plain(buffer, result), result, grain);
+        self.settle(result, buffer);
+    }
+
+    /// The buffer to compute a tile into.
+    pub fn destination(&mut self, value: Value) -> V<'e> {
+        let chosen = self.destinations.remove(&value);
+        chosen.unwrap_or_else(|| self.allocate(self.dtype(value), self.size(value)))
+    }
+
+    /// Records that `buffer` now holds `value`.
+    pub fn settle(&mut self, value: Value, buffer: V<'e>) {
+        let place = match self.size(value) {
+            1 => Place::Register(self.read(buffer, self.dtype(value), &Cursor::default())),
+            _ => Place::Scratch(buffer),
+        };
+        self.places.insert(value, place);
+    }
+
+    /// A buffer that holds `value` as `dtype`, in row-major order. It must not be written.
+    pub fn in_scratch(&mut self, value: Value, dtype: DType) -> V<'e> {
+        match self.places.get(&value) {
+            Some(&Place::Scratch(buffer)) if dtype == self.dtype(value) => buffer,
+            _ => {
+                let buffer = self.allocate(dtype, self.size(value));
+                self.fill(Target { dtype, ..self.plain(buffer, value) }, value);
+                buffer
+            }
+        }
+    }
+
+    pub fn plain(&self, buffer: V<'e>, value: Value) -> Target<'e> {
+        let order = BitMatrix::identity(bits_of(self.kernel, value));
+        Target { buffer, dtype: self.dtype(value), order }
+    }
+
+    pub fn copy(&mut self, buffer: V<'e>, value: Value) {
+        self.fill(self.plain(buffer, value), value);
+    }
+
+    pub fn fill(&mut self, target: Target<'e>, value: Value) {
+        self.fill_along(target, value, self.plan.grain(value));
+    }
+
+    /// `grain` is the index bit along which the value is quickest to read.
+    fn fill_along(&mut self, target: Target<'e>, value: Value, grain: Option<u32>) {
+        let (Target { buffer, dtype, order }, shape) = (target, self.shape(value));
+        let converted = |this: &mut Self, at: &Cursor<'e>| {
+            let elements = this.value(value, at);
+            this.convert(elements, this.dtype(value), dtype)
+        };
+        let lanes = self.lanes_in(shape);
+        let (all, width) = (self.size(value) - 1, lanes + 1);
+        let rows = grain.map_or(0, |bit| bit * lanes);
+        if width < 4 || rows == 0 || rows & lanes != 0 || rows & !all != 0 {
+            return self.sweep(shape, all & !lanes, &Cursor::across(lanes), &mut |this, at| {
+                let elements = converted(this, at);
+                this.write(buffer, &at.mapped(&order), elements);
+            });
+        }
+        // Reads a square along the grain, and turns it in registers.
+        let square = self.allocate(dtype, width * width);
+        self.sweep(shape, all & !lanes & !rows, &Cursor::default(), &mut |this, corner| {
+            this.repeat(0..width, &[], &mut |this, column, _| {
+                let elements = converted(this, &corner.counting(column, lanes).with_lanes(rows));
+                this.write(
+                    square,
+                    &Cursor::across(lanes).counting(column, lanes * width),
+                    elements,
+                );
+                Vec::new()
+            });
+            let line = |line| this.read(square, dtype, &Cursor::across(lanes).plus(line * width));
+            for (elements, row) in transposed((0..width).map(line).collect()).into_iter().zip(0..) {
+                let at = corner.with_lanes(lanes).plus(row * (rows / lanes));
+                this.write(buffer, &at.mapped(&order), elements);
+            }
+        });
+    }
+
+    /// The index bits that one vector covers: the low bits of the innermost axis that has any.
+    pub fn lanes_in(&self, shape: &[u32]) -> u32 {
+        shape.iter().rfind(|&&length| length > 1).map_or(1, |&it| it.min(self.machine.lanes)) - 1
+    }
+
+    /// Runs `body` for each setting of the index bits in `bits`, in one loop per axis.
+    pub fn sweep(
+        &mut self,
+        shape: &[u32],
+        bits: u32,
+        at: &Cursor<'e>,
+        body: &mut dyn FnMut(&mut Self, &Cursor<'e>),
+    ) {
+        let mut axes = (0..shape.len()).map(|axis| axis_bits(shape, axis) & bits);
+        let Some(outer) = axes.find(|&bits| bits != 0) else { return body(self, at) };
+        self.repeat(0..1 << outer.count_ones(), &[], &mut |this, counter, _| {
+            this.sweep(shape, bits & !outer, &at.counting(counter, outer), body);
+            Vec::new()
+        });
+    }
+
+    /// Runs `body` on each vector of a tile, whose lanes cover the index bits in `lanes`.
+    pub fn each(&mut self, tile: Value, lanes: u32, body: &mut dyn FnMut(&mut Self, &Cursor<'e>)) {
+        let bits = (self.size(tile) - 1) & !lanes;
+        self.sweep(self.shape(tile), bits, &Cursor::across(lanes), body);
+    }
+
+    fn element(&self, buffer: V<'e>, bytes: u32, at: &Cursor<'e>) -> V<'e> {
+        buffer.offset(at.start(self.e, 64) * bytes)
+    }
+
+    pub fn read(&self, buffer: V<'e>, dtype: DType, at: &Cursor<'e>) -> V<'e> {
+        let (first, kind) = (self.element(buffer, dtype.bytes(), at), stored_kind(dtype));
+        let span = (at.lanes.support() + 1).next_power_of_two();
+        let stored = if at.is_dense() {
+            first.load(kind, at.width())
+        } else if span <= MAX_SPAN {
+            let near = first.load(kind, span);
+            near.shuffle(near, at.lane_offsets())
+        } else {
+            let lanes = at.lane_offsets().map(|offset| first.offset(offset * dtype.bytes()));
+            let insert =
+                |all: V<'e>, (place, lane): (V<'e>, u32)| all.with_lane(lane, place.load(kind, 1));
+            lanes.zip(0..).fold(self.e.zero(kind, at.width()), insert)
+        };
+        from_stored(stored, dtype)
+    }
+
+    pub fn write(&self, buffer: V<'e>, at: &Cursor<'e>, elements: V<'e>) {
+        assert!(at.is_dense(), "scratch memory is written in whole vectors");
+        let stored = to_stored(elements).spread(at.width());
+        self.element(buffer, stored.bits() / 8, at).store(stored);
+    }
+}
+
+/// Swaps each bit of the vector's number with that bit of the lane's.
+fn transposed(mut lines: Vec<V<'_>>) -> Vec<V<'_>> {
+    let width = lines.len() as u32;
+    for bit in each_bit(width - 1) {
+        for low in (0..width).filter(|line| line & bit == 0) {
+            let (a, b) = (lines[low as usize], lines[(low | bit) as usize]);
+            for half in [0, bit] {
+                let pick = |lane| (lane & !bit | half) + if lane & bit == 0 { 0 } else { width };
+                lines[(low | half) as usize] = a.shuffle(b, (0..width).map(pick));
+            }
+        }
+    }
+    lines
+}

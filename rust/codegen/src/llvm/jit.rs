@@ -1,0 +1,106 @@
+//! Optimises a function for the host, and loads its machine code into this process.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use inkwell::OptimizationLevel;
+use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
+use inkwell::llvm_sys::orc2::lljit::*;
+use inkwell::module::Module;
+use inkwell::passes::PassBuilderOptions;
+use inkwell::targets::{
+    CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine,
+};
+
+use super::simd::ENTRY;
+use crate::CompileError;
+
+/// The code arrives vectorised. What is left is to tidy up and to hoist.
+const PASSES: &str = "function(lower-expect,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,\
+                      loop-mssa(licm),early-cse,adce)";
+
+/// Machine code, which is unloaded when this is dropped.
+pub struct Loaded {
+    jit: LLVMOrcLLJITRef,
+    pub entry: usize,
+}
+
+// SAFETY: the JIT is not tied to a thread, and is touched again only to be dropped.
+unsafe impl Send for Loaded {}
+// SAFETY: a shared reference gives only the address.
+unsafe impl Sync for Loaded {}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: this owns the JIT. If unloading fails, the memory merely stays.
+        let _ = unsafe { checked(LLVMOrcDisposeLLJIT(self.jit)) };
+    }
+}
+
+/// LLVM's names for this machine's processor and its features.
+pub fn host() -> (String, String) {
+    let (name, features) =
+        (TargetMachine::get_host_cpu_name(), TargetMachine::get_host_cpu_features());
+    (name.to_string(), features.to_string())
+}
+
+pub fn load(module: &Module<'_>, processor: &str, features: &str) -> Result<Loaded, CompileError> {
+    let internal = |error: inkwell::support::LLVMString| CompileError::Internal(error.to_string());
+    let (context, machine) = (module.get_context(), machine(processor, features)?);
+    module.set_triple(&machine.get_triple());
+    module.set_data_layout(&machine.get_target_data().get_data_layout());
+    let function = module.get_first_function().expect("the entry point");
+    // Without unwinding tables, nothing has to be registered with the process.
+    let nounwind = context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
+    function.add_attribute(AttributeLoc::Function, nounwind);
+    module.verify().map_err(internal)?;
+    tracing::debug_span!("llvm_passes")
+        .in_scope(|| module.run_passes(PASSES, &machine, PassBuilderOptions::create()))
+        .map_err(internal)?;
+    let object = tracing::debug_span!("llvm_codegen")
+        .in_scope(|| machine.write_to_memory_buffer(module, FileType::Object))
+        .map_err(internal)?;
+
+    let (mut jit, mut entry) = (null_mut(), 0);
+    // SAFETY: a null builder asks for the defaults. `Loaded` owns the JIT from its creation, and
+    // the JIT owns the object from the call that adds it.
+    unsafe {
+        checked(LLVMOrcCreateLLJIT(&raw mut jit, null_mut()))?;
+        let mut loaded = Loaded { jit, entry: 0 };
+        let object = std::mem::ManuallyDrop::new(object).as_mut_ptr();
+        checked(LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), object))?;
+        checked(LLVMOrcLLJITLookup(jit, &raw mut entry, ENTRY.as_ptr()))?;
+        loaded.entry = entry as usize;
+        Ok(loaded)
+    }
+}
+
+/// # Safety
+/// `error` must be null, or an error that nothing else consumes.
+unsafe fn checked(error: LLVMErrorRef) -> Result<(), CompileError> {
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller hands the error over, and the message is freed after it is copied.
+    unsafe {
+        let message = LLVMGetErrorMessage(error);
+        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+        LLVMDisposeErrorMessage(message);
+        Err(CompileError::Internal(format!("machine code cannot be loaded: {text}")))
+    }
+}
+
+fn machine(processor: &str, features: &str) -> Result<TargetMachine, CompileError> {
+    static INITIALISED: OnceLock<Result<(), String>> = OnceLock::new();
+    let initialise = || Target::initialize_native(&InitializationConfig::default());
+    INITIALISED.get_or_init(initialise).clone().map_err(CompileError::Internal)?;
+    let (triple, level) = (TargetMachine::get_default_triple(), OptimizationLevel::Default);
+    let (relocation, model) = (RelocMode::PIC, CodeModel::Small);
+    (Target::from_triple(&triple).ok())
+        .and_then(|it| {
+            it.create_target_machine(&triple, processor, features, level, relocation, model)
+        })
+        .ok_or_else(|| CompileError::Internal("LLVM was built without this processor".into()))
+}

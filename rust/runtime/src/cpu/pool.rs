@@ -1,0 +1,133 @@
+//! Where helpers come from, and how they may borrow from a caller that never waits for one to start.
+
+use std::cell::Cell;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::threads::lock;
+
+/// Waking a sleeping thread takes about this long, so a shorter wait is spent spinning.
+const SPIN: Duration = Duration::from_micros(100);
+const NAP: Duration = Duration::from_millis(10);
+
+pub type Task = Box<dyn FnOnce() + Send>;
+
+/// Threads that belong to the caller's host.
+pub trait Pool {
+    /// How many threads may work on a launch, the caller's included.
+    fn threads(&self) -> usize;
+    /// Runs the task at any time, on any thread, or drops it.
+    fn spawn(&self, task: Task);
+}
+
+thread_local! {
+    static LENT: Cell<Option<*const dyn Pool>> = const { Cell::new(None) };
+}
+
+/// Does `work`. Launches on this thread meanwhile take their helpers from `pool`.
+pub fn with_pool<T>(pool: &(dyn Pool + 'static), work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<*const dyn Pool>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            LENT.set(self.0);
+        }
+    }
+
+    let _restore = Restore(LENT.replace(Some(pool)));
+    work()
+}
+
+impl Pool for rayon::ThreadPool {
+    fn threads(&self) -> usize {
+        self.current_num_threads()
+    }
+
+    fn spawn(&self, task: Task) {
+        self.spawn(task);
+    }
+}
+
+/// Does `work` with the pool that was lent, or else our own, unless no thread can be started.
+pub(super) fn on_pool(work: impl FnOnce(&dyn Pool)) {
+    /// With its process, since a forked child has none of the threads.
+    static OWN: Mutex<Option<(u32, &'static rayon::ThreadPool)>> = Mutex::new(None);
+    if let Some(pool) = LENT.get() {
+        // SAFETY: `with_pool` borrows the pool for as long as it is set.
+        return work(unsafe { &*pool });
+    }
+    let (mut own, process) = (lock(&OWN), std::process::id());
+    if own.is_none_or(|(owner, _)| owner != process) {
+        let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "tilecall".into()).build();
+        *own = pool.ok().map(|pool| (process, &*Box::leak(Box::new(pool))));
+    }
+    let pool = *own;
+    drop(own);
+    if let Some((_, pool)) = pool {
+        work(pool);
+    }
+}
+
+type Work<'a> = &'a (dyn Fn() + Sync);
+
+/// Lets helpers in until it is closed. One that starts later finds nothing to do.
+#[derive(Default)]
+struct Gate {
+    /// The work while the gate is open, and the helpers that are doing it.
+    state: Mutex<(Option<Work<'static>>, usize)>,
+    left: Condvar,
+}
+
+/// Helpers that were asked to do some work. Dropping it waits for those that have begun.
+pub(super) struct Team(Arc<Gate>);
+
+impl Team {
+    /// # Safety
+    /// The team must be dropped before `work`, which must not panic.
+    pub unsafe fn recruit(pool: &dyn Pool, helpers: usize, work: Work<'_>) -> Self {
+        // SAFETY: the reference is used only by helpers that the team's drop waits for.
+        let work = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
+        let team = Self(Arc::new(Gate { state: Mutex::new((Some(work), 0)), ..Gate::default() }));
+        for _ in 0..helpers {
+            let gate = team.0.clone();
+            pool.spawn(Box::new(move || gate.pass()));
+        }
+        team
+    }
+
+    /// Closes the gate and waits for the helpers inside, doing `meanwhile` now and then.
+    pub fn dismiss(&self, mut meanwhile: impl FnMut()) {
+        let start = Instant::now();
+        loop {
+            let mut state = lock(&self.0.state);
+            state.0 = None;
+            if state.1 == 0 {
+                return;
+            } else if start.elapsed() < SPIN {
+                drop(state);
+                std::thread::yield_now();
+            } else {
+                drop(self.0.left.wait_timeout(state, NAP).unwrap_or_else(PoisonError::into_inner));
+                meanwhile();
+            }
+        }
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        self.dismiss(|| {});
+    }
+}
+
+impl Gate {
+    fn pass(&self) {
+        let mut state = lock(&self.state);
+        let Some(work) = state.0 else { return };
+        state.1 += 1;
+        drop(state);
+        work();
+        lock(&self.state).1 -= 1;
+        self.left.notify_one();
+    }
+}

@@ -1,0 +1,197 @@
+//! What one thread does for a launch.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tilecall_codegen::{Halt, Supervisor};
+
+use super::Job;
+use super::pool::{Team, on_pool};
+use crate::threads::catch_panic;
+use crate::{Error, debugger, interrupt};
+
+/// The work that is claimed at once, and the least that is worth sharing: some tens of microseconds.
+const GRAIN: u64 = 1 << 20;
+/// Each worker should get at least this many claims, so that all finish together.
+const CLAIMS_PER_WORKER: u64 = 8;
+/// A thread keeps this much scratch memory from one launch to the next.
+const KEPT_SCRATCH_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+thread_local! {
+    static SCRATCH: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) };
+}
+
+struct Worker<'a> {
+    job: &'a Job<'a>,
+    /// The programs in one claim.
+    stride: &'a AtomicU64,
+    /// What the caller does now and then, besides working.
+    attend: &'a mut dyn FnMut(),
+    /// The memory outside the arguments that programs have reached, and whether it is writable.
+    mappings: Vec<(Range<u64>, bool)>,
+}
+
+/// Runs the job to its end, on this thread and any helpers.
+///
+/// # Safety
+/// The job's code must be for its arguments, and they must be usable as they say.
+pub(super) unsafe fn lead(job: &Job<'_>) {
+    let kernel = &job.code.kernel;
+    let stride = &AtomicU64::new(1);
+    let work = |attend: &mut dyn FnMut()| {
+        let mut worker = Worker { job, stride, attend, mappings: Vec::new() };
+        // SAFETY: the caller vouches for the job.
+        if let Err(error) = catch_panic(|| unsafe { worker.work() }) {
+            job.fail(0, error);
+        }
+    };
+    let help = || work(&mut || {});
+    let check_interrupt = || {
+        if interrupt::should_stop() {
+            job.fail(0, Error::Interrupted);
+        }
+    };
+    // Lines are printed in the order of the programs.
+    let (mut may_recruit, mut team) = (job.programs > 1 && !kernel.prints(), None);
+    let mut attend = || {
+        check_interrupt();
+        if std::mem::take(&mut may_recruit) {
+            on_pool(|pool| {
+                let workers = (pool.threads() as u64).clamp(1, job.programs);
+                let fair = job.programs / (workers * CLAIMS_PER_WORKER);
+                stride.store(fair.min(GRAIN / kernel.work()).max(1), Ordering::Relaxed);
+                // SAFETY: `team` is declared after `help`, which catches its panics.
+                team = Some(unsafe { Team::recruit(pool, workers as usize - 1, &help) });
+            });
+        }
+    };
+    if kernel.work().saturating_mul(job.programs) >= GRAIN {
+        attend();
+    }
+    work(&mut attend);
+    if let Some(team) = &team {
+        team.dismiss(check_interrupt);
+    }
+}
+
+impl Worker<'_> {
+    /// # Safety
+    /// As for [`lead`].
+    unsafe fn work(&mut self) -> Result<(), Error> {
+        let (mut scratch, bytes) = (SCRATCH.take(), self.job.code.kernel.scratch_bytes());
+        let lines = bytes.div_ceil(size_of::<CacheLine>()).max(scratch.len());
+        scratch.try_reserve_exact(lines - scratch.len()).map_err(|_| {
+            let name = self.job.launch.program.name();
+            Error::Invalid(format!("kernel `{name}`: there is no room for {bytes} bytes of tiles"))
+        })?;
+        scratch.resize(lines, CacheLine([0; 64]));
+        let _mode = ExactFloats::enter();
+        // SAFETY: the caller vouches for the job, and the scratch memory is this thread's.
+        unsafe { self.claim_and_run(scratch.as_mut_ptr().cast()) };
+        if size_of_val(&scratch[..]) <= KEPT_SCRATCH_BYTES {
+            SCRATCH.set(scratch);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`lead`], and `scratch` must be as the code needs it.
+    unsafe fn claim_and_run(&mut self, scratch: *mut u8) {
+        let Job { launch, code, args, next, end, .. } = self.job;
+        let (source, grid, mut unattended) = (launch.program.kernel(), launch.grid, 0);
+        let [width, height, _] = grid.map(u64::from);
+        loop {
+            let stride = self.stride.load(Ordering::Relaxed);
+            let first = next.fetch_add(stride, Ordering::Relaxed);
+            for number in first..first + stride {
+                if number >= end.load(Ordering::Relaxed) {
+                    return;
+                }
+                let (row, x) = (number / width, number % width);
+                let program = [x, row % height, row / height].map(|position| position as u32);
+                // SAFETY: the caller vouches for the job and the scratch memory.
+                match unsafe { code.kernel.run(source, (program, grid), args, scratch, self) } {
+                    Ok(work) => unattended += work,
+                    Err(Halt::Cancelled) => return,
+                    Err(Halt::Fault(fault)) => {
+                        return self.job.fail(number, self.job.describe(fault, program));
+                    }
+                }
+            }
+            if unattended >= GRAIN {
+                unattended = 0;
+                (self.attend)();
+            }
+        }
+    }
+}
+
+impl Supervisor for Worker<'_> {
+    /// A failed program may hold a lock that this one waits for, so any failure stops it.
+    fn should_stop(&mut self) -> bool {
+        (self.attend)();
+        self.job.has_failed()
+    }
+
+    fn print(&mut self, line: &str) {
+        // A closed pipe is no reason to fail the kernel.
+        let _ = std::io::stdout().write_all(format!("{line}\n").as_bytes());
+    }
+
+    fn mapping(&mut self, address: u64) -> Option<(Range<u64>, bool)> {
+        let known = self.mappings.iter().find(|(range, _)| range.contains(&address)).cloned();
+        known.or_else(|| debugger::mapping(address).inspect(|new| self.mappings.push(new.clone())))
+    }
+}
+
+/// XLA's threads flush subnormal numbers to zero. While this lives, the thread does not.
+struct ExactFloats(u64);
+
+impl ExactFloats {
+    fn enter() -> Self {
+        let (mode, flush_bits) = float_mode();
+        set_float_mode(mode & !flush_bits);
+        Self(mode)
+    }
+}
+
+impl Drop for ExactFloats {
+    fn drop(&mut self) {
+        set_float_mode(self.0);
+    }
+}
+
+/// The control register, and its bits that ask for flushing.
+fn float_mode() -> (u64, u64) {
+    let mut mode = 0_u64;
+    // SAFETY: the instruction writes four bytes of `mode`.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut mode, options(nostack));
+    }
+    // SAFETY: the instruction only reads a register.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("mrs {}, fpcr", inout(reg) mode, options(nostack));
+    }
+    (mode, if cfg!(target_arch = "x86_64") { 0x8040 } else { 1 << 24 })
+}
+
+fn set_float_mode(mode: u64) {
+    // SAFETY: the mode is the one that the thread had, or that with IEEE's subnormal numbers.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack));
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("msr fpcr, {}", in(reg) mode, options(nostack));
+    }
+}

@@ -1,0 +1,195 @@
+"""What is particular to the CPU back end: its mathematics, its threads and its faults."""
+
+import ctypes
+import math
+import mmap
+import multiprocessing
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tilecall as tc
+import tilecall.language as tl
+from tilecall.language.extra import libdevice
+
+pytestmark = pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+every_processor = pytest.mark.parametrize("features", ["host", "narrow", "baseline"])
+
+# The exact function, and the bound in docs/cpu.md.
+FUNCTIONS = {
+    tl.exp: (np.exp, 1.5),
+    tl.exp2: (np.exp2, 1.5),
+    tl.log: (np.log, 1.5),
+    tl.log2: (np.log2, 1.5),
+    tl.sin: (np.sin, 2),
+    tl.cos: (np.cos, 2),
+    tl.erf: (np.vectorize(math.erf), 2),
+    tl.rsqrt: (lambda x: 1 / np.sqrt(x), 1.5),
+    libdevice.tanh: (np.tanh, 2),
+}
+
+
+@tc.jit
+def apply(x, out, F: tl.constexpr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(out + at, F(tl.load(x + at)))
+
+
+@every_processor
+@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
+def test_elementary_functions_keep_their_bounds(function, features, monkeypatch):
+    monkeypatch.setenv("TILECALL_CPU_FEATURES", features)
+    exact, bound = FUNCTIONS[function]
+    every_binade = np.arange(0, 1 << 32, 16411).astype(np.uint32).view(np.float32)
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 1e-45, 88.72283, 88.72284, 128.0, -149.0]
+    dense = [np.linspace(-4, 4, 200_001), np.linspace(-152, 130, 100_001)]
+    near_zeros = np.arange(160_000) * (np.pi / 2)
+    with np.errstate(all="ignore"):
+        x = np.concatenate([special, every_binade, *dense, near_zeros]).astype(np.float32)
+        x = np.pad(x, (0, -x.size % 1024))
+        out = np.empty_like(x)
+        apply[(x.size // 1024,)](x, out, function)
+        expected = exact(x.astype(np.float64))
+        rounded = expected.astype(np.float32)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(out[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(out[finite]), np.signbit(rounded[finite]))
+    ulp = np.ldexp(1.0, np.frexp(np.maximum(abs(expected[finite]), 2.0**-126))[1] - 24)
+    assert (abs(out[finite] - expected[finite]) / ulp).max() <= bound
+
+
+@tc.jit
+def count_under_lock(lock, total, rounds):
+    for _ in range(rounds):
+        while tl.atomic_cas(lock, 0, 1) == 1:
+            pass
+        tl.store(total, tl.load(total) + 1)
+        tl.atomic_xchg(lock, 0)
+
+
+def test_a_spin_lock_excludes():
+    lock, total = np.zeros(1, np.int32), np.zeros(1, np.int32)
+    count_under_lock[(500,)](lock, total, 1000)
+    assert (lock[0], total[0]) == (0, 500_000)
+
+
+@tc.jit
+def tally(counts, sums):
+    at = tl.arange(0, 256) % 4
+    tl.atomic_add(counts + at, 1)
+    tl.atomic_add(sums + at, 1.0)
+
+
+def tallied():
+    counts, sums = np.zeros(4, np.int32), np.zeros(4, np.float32)
+    tally[(20, 10, 10)](counts, sums)
+    return [*counts, *sums]
+
+
+def test_atomics_lose_nothing():
+    assert tallied() == [2000 * 64] * 8
+
+
+def test_atomics_lose_nothing_on_xlas_threads():
+    shapes = [jax.ShapeDtypeStruct((4,), dtype) for dtype in (jnp.int32, jnp.float32)]
+
+    def call():
+        return tc.call(kernel=tally, grid=(2000,), out_shape=shapes, zeroed_outputs=[0, 1])
+
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert np.concatenate(jax.jit(call)()).tolist() == [2000 * 64] * 8
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_can_launch():
+    expected = tallied()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(tallied).get(60) == expected
+
+
+@tc.jit
+def halve(x, out, size, BLOCK: tl.constexpr, STEP: tl.constexpr = 1):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at * STEP, mask=at < size) * 0.5, mask=at < size)
+
+
+def test_subnormal_numbers_survive_inside_xla():
+    x = np.full(1 << 20, 2.0**-130, np.float32)
+    with jax.default_device(jax.devices("cpu")[0]):
+        out = tc.call(x, kernel=halve, grid=(1024,), out_shape=x, size=x.size, BLOCK=1024)
+    assert (np.asarray(out).view(np.uint32) == 1 << 18).all()
+
+
+@every_processor
+@pytest.mark.parametrize("step", [1, 2])
+def test_masked_lanes_touch_no_memory(step, features, monkeypatch):
+
+    monkeypatch.setenv("TILECALL_CPU_FEATURES", features)
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, 4 * page), np.uint8)
+    for guard in (memory[page:], memory[3 * page :]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), page, 0) == 0
+    x = memory[:page].view(np.float32)[-(20 * step + 1) :]
+    out = memory[: 3 * page].view(np.float32)[-21:]
+    x[:] = np.arange(x.size)
+    halve[(1,)](x, out, 21, 64, step)
+    assert out.tolist() == (x[::step] / 2).tolist()
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_the_first_stray_access_is_reported(step):
+    x, out = np.zeros(300_000 * step, np.float32), np.zeros(1 << 20, np.float32)
+    with pytest.raises(tc.KernelError) as error:
+        halve[(1024,)](x, out, out.size, 1024, step)
+    message = str(error.value)
+    assert f"out-of-bounds load: `x` at offset {x.size}," in message
+    assert "program (292, 0, 0), lane [992]" in message
+    assert "tl.load(x + at * STEP" in message
+
+
+@tc.jit
+def normalise(x, out):
+    at = tl.arange(0, 1 << 20)
+    values = tl.load(x + at)
+    tl.store(out + at, tl.cumsum(values - tl.min(values), 0))
+
+
+def test_the_largest_tile_runs():
+    x = np.random.default_rng(0).integers(5, 100, 1 << 20, np.int32)
+    out = np.empty_like(x)
+    normalise[(1,)](x, out)
+    np.testing.assert_array_equal(out, np.cumsum(x - 5))
+
+
+@tc.jit
+def wait_for_ever(flag):
+    while tl.load(flag, volatile=True) == 0:
+        pass
+
+
+def test_a_signal_stops_every_worker():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    flag = np.zeros(1, np.int32)
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            wait_for_ever[(8,)](flag)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+@tc.jit
+def assemble(x):
+    y = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.load(x)], tl.int32, True, 1)
+    tl.store(x, y)
+
+
+def test_inline_assembly_is_refused():
+    with pytest.raises(tc.CompilationError, match="CPU back end does not support inline assembly"):
+        assemble[(1,)](np.zeros(1, np.int32))
