@@ -101,7 +101,7 @@ def main():
     (device,) = jnp.zeros(()).devices()
     if device.platform == "cpu":
         side = 200
-        print("On the CPU, where tilecall interprets kernels. On an NVIDIA GPU it compiles them.")
+        print("On the CPU. With an NVIDIA GPU, the same kernels run there.")
     else:
         side = 4096
         print(f"On {device.device_kind}.")

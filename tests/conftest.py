@@ -83,8 +83,11 @@ def platform(request):
 
 @pytest.fixture(autouse=True)
 def backend(request, monkeypatch, assembled_ptx):
-    """Chooses the back end of launches on host arrays, and gives its name."""
-    backend = getattr(request, "param", "interpret")
+    """Chooses the back end of launches on host arrays, and gives its name.
+
+    A test that runs on only one gets its module's `BACKEND`, or else the default.
+    """
+    backend = getattr(request, "param", getattr(request.module, "BACKEND", "cpu"))
     name, _, target = backend.partition("-")
     monkeypatch.setenv("TILECALL_BACKEND", name)
     if target:

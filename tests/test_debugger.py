@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 import tilecall as tc
 import tilecall.language as tl
 
+BACKEND = "interpret"
 X = np.arange(64, dtype=np.int32)
 
 
@@ -127,9 +128,9 @@ def test_the_default_back_end_checks_only_bounds(monkeypatch):
     monkeypatch.delenv("TILECALL_BACKEND")
     assert_array_equal(launch(wrapped_offset), np.tile(X[:8], 2))
     assert_array_equal(launch(index_out_of_range), X[:16] % 2 * 4 + X[:16] % 5 % 4)
-    assert launch(race)[5] == 6
+    assert launch(race)[5] in (5, 6)
     with pytest.raises(tc.KernelError, match="out-of-bounds"):
-        launch(past_the_end)
+        race[(1,)](X[:15], np.zeros(16, np.int32))
 
 
 def test_an_unknown_check_is_refused(monkeypatch):

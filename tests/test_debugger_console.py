@@ -12,6 +12,8 @@ from numpy.testing import assert_array_equal
 import tilecall as tc
 import tilecall.language as tl
 
+BACKEND = "interpret"
+
 
 def test_print_shows_tiles_as_numpy_does(capsys):
     @tc.jit

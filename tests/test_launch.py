@@ -161,7 +161,8 @@ def test_views_are_used_in_place(backend):
 
 
 @pytest.mark.parametrize(("view", "stride"), [(np.s_[:7], 1), (np.s_[20:6:-2], -2), (np.s_[:0], 0)])
-def test_the_interpreter_knows_where_a_view_ends(view, stride):
+@pytest.mark.parametrize("backend", ["interpret", "cpu"], indirect=True)
+def test_checks_know_where_a_view_ends(view, stride):
     with pytest.raises(tc.KernelError, match=r"out-of-bounds load: `x_ptr`(?s:.*)tl\.load"):
         gather[1](floats(32)[view], floats(), stride, N=8)
 

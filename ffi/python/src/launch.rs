@@ -250,10 +250,10 @@ impl Prepared {
         self.plan.settings.keywords(py)
     }
 
-    /// Whether the interpreter would run it.
+    /// Whether it would run on the CPU, compiled or interpreted.
     #[getter]
-    fn is_interpreted(&self) -> bool {
-        self.plan.backend == Some(Backend::Interpret)
+    fn is_on_cpu(&self) -> bool {
+        matches!(self.plan.backend, Some(Backend::Cpu(_) | Backend::Interpret))
     }
 
     /// Lets go of the arrays. The result can be compiled, and not run.

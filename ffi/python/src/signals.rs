@@ -1,4 +1,4 @@
-//! Runs Python's signal handlers during a long interpretation, so that Ctrl-C stops it.
+//! Runs Python's signal handlers during a long launch on the host, so that Ctrl-C stops it.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

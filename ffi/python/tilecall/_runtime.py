@@ -12,7 +12,7 @@ class CacheInfo(NamedTuple):
     misses: int
     """Launches that did not."""
     compiles: int
-    """Kernels compiled for a GPU or prepared for the interpreter."""
+    """Kernels compiled for a GPU or the CPU, or prepared for the interpreter."""
 
 
 def cache_info() -> CacheInfo:

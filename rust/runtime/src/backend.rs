@@ -30,12 +30,12 @@ pub struct Stream {
 }
 
 impl Backend {
-    /// The back end for host memory that `TILECALL_BACKEND` names: `interpret` (the default),
-    /// `cuda` or `emulate`. The last emulates `TILECALL_EMULATE_TARGET`, by default `sm_90`.
+    /// The back end for host memory that `TILECALL_BACKEND` names: `cpu` (the default),
+    /// `interpret`, `cuda` or `emulate`, which emulates `TILECALL_EMULATE_TARGET` or else `sm_90`.
     pub fn from_env() -> Result<Self, Error> {
         match setting("TILECALL_BACKEND").as_deref() {
-            None | Some("interpret") => Ok(Self::Interpret),
-            Some("cpu") => Ok(Self::Cpu(processor()?)),
+            None | Some("cpu") => Ok(Self::Cpu(processor()?)),
+            Some("interpret") => Ok(Self::Interpret),
             Some("cuda") => Ok(Self::CudaOnHost { device: 0 }),
             Some("emulate") => {
                 let target = setting("TILECALL_EMULATE_TARGET");

@@ -1,4 +1,4 @@
-//! Lets a caller end a long interpretation early.
+//! Lets a caller end a long launch on host memory early.
 
 use std::cell::Cell;
 
@@ -6,7 +6,7 @@ thread_local! {
     static SHOULD_STOP: Cell<Option<fn() -> bool>> = const { Cell::new(None) };
 }
 
-/// Does `work`. Interpretations on this thread ask `should_stop` now and then meanwhile, and end
+/// Does `work`. Such launches on this thread ask `should_stop` now and then meanwhile, and end
 /// with [`crate::Error::Interrupted`] once it says so.
 pub fn interruptible<T>(should_stop: fn() -> bool, work: impl FnOnce() -> T) -> T {
     struct Restore(Option<fn() -> bool>);

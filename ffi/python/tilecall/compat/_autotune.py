@@ -155,8 +155,8 @@ class Autotuner(_Decorator):
         timed: dict[object, Any] = {}
         self.configs_timings = {}
         for config, launch in zip(configs, launches, strict=True):
-            # Warps and stages mean nothing to the interpreter, so it runs each program only once.
-            is_shared = launch and launch.is_interpreted and not self._do_bench
+            # Warps and stages mean nothing to a CPU, so it runs each program only once.
+            is_shared = launch and launch.is_on_cpu and not self._do_bench
             code = launch.digest if launch and is_shared else config
             if code not in timed:
                 timed[code] = self._bench(*args, config=config, **kwargs)
