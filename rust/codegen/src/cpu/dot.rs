@@ -46,10 +46,15 @@ impl<'e> Lowering<'e> {
         }
 
         let blocks = (m - 1) & !lowest_bits(m - 1, rows.ilog2());
+        let streams: Vec<_> = [a, b].into_iter().filter_map(|it| self.stream(it)).collect();
         self.repeat(0..batches, &[], &mut |this, batch, _| {
             let matrix = |size: u32| Cursor::default().counting(batch, (batches - 1) * size);
             this.repeat(0..n / panel, &[], &mut |this, column, _| {
                 this.repeat(0..m / rows, &[], &mut |this, row, _| {
+                    let part = (batch * (n / panel) + column) * (m / rows) + row;
+                    for stream in &streams {
+                        this.prefetch(stream, part, batches * (n / panel) * (m / rows));
+                    }
                     let corner = matrix(m * n).counting(column, across).counting(row, blocks * n);
                     let corner = corner.with_lanes(lanes - 1);
                     let cells: Vec<Cursor> = (0..rows * vectors)

@@ -13,7 +13,7 @@ use super::run::{Check, CpuArgument, Frame, Needs, Request, Site};
 use crate::llvm::Context;
 use crate::llvm::simd::{Emitter, Kind, V};
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 /// Follows each buffer. A vector read may run into it, and it keeps buffers whose sizes are powers
 /// of two from falling on the same cache sets.
 const PADDING: usize = 5 * CACHE_LINE;

@@ -17,6 +17,7 @@ mod lower;
 mod math;
 mod options;
 mod plan;
+mod prefetch;
 mod run;
 mod tiles;
 
