@@ -56,7 +56,7 @@ pub trait Supervisor {
 #[derive(Clone, Debug)]
 pub enum Halt {
     Cancelled,
-    Fault(CpuFault),
+    Fault(Box<CpuFault>),
 }
 
 #[derive(Clone, Debug)]
@@ -178,9 +178,9 @@ impl CpuKernel {
         match status {
             0 => Ok(self.work() + (FUEL - frame.fuel) as u64),
             CANCELLED => Err(Halt::Cancelled),
-            site => {
-                Err(Halt::Fault(self.needs.sites[site as usize - 1].fault(kernel, args, &frame)))
-            }
+            site => Err(Halt::Fault(
+                self.needs.sites[site as usize - 1].fault(kernel, args, &frame).into(),
+            )),
         }
     }
 }

@@ -120,7 +120,7 @@ impl Worker<'_> {
                     Ok(work) => unattended += work,
                     Err(Halt::Cancelled) => return,
                     Err(Halt::Fault(fault)) => {
-                        return self.job.fail(number, self.job.describe(fault, program));
+                        return self.job.fail(number, self.job.describe(*fault, program));
                     }
                 }
             }
