@@ -34,6 +34,11 @@ use crate::{CompileError, GpuKernel, GpuOptions, LaunchParam};
 /// Swizzles repeat every 1024 bytes, and `wgmma` applies them to absolute addresses.
 const SHARED_ALIGNMENT: u32 = 1024;
 
+/// The shared memory that the driver keeps for each program.
+const RESERVED_BYTES: u32 = 1024;
+/// A multiprocessor can give this many threads 255 registers each.
+const THREADS_WITH_ALL_REGISTERS: u32 = 256;
+
 struct Lowering<'a, 'c> {
     kernel: &'a Kernel,
     cx: &'a Analyses<'a>,
@@ -101,6 +106,12 @@ pub fn lower<'c>(
     lowering.block(Kernel::BODY);
     lowering.f.finish();
     let Lowering { f, params, allocator, refusal, .. } = lowering;
+    // `ptxas` cannot see dynamic shared memory, and would spill for an occupancy that it rules out.
+    let resident =
+        (options.shared_limit + RESERVED_BYTES) / allocator.peak.saturating_add(RESERVED_BYTES);
+    if resident == 1 || (resident > 0 && resident * threads <= THREADS_WITH_ALL_REGISTERS) {
+        f.set_attribute("nvvm.minctasm", resident);
+    }
     let compiled =
         GpuKernel { ptx: String::new(), entry, params, threads, shared_bytes: allocator.peak };
     refusal.map_or(Ok((f, compiled)), Err)

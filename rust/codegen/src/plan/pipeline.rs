@@ -90,16 +90,16 @@ impl Slice {
             loads.iter().flat_map(|&load| kernel[load].args[..2].iter().copied()).collect();
         while let Some(value) = pending.pop() {
             match kernel.definition(value) {
-                Definition::Result(inst, _) if cx.structure.block_of(inst) == body => {
-                    if slice.insts.insert(inst) {
-                        pending.extend(all_uses(kernel, inst));
-                    }
+                Definition::Result(inst, _)
+                    if cx.structure.block_of(inst) == body && slice.insts.insert(inst) =>
+                {
+                    pending.extend(all_uses(kernel, inst));
                 }
-                Definition::Param(block, at @ 1..) if block == body => {
-                    if !slice.carried.contains(&(at - 1)) {
-                        slice.carried.push(at - 1);
-                        pending.push(kernel[body].yields[at - 1]);
-                    }
+                Definition::Param(block, at @ 1..)
+                    if block == body && !slice.carried.contains(&(at - 1)) =>
+                {
+                    slice.carried.push(at - 1);
+                    pending.push(kernel[body].yields[at - 1]);
                 }
                 _ => {}
             }
