@@ -173,7 +173,13 @@ def test_float_operators(dtype):
     assert_rows(extremes, ordered | {"min or NaN": least * poison, "max or NaN": most * poison})
 
     info, ulps = np.finfo(ratios.dtype), 0 if dtype == F64 else 2
-    assert_close(ratios[0], a / b, ulps * info.eps, ulps * info.smallest_subnormal)
+    # Infinity is the value after the largest, so a quotient near there may be an ulp off across it.
+    got, quotients = ratios[0].astype(F64), (a / b).astype(F64)
+    if ulps:
+        borderline = np.abs(np.abs(a.astype(F64) / b) / 2.0**info.maxexp - 1) <= ulps * info.eps
+        for values in (got, quotients):
+            values[borderline] = values[borderline].clip(-(2.0**info.maxexp), 2.0**info.maxexp)
+    assert_close(got, quotients, ulps * info.eps, ulps * info.smallest_subnormal)
     assert_same(ratios[1], np.fmod(a, b), "%")
 
 

@@ -59,6 +59,8 @@ def call(
         raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
     if not isinstance(name, str) or not isinstance(serialized_metadata, bytes):
         raise TypeError("`name` must be a string, and `serialized_metadata` must be bytes")
+    if not isinstance(compute_capability, int | None):
+        raise TypeError(f"`compute_capability` must be like 90, not {compute_capability!r}")
     jit, tuner = kernel._jit, kernel._tuner
     if tuner:  # As in jax-triton, the configurations' options win over the caller's.
         for option in ("num_warps", "num_stages", "num_ctas"):

@@ -75,7 +75,9 @@ impl Emitter {
             _ if self.is_pointer(a) || self.is_pointer(b) => {
                 let message =
                     format!("{} and {} have no common type", self.describe(a), self.describe(b));
-                Err(Error::invalid(message, "convert one side with `.to(dtype)`"))
+                let remedy = "an array, a traced JAX scalar included, arrives as a pointer: \
+                              `tl.load` it, or pass a Python number";
+                Err(Error::invalid(message, remedy))
             }
             _ => self.promote(a, b, false),
         }
