@@ -3,6 +3,7 @@
 Every result is checked first. The contenders then take turns, and each keeps its median.
 """
 
+import ctypes
 import itertools
 import multiprocessing
 import os
@@ -115,10 +116,10 @@ def matmul_seconds() -> float:
     return race({"": partial(KERNELS["matmul"][MATMUL_GRID], *arrays, **MATMUL)})[""]
 
 
-def on_cores(count: int) -> float:
+def on_cores(cores: list[int]) -> float:
     """Threads are counted once, so this takes a process of its own."""
     allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:count])
+    os.sched_setaffinity(0, cores)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         os.sched_setaffinity(0, allowed)
         return pool.apply(matmul_seconds)
@@ -144,13 +145,22 @@ def report(name: str, calls: dict[str, Call]) -> float:
     return ratio
 
 
+def keep_freed_memory() -> None:
+    """Otherwise glibc may unmap a result, and whoever allocates next pays for fresh pages."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    for option, value in [(trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)]:
+        ctypes.CDLL(None).mallopt(option, value)
+
+
 def main() -> None:
+    keep_freed_memory()
     print("| kernel | tilecall, ms | others, ms | speed-up |\n| --- | --- | --- | --- |")
     ratios = [report(*row) for row in streaming()]
     print(f"| geometric mean of those five | | | {statistics.geometric_mean(ratios):.2f} |")
     for row in matrix():
         report(*row)
-    one, two = on_cores(1), on_cores(2)
+    pair = sorted(os.sched_getaffinity(0))[:2]
+    one, two = min(on_cores([core]) for core in pair), on_cores(pair)
     print(f"\nmatmul: {1e3 * one:.2f} ms on one core, {1e3 * two:.2f} on two: {one / two:.2f}x")
     small, large = race({str(n): partial(first_launch, n) for n in (256, 16384)}).values()
     print(
