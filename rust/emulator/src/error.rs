@@ -29,6 +29,8 @@ pub enum FaultKind {
     MissingFence,
     /// A barrier or a warp-wide instruction is not executed by all who must.
     Divergence,
+    /// A barrier gets the wrong arrivals or bytes, or one of its phases can be taken for another.
+    BarrierMisuse,
     Deadlock,
     /// An operand has a value for which the instruction is not defined.
     BadOperand,

@@ -39,15 +39,15 @@ impl<'a> Region<'a> {
     }
 }
 
-/// When a `cp.async` moves its bytes.
+/// When a `cp.async` moves its bytes, and when a copy signals its mbarrier.
 ///
-/// The checks do not depend on it: an asynchronous operation owns its operands from its issue to
-/// its wait. A `wgmma` therefore gives the same result at either end, and is computed at issue.
+/// An asynchronous operation owns its operands from its issue to its wait, whichever is chosen. A
+/// `wgmma` or a bulk copy therefore gives the same result at either end, and is computed at issue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Completion {
     /// As it is issued.
     Early,
-    /// At the wait that needs it.
+    /// At the wait that needs it. Signals come when no warp can run, in an order set by the seed.
     #[default]
     Late,
 }

@@ -36,9 +36,14 @@
 //!
 //! # Where it departs from the manual
 //!
-//! - The lanes of a warp must meet at the *same* barrier, shuffle or vote instruction, and no
-//!   thread may exit instead of reaching a `bar.sync` of the whole block.
-//! - Recursion and a descriptor's base offset are refused.
+//! - The lanes of a warp must meet at the *same* barrier, shuffle or vote instruction.
+//! - A warp may exit instead of reaching a `bar.sync` of the whole block only in a module that has
+//!   mbarriers, counted barriers or `setmaxnreg`.
+//! - Recursion, clusters, a descriptor's base offset and a box whose rows are narrower than its
+//!   swizzle are refused.
+//! - A bulk store may not be clipped within 16 bytes, because an H100 writes all of them.
+//! - A `wgmma.wait_group` finishes only its own warp's reads, so each warp must release a buffer.
+//! - A copy that signals an mbarrier also releases what its thread did before it.
 //! - Threads that store one value to one address do not race, and neither does the plain load that
 //!   starts a loop around `atom.cas`.
 //! - A `mov` may copy the result of an unfinished `wgmma`.
@@ -50,12 +55,14 @@ mod machine;
 mod parse;
 mod program;
 mod softfloat;
+mod tensor_map;
 mod types;
 
 use std::fmt;
 
 pub use error::{Fault, FaultKind, ParseError, Site};
 pub use launch::{Completion, Launch, Region, Schedule, Stats};
+pub use tensor_map::{DataType, Swizzle, TensorMap, TensorMapError};
 
 /// A parsed PTX module. It can be shared between threads and launched many times.
 pub struct Module(program::Program);

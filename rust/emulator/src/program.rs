@@ -24,7 +24,7 @@ pub mod window {
 pub const SHARED_START: u32 = 1024;
 
 /// A program counter fits in this many bits.
-pub const PC_BITS: u32 = 20;
+pub const PC_BITS: u32 = 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reg(pub u32);
@@ -55,6 +55,8 @@ pub struct Program {
     pub source: String,
     /// The compute capability of the `.target`, such as 86.
     pub capability: u32,
+    /// Whether it has instructions with which warps take different roles.
+    pub has_roles: bool,
     pub code: Vec<Instruction>,
     /// The position in `code` of each label.
     pub labels: Vec<u32>,
@@ -70,10 +72,17 @@ pub struct Program {
 pub struct Entry {
     pub name: String,
     pub start: u32,
-    /// The name and size of each parameter.
-    pub params: Vec<(String, usize)>,
+    pub params: Vec<Param>,
     pub required_threads: Option<[u32; 3]>,
     pub max_threads: Option<[u32; 3]>,
+    pub max_registers: Option<u32>,
+    pub min_blocks: Option<u32>,
+}
+
+pub struct Param {
+    pub name: String,
+    pub bytes: usize,
+    pub address: u64,
 }
 
 /// A `.global` or `.const` variable.
@@ -136,7 +145,23 @@ pub enum Op {
         bytes: u32,
     },
     Fence,
-    ProxyFence,
+    ProxyFence {
+        shared: bool,
+        global: bool,
+    },
+    MbarrierInitFence,
+    Mbarrier(Address, MbarrierAction),
+    CopyTensor(Box<TensorCopy>),
+    PrefetchTensorMap(Address),
+    BulkCommit,
+    BulkWait {
+        pending: u32,
+        only_reads: bool,
+    },
+    SetRegisters {
+        count: u32,
+        increases: bool,
+    },
     Copy(Box<AsyncCopy>),
     CopyCommit,
     CopyWait {
@@ -247,6 +272,39 @@ pub struct AsyncCopy {
     pub bytes: usize,
     /// How many of the bytes are read. The rest are zero.
     pub source_bytes: Reg,
+}
+
+pub struct TensorCopy {
+    pub map: Address,
+    pub coordinates: Vec<Reg>,
+    pub shared: Address,
+    /// Present for a copy to shared memory, and absent for one from it.
+    pub mbarrier: Option<Address>,
+}
+
+#[derive(Clone, Copy)]
+pub enum MbarrierAction {
+    Init {
+        count: Reg,
+    },
+    Invalidate,
+    Arrive {
+        state: Reg,
+        count: Reg,
+        bytes: Reg,
+    },
+    Expect {
+        bytes: Reg,
+    },
+    ArriveAfterCopies {
+        increments: bool,
+    },
+    /// `phase` is a parity, or the state that an arrival returned.
+    Wait {
+        dst: Reg,
+        phase: Reg,
+        is_parity: bool,
+    },
 }
 
 #[derive(Clone, Copy)]

@@ -141,7 +141,9 @@ impl Decoder<'_, '_> {
     }
 
     pub(super) fn convert_address(&mut self) -> Result<()> {
-        let start = match self.space() {
+        // Without clusters, a block's own shared memory is all of its cluster's.
+        let space = if self.take("shared::cluster") { Space::Shared } else { self.space() };
+        let start = match space {
             Space::Shared => Some(window::SHARED),
             Space::Local => Some(window::LOCAL),
             Space::Global | Space::Generic => None,

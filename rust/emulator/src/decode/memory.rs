@@ -38,7 +38,7 @@ impl Decoder<'_, '_> {
     }
 
     /// Takes `.L2::cache_hint` and its policy, the last operand.
-    fn cache_policy(&mut self) -> Result<()> {
+    pub(super) fn cache_policy(&mut self) -> Result<()> {
         if self.take("L2::cache_hint") {
             self.operands.next_back().ok_or("expected a cache policy")?;
         }
@@ -174,10 +174,13 @@ impl Decoder<'_, '_> {
     }
 
     pub(super) fn copy(&mut self) -> Result<()> {
-        if !self.take("async") || self.modifiers.contains(&"bulk") {
+        if !self.take("async") {
             return Err(UNKNOWN.into());
         }
-        let op = match self.require_any(&["ca", "cg", "commit_group", "wait_group", "wait_all"])? {
+        let forms = ["ca", "cg", "commit_group", "wait_group", "wait_all", "bulk", "mbarrier"];
+        let op = match self.require_any(&forms)? {
+            "bulk" => self.bulk_copy()?,
+            "mbarrier" => self.arrive_after_copies()?,
             "commit_group" => Op::CopyCommit,
             "wait_group" => Op::CopyWait { pending: self.literal()? as u32 },
             "wait_all" => {
@@ -217,11 +220,15 @@ impl Decoder<'_, '_> {
         } else if self.take("proxy") {
             self.require_all(&["async"])?;
             self.needs(true, 90)?;
-            // Only shared memory is ever read through the asynchronous proxy.
-            match self.take_any(&["global", "shared::cta", "shared::cluster"]) {
-                Some("global") => Op::Nothing,
-                _ => Op::ProxyFence,
+            let space = self.take_any(&["global", "shared::cta", "shared::cluster"]);
+            Op::ProxyFence {
+                shared: space != Some("global"),
+                global: matches!(space, None | Some("global")),
             }
+        } else if self.take("mbarrier_init") {
+            self.require_all(&["release", "cluster"])?;
+            self.needs(true, 90)?;
+            Op::MbarrierInitFence
         } else {
             let order = self.take_any(&["sc", "acq_rel", "acquire", "release"]);
             self.needs(matches!(order, Some("acquire" | "release")), 90)?;
@@ -236,7 +243,8 @@ impl Decoder<'_, '_> {
 
     /// Instructions that bear only on speed.
     pub(super) fn hint(&mut self) -> Result<()> {
-        let op = match self.name {
+        let name = self.name;
+        let op = match name {
             "createpolicy" => {
                 self.require_all(&["fractional", "b64"])?;
                 while self.take_as(|name| name.strip_prefix("L2::evict_")).is_some() {}
@@ -245,6 +253,11 @@ impl Decoder<'_, '_> {
                     self.source(Type::F32)?;
                 }
                 Op::Move { dst, src: self.constant(0) }
+            }
+            "prefetch" if self.take("tensormap") => {
+                self.needs(true, 90)?;
+                self.take_any(&["const", "param"]);
+                Op::PrefetchTensorMap(self.address(Space::Generic)?)
             }
             "prefetch" => {
                 self.require_any(&["L1", "L2", "L2::evict_last", "L2::evict_normal"])?;

@@ -12,6 +12,7 @@ mod integer;
 mod matrix;
 mod memory;
 mod operands;
+mod pipeline;
 
 pub use operands::immediate;
 
@@ -69,6 +70,9 @@ impl<'a> Decoder<'_, 'a> {
             "ld" | "ldu" | "st" => self.load_or_store(),
             "atom" | "red" => self.atomic(),
             "cp" => self.copy(),
+            "mbarrier" => self.mbarrier(),
+            "setmaxnreg" => self.set_registers(),
+            "griddepcontrol" => self.grid_dependency(),
             "fence" | "membar" => self.fence(),
             "createpolicy" | "prefetch" | "nanosleep" => self.hint(),
             "bra" | "brx" | "ret" | "exit" | "trap" => self.jump(),

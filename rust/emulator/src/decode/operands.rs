@@ -181,7 +181,12 @@ impl<'a> Decoder<'_, 'a> {
     }
 
     pub(super) fn address(&mut self, space: Space) -> Result<Address> {
-        let Operand::Address(name, offset) = self.operand()? else {
+        let operand = self.operand()?;
+        self.address_of(operand, space)
+    }
+
+    pub(super) fn address_of(&mut self, operand: Operand<'a>, space: Space) -> Result<Address> {
+        let Operand::Address(name, offset) = operand else {
             return Err("expected an address in brackets".into());
         };
         let (base, bits) = match name {

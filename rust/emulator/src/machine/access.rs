@@ -1,14 +1,14 @@
 //! Loads, stores and atomics, checked against the history of their bytes.
 
 use super::Block;
+use super::cell::{Cell, Checked, Conflict};
 use super::memory::{Data, Place, Request};
 use super::order::{Actor, Order};
 use super::registers::{Origin, Taint};
-use super::shadow::{Cell, Checked, Conflict};
 use super::step::Step;
 use super::stop::{Result, Stop};
-use crate::FaultKind::{MissingFence, OutOfBounds, Race, Unfinished};
-use crate::program::{Address, Atomic, Lanes, MatrixTransfer, Reg, Semantics, Transfer};
+use crate::FaultKind::{BarrierMisuse, MissingFence, OutOfBounds, Race, Unfinished};
+use crate::program::{Address, Atomic, Lanes, MatrixTransfer, Op, Reg, Semantics, Transfer};
 use crate::types::{Int, ones};
 
 /// Who makes an access.
@@ -19,15 +19,18 @@ pub struct Who {
     pub lane: usize,
     pub strong: bool,
     pub whole_warp: bool,
+    /// Whether it goes through the asynchronous proxy.
+    pub is_async: bool,
 }
 
 impl Who {
     #[inline]
-    fn actor(self, order: &Order) -> Actor<'_> {
-        match self.whole_warp {
+    pub fn actor(self, order: &Order) -> Actor<'_> {
+        let actor = match self.whole_warp {
             true => order.whole_warp(self.pc, self.warp, self.lane),
             false => order.thread(self.pc, self.warp, self.lane, self.strong),
-        }
+        };
+        if self.is_async { actor.asynchronous() } else { actor }
     }
 }
 
@@ -45,11 +48,12 @@ impl Block<'_> {
             return Ok(());
         }
         let actor = who.actor(&self.order);
-        let checked = self.shadow.visit(place.address, length, 0, |cell, _| f(cell, actor));
+        let checked = self.shadow.visit(place.address, length, |cell| f(cell, actor));
         checked.map_err(|conflict| self.explain(conflict, "read", place).lane(who.lane))
     }
 
-    /// Applies `f` to the history of `length` bytes that become `data`.
+    /// Applies `f` to the history of `length` bytes that become `data`, telling it which cells
+    /// hold their part of it already.
     #[inline]
     pub fn check_write(
         &mut self,
@@ -57,14 +61,15 @@ impl Block<'_> {
         place: Place,
         length: usize,
         data: Data,
-        f: impl Fn(&mut Cell, Actor<'_>, u32) -> Checked,
+        f: impl Fn(&mut Cell, Actor<'_>, bool) -> Checked,
     ) -> Result<()> {
         if !self.memory.can_race(place) {
             return Ok(());
         }
         let (actor, value) = (who.actor(&self.order), data.bits & !data.undefined);
-        let checked =
-            self.shadow.visit(place.address, length, value, |cell, part| f(cell, actor, part));
+        let checked = self
+            .shadow
+            .visit_writing(place.address, length, value, |cell, repeats| f(cell, actor, repeats));
         checked.map_err(|conflict| self.explain(conflict, "write", place).lane(who.lane))
     }
 
@@ -76,31 +81,43 @@ impl Block<'_> {
                 format!("{access} races with another thread's {other}: no barrier orders them");
             Stop::new(Race, message).involving(&format!("the other {other}"), stamp)
         };
-        let unfinished = |what: &str, role: &str| {
+        let unfinished = |role: &str, (pc, thread): (u32, usize)| {
+            let what = match self.program.code[pc as usize].op {
+                Op::Wgmma(_) => "wgmma",
+                Op::CopyTensor(_) => "bulk copy",
+                _ => "cp.async",
+            };
             let message = format!("{access} comes before the wait for a {what} that {role} it");
-            Stop::new(Unfinished, message)
+            Stop::new(Unfinished, message).related(format!("the {what}"), pc, Some(thread))
         };
         match conflict {
             Conflict::Write(stamp) => race("write", stamp),
             Conflict::Read(stamp) => race("read", stamp),
-            Conflict::Copying(stamp) => {
-                unfinished("cp.async", "writes").involving("the cp.async", stamp)
-            }
+            Conflict::Copying(stamp) => unfinished("writes", (stamp.pc(), stamp.thread())),
+            Conflict::Fetching(stamp) => unfinished("reads", (stamp.pc(), stamp.thread())),
             Conflict::Borrowed => {
-                let (what, reader) = match place.is_shared() {
-                    true => ("wgmma", self.products.reader_of(place)),
-                    false => ("cp.async", self.copy_from(place)),
-                };
-                reader.into_iter().fold(unfinished(what, "reads"), |stop, (pc, thread)| {
-                    stop.related(format!("the {what}"), pc, Some(thread))
-                })
+                let reader = self.products.reader_of(place).or(self.bulk_stores.reader_of(place));
+                match reader.or(self.copy_from(place)) {
+                    Some(reader) => unfinished("reads", reader),
+                    None => Stop::new(Unfinished, format!("{access} meets an unfinished read")),
+                }
             }
             Conflict::Unfenced(stamp) => {
                 let message = format!(
-                    "a wgmma reads {place}, and no fence.proxy.async lies between it and the write \
-                     (for a cp.async, its wait)"
+                    "{access} is asynchronous, and no fence.proxy.async lies between it and an \
+                     earlier ordinary access (for a cp.async, its wait)"
                 );
-                Stop::new(MissingFence, message).involving("the write", stamp)
+                Stop::new(MissingFence, message).involving("the earlier access", stamp)
+            }
+            Conflict::Reserved(stamp) => {
+                let message =
+                    format!("{access} meets an mbarrier; an mbarrier.inval must come first");
+                Stop::new(BarrierMisuse, message).involving("the mbarrier.init", stamp)
+            }
+            Conflict::Unpublished(stamp) => {
+                let message =
+                    format!("no barrier orders this use of {place} after its mbarrier.init");
+                Stop::new(Race, message).involving("the mbarrier.init", stamp)
             }
             Conflict::Stale(stamp) => {
                 let message = format!("{access} is non-coherent, and may miss this kernel's write");
@@ -149,7 +166,7 @@ fn matrix_element(transposed: bool, lane: usize, half: usize) -> (usize, usize) 
 impl Step<'_, '_> {
     #[inline]
     pub fn who(&self, lane: usize, strong: bool) -> Who {
-        Who { pc: self.pc, warp: self.warp.index, lane, strong, whole_warp: false }
+        Who { pc: self.pc, warp: self.warp.index, lane, strong, whole_warp: false, is_async: false }
     }
 
     /// The address of each of `lanes`.
@@ -226,8 +243,8 @@ impl Step<'_, '_> {
         repeatable: bool,
     ) -> Result<()> {
         let who = self.who(lane, semantics.strong);
-        self.block.check_write(who, place, length, data, |cell, actor, value| {
-            cell.write(actor, value, repeatable)
+        self.block.check_write(who, place, length, data, |cell, actor, repeats| {
+            cell.write(actor, repeatable && repeats)
         })?;
         self.block.memory.write(place, length, data);
         if semantics.strong {

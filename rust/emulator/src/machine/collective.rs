@@ -21,6 +21,7 @@ impl Step<'_, '_> {
             | Op::StoreMatrix(_)
             | Op::Mma(_)
             | Op::Wgmma(_)
+            | Op::SetRegisters { .. }
             | Op::WgmmaFence
             | Op::WgmmaCommit
             | Op::WgmmaWait { .. } => u32::MAX,

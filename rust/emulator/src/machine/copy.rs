@@ -1,15 +1,18 @@
-//! `cp.async`. A copy owns its source and its destination until its own thread waits for it.
+//! `cp.async`. A copy owns its source and its destination until its own thread waits for it, or
+//! until the phase of an mbarrier that tracks it is seen.
 
 use super::Block;
 use super::access::Who;
+use super::cell::Cell;
 use super::memory::{Data, Place, Request};
-use super::shadow::Cell;
+use super::order::Phase;
 use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::program::{AsyncCopy, Space};
 use crate::types::ones;
 use crate::{Completion, FaultKind};
 
+#[derive(Clone, Copy)]
 struct Pending {
     pc: u32,
     lane: usize,
@@ -25,6 +28,8 @@ struct Pending {
 #[derive(Default)]
 pub struct Copies {
     pending: Vec<Pending>,
+    /// Those that an mbarrier tracks. Their threads may wait for them as well.
+    tracked: Vec<(Pending, Phase)>,
     committed: [u32; 32],
 }
 
@@ -87,23 +92,41 @@ impl Step<'_, '_> {
 
     /// Finishes each executing thread's committed groups, but for the latest `allowed`.
     pub fn wait_for_copies(&mut self, allowed: u32) -> Result<()> {
-        let (lanes, Copies { pending, committed }) =
+        let (lanes, Copies { pending, tracked, committed }) =
             (self.lanes, &mut self.block.copies[self.warp.index]);
-        let is_due = |copy: &mut Pending| {
+        let is_due = |copy: &Pending| {
             lanes >> copy.lane & 1 == 1 && committed[copy.lane] - copy.group > allowed
         };
-        let due: Vec<_> = pending.extract_if(.., is_due).collect();
-        for Pending { pc, lane, to, bytes, from, .. } in due {
+        let due: Vec<_> = pending.extract_if(.., |copy| is_due(copy)).collect();
+        let again: Vec<_> = tracked.extract_if(.., |(copy, _)| is_due(copy)).collect();
+        for (Pending { pc, lane, to, bytes, .. }, phase) in again {
             let who = Who { pc, ..self.who(lane, false) };
-            let data = self.block.copied(from);
-            if self.block.launch.schedule.completion == Completion::Late {
-                self.block.memory.write(to, bytes, data);
-            }
-            self.block.check_write(who, to, bytes, data, |cell, actor, _| cell.end_copy(actor))?;
-            if let Some((place, length)) = from {
-                self.block.check_read(who, place, length, Cell::end_borrow)?;
-            }
+            self.block
+                .check_read(who, to, bytes, |cell, actor| cell.end_copy_again(actor, phase))?;
         }
-        Ok(())
+        due.into_iter().try_for_each(|copy| self.end_copy(copy, None))
+    }
+
+    /// Lets `phase` end all the copies of `lanes`.
+    pub fn end_copies_with(&mut self, phase: Phase, lanes: u32) -> Result<()> {
+        let Copies { pending, tracked, .. } = &mut self.block.copies[self.warp.index];
+        let due: Vec<_> = pending.extract_if(.., |copy| lanes >> copy.lane & 1 == 1).collect();
+        tracked.extend(due.iter().map(|&copy| (copy, phase)));
+        due.into_iter().try_for_each(|copy| self.end_copy(copy, Some(phase)))
+    }
+
+    fn end_copy(&mut self, copy: Pending, until: Option<Phase>) -> Result<()> {
+        let Pending { pc, lane, to, bytes, from, .. } = copy;
+        let who = Who { pc, ..self.who(lane, false) };
+        if self.block.launch.schedule.completion == Completion::Late {
+            self.block.memory.write(to, bytes, self.block.copied(from));
+        }
+        self.block.check_read(who, to, bytes, |cell, actor| match until {
+            Some(phase) => cell.end_copy_with(phase),
+            None => cell.end_copy(actor),
+        })?;
+        from.map_or(Ok(()), |(place, length)| {
+            self.block.check_read(who, place, length, |cell, actor| cell.end_borrow(actor, until))
+        })
     }
 }

@@ -15,6 +15,8 @@ pub struct Data {
 }
 
 impl Data {
+    pub const UNDEFINED: Self = Self { bits: u128::MAX, undefined: u128::MAX };
+
     pub fn defined(bits: u128) -> Self {
         Self { bits, undefined: 0 }
     }
@@ -179,20 +181,24 @@ impl<'a> Memory<'a> {
             can_race: launch.memory.iter().any(|other| other.writable && other.overlaps(region)),
             backing: Backing::Host(*region),
         });
-        let owned = |start: u64, index: u64, name: &str, bytes: &[u8], writable| Extent {
+        let owned = |address: u64, name: &str, bytes: &[u8], writable| Extent {
             name: format!("`{name}`"),
-            address: start + index * window::SPACING,
+            address,
             length: bytes.len(),
             writable,
             can_race: writable,
             backing: Backing::Owned(bytes.to_vec()),
         };
         let variables = (0..).zip(&program.variables).map(|(index, variable)| {
-            owned(window::VARIABLES, index, &variable.name, &variable.bytes, variable.writable)
+            owned(
+                window::VARIABLES + index * window::SPACING,
+                &variable.name,
+                &variable.bytes,
+                variable.writable,
+            )
         });
-        let params = (0..)
-            .zip(entry.params.iter().zip(launch.params))
-            .map(|(index, ((name, _), bytes))| owned(window::PARAMS, index, name, bytes, false));
+        let params = entry.params.iter().zip(launch.params);
+        let params = params.map(|(param, bytes)| owned(param.address, &param.name, bytes, false));
         Self {
             extents: host.chain(params).chain(variables).collect(),
             recent: 0,

@@ -2,12 +2,17 @@
 
 mod access;
 mod barrier;
+mod bulk;
+mod cell;
+mod clock;
 mod collective;
 mod copy;
+mod mbarrier;
 mod memory;
 mod mma;
 mod order;
 mod paths;
+mod pool;
 mod print;
 mod registers;
 mod shadow;
@@ -20,10 +25,13 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::{FxHashSet, FxHasher};
 
 use self::barrier::Barriers;
+use self::bulk::BulkStores;
 use self::copy::Copies;
+use self::mbarrier::Mbarriers;
 use self::memory::Memory;
 use self::order::Order;
 use self::paths::{Paths, Status};
+use self::pool::Pool;
 use self::registers::Registers;
 use self::shadow::Shadow;
 use self::stop::{Result, Stop};
@@ -47,9 +55,12 @@ struct Block<'a> {
     shadow: Shadow,
     order: Order,
     barriers: Barriers,
+    mbarriers: Mbarriers,
+    pool: Pool,
     /// Each warp's unfinished asynchronous operations.
     copies: Vec<Copies>,
     products: Products,
+    bulk_stores: BulkStores,
     /// Warp instructions since the launch began.
     steps: u64,
 }
@@ -100,7 +111,7 @@ fn check_launch<'a>(
     let Launch { entry: name, grid, threads, .. } = *launch;
     let entry = program.entries.iter().find(|entry| entry.name == name);
     let entry = entry.ok_or_else(|| format!("the module has no entry `{name}`"))?;
-    let wanted: Vec<_> = entry.params.iter().map(|&(_, bytes)| bytes).collect();
+    let wanted: Vec<_> = entry.params.iter().map(|param| param.bytes).collect();
     let given: Vec<_> = launch.params.iter().map(|param| param.len()).collect();
     if wanted != given {
         return Err(format!("`{name}` takes parameters of {wanted:?} bytes, and got {given:?}"));
@@ -149,6 +160,9 @@ impl<'a> Machine<'a> {
             shadow: Shadow::default(),
             order: Order::default(),
             barriers: Barriers::default(),
+            mbarriers: Mbarriers::default(),
+            pool: Pool::default(),
+            bulk_stores: BulkStores::default(),
             copies: Vec::new(),
             products: Products::default(),
             steps: 0,
@@ -171,6 +185,9 @@ impl<'a> Machine<'a> {
         block.order.reset(count);
         block.barriers = Barriers::new(count);
         block.copies = (0..count).map(|_| Copies::default()).collect();
+        block.mbarriers = Mbarriers::default();
+        block.pool = Pool::new(entry, count);
+        block.bulk_stores = BulkStores::new(count);
         block.products = Products::new(count);
         for warp in &mut self.warps {
             warp.live = warp.present;
@@ -194,7 +211,7 @@ impl<'a> Machine<'a> {
 
     fn run_block(&mut self) -> Result<()> {
         let mut next = 0;
-        while let ready @ 1.. = self.block.barriers.ready() {
+        while let ready @ 1.. = self.next_ready()? {
             let (first, turn) = match self.block.launch.schedule.seed {
                 0 => (next, TURN),
                 _ => (self.draw() as usize % self.warps.len(), TURN >> (self.draw() % 8)),
@@ -205,8 +222,28 @@ impl<'a> Machine<'a> {
             self.ran |= 1 << index;
             next = index + 1;
         }
-        self.block.barriers.check_finished()?;
-        self.block.products.check_finished()
+        let block = &self.block;
+        block.barriers.check_finished(&block.mbarriers)?;
+        block.products.check_finished()?;
+        block.pool.check_finished()?;
+        block.bulk_stores.check_finished()?;
+        block.check_copies_landed()
+    }
+
+    /// The warps that can run. While there are none, late copies complete and waits time out.
+    fn next_ready(&mut self) -> Result<u32> {
+        while self.block.barriers.ready() == 0 {
+            match self.block.mbarriers.in_flight() {
+                0 if self.block.barriers.time_out() => {}
+                0 => break,
+                _ if self.block.launch.schedule.seed == 0 => self.block.land(0)?,
+                count => {
+                    let index = self.draw() as usize % count;
+                    self.block.land(index)?;
+                }
+            }
+        }
+        Ok(self.block.barriers.ready())
     }
 
     /// Stops a launch that is cancelled, over its limit or going round in circles.
@@ -226,6 +263,13 @@ impl<'a> Machine<'a> {
                            after another, so it cannot wait for a later one)";
             self.block.barriers.list_waiting(Stop::new(FaultKind::Deadlock, message))
         } else {
+            // Warps that spin on memory must not keep the others from ever being served.
+            while due && self.block.mbarriers.in_flight() > 0 {
+                self.block.land(0)?;
+            }
+            if due {
+                self.block.barriers.wake();
+            }
             return Ok(());
         };
         let path = self.warps[next_warp].paths.all()[0];

@@ -4,9 +4,15 @@
 //! warp knows, for every warp, the time before which that warp's accesses are visible to it: a
 //! vector clock. A warp has an entry for itself too, because its lanes are not ordered until they
 //! synchronise. A second vector says which of those accesses have also passed a proxy fence.
+//!
+//! A copy that signals an mbarrier needs no entry. The waits that saw its phase complete are
+//! recorded, and whoever follows one of those follows the copy.
+
+use std::num::NonZeroU32;
 
 use rustc_hash::FxHashMap;
 
+use super::clock::{Clock, Frontier, raise};
 use crate::program::PC_BITS;
 use crate::types::ones;
 
@@ -21,6 +27,7 @@ pub struct Stamp {
 impl Stamp {
     const STRONG: u32 = 1 << 10;
     const WHOLE_WARP: u32 = 1 << 11;
+    const ASYNC: u32 = 1 << 12;
 
     #[inline]
     pub fn thread(self) -> usize {
@@ -47,8 +54,26 @@ impl Stamp {
     }
 
     #[inline]
-    fn is_whole_warp(self) -> bool {
+    pub fn is_whole_warp(self) -> bool {
         self.who & Self::WHOLE_WARP != 0
+    }
+
+    /// Whether it went through the asynchronous proxy.
+    #[inline]
+    pub fn is_async(self) -> bool {
+        self.who & Self::ASYNC != 0
+    }
+
+    /// Whether the two differ only in their lanes.
+    #[inline]
+    pub fn is_beside(self, other: Self) -> bool {
+        self.time == other.time && self.who ^ other.who < 32
+    }
+
+    /// Whether the same rules order both before a write.
+    #[inline]
+    pub fn is_like(self, other: Self) -> bool {
+        (self.who ^ other.who) & (Self::STRONG | Self::ASYNC) == 0
     }
 
     pub fn with_thread(self, thread: usize) -> Self {
@@ -56,27 +81,25 @@ impl Stamp {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Clock {
-    visible: [u32; 32],
-    fenced: [u32; 32],
-}
+/// One phase of one mbarrier.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Phase(NonZeroU32);
 
-impl Default for Clock {
-    fn default() -> Self {
-        Self { visible: [1; 32], fenced: [1; 32] }
+impl Phase {
+    /// It never completes.
+    pub const NEVER: Self = Self(NonZeroU32::MAX);
+
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
     }
 }
 
-impl Clock {
-    pub fn join(&mut self, other: &Self) {
-        raise(&mut self.visible, &other.visible);
-        raise(&mut self.fenced, &other.fenced);
-    }
-}
-
-fn raise(times: &mut [u32; 32], to: &[u32; 32]) {
-    times.iter_mut().zip(to).for_each(|(time, &other)| *time = other.max(*time));
+/// Who has seen a phase complete.
+#[derive(Default)]
+struct Witnesses {
+    lanes: [u32; 32],
+    /// The time, the warp and the lanes of each first wait.
+    waits: Vec<(u32, usize, u32)>,
 }
 
 /// What a release hands to whoever acquires it.
@@ -104,12 +127,14 @@ struct View {
 pub struct Actor<'a> {
     pub stamp: Stamp,
     view: &'a View,
+    phases: &'a [Witnesses],
 }
 
 impl Actor<'_> {
     #[inline]
     pub fn follows(self, earlier: Stamp) -> bool {
-        earlier.time < self.view.clock.visible[earlier.warp()]
+        let lanes = if earlier.is_whole_warp() { u32::MAX } else { 1 << earlier.lane() };
+        self.view.clock.visible.covered(earlier.time, earlier.warp(), lanes) != 0
             || earlier.warp() == self.stamp.warp()
                 && (earlier.is_whole_warp()
                     || !self.stamp.is_whole_warp()
@@ -120,21 +145,40 @@ impl Actor<'_> {
     /// Those of `lanes` of `warp` whose accesses at `time` this one follows.
     #[inline]
     pub fn follows_lanes(self, time: u32, warp: usize, lanes: u32) -> u32 {
-        if time < self.view.clock.visible[warp] {
-            return lanes;
-        }
-        if warp != self.stamp.warp() || self.stamp.is_whole_warp() {
-            return 0;
+        let covered = self.view.clock.visible.covered(time, warp, lanes);
+        if covered == lanes || warp != self.stamp.warp() || self.stamp.is_whole_warp() {
+            return covered;
         }
         let synchronised = &self.view.lanes[self.stamp.lane()];
         let others = ones(lanes).filter(|&lane| time < synchronised[lane]);
-        others.fold(lanes & 1 << self.stamp.lane(), |mask, lane| mask | 1 << lane)
+        others.fold(covered | lanes & 1 << self.stamp.lane(), |mask, lane| mask | 1 << lane)
     }
 
-    /// Whether a proxy fence lies between `warp`'s accesses at `time` and this one.
     #[inline]
-    pub fn is_fenced_from(self, time: u32, warp: usize) -> bool {
-        time < self.view.clock.fenced[warp]
+    pub fn asynchronous(mut self) -> Self {
+        self.stamp.who |= Stamp::ASYNC;
+        self
+    }
+
+    /// The accesses that a proxy fence separates from this one.
+    #[inline]
+    pub fn fenced(&self, global: bool) -> &Frontier {
+        &self.view.clock.fenced[usize::from(global)]
+    }
+
+    /// Whether it follows a wait that saw `phase` complete.
+    #[inline]
+    pub fn has_seen(self, phase: Phase) -> bool {
+        let Witnesses { lanes, waits } = &self.phases[phase.index()];
+        let own = if self.stamp.is_whole_warp() { u32::MAX } else { 1 << self.stamp.lane() };
+        lanes[self.stamp.warp()] & own == own
+            || waits.iter().any(|&(time, warp, lanes)| self.follows_lanes(time, warp, lanes) != 0)
+    }
+
+    /// Whether a proxy fence for shared memory lies between such a wait and this access.
+    pub fn has_fenced(self, phase: Phase) -> bool {
+        let mut waits = self.phases.get(phase.index()).into_iter().flat_map(|it| &it.waits);
+        waits.any(|&(time, warp, lanes)| self.fenced(false).covered(time, warp, lanes) != 0)
     }
 }
 
@@ -143,6 +187,7 @@ pub struct Order {
     now: u32,
     views: Vec<View>,
     releases: FxHashMap<u64, Release>,
+    phases: Vec<Witnesses>,
 }
 
 impl Order {
@@ -151,6 +196,7 @@ impl Order {
         self.views.clear();
         self.views.resize_with(warps, View::default);
         self.releases.clear();
+        self.phases.clear();
     }
 
     fn tick(&mut self) -> u32 {
@@ -162,7 +208,11 @@ impl Order {
     pub fn thread(&self, pc: u32, warp: usize, lane: usize, strong: bool) -> Actor<'_> {
         let who = pc << (32 - PC_BITS) | (32 * warp + lane) as u32;
         let who = if strong { who | Stamp::STRONG } else { who };
-        Actor { stamp: Stamp { time: self.now, who }, view: &self.views[warp] }
+        Actor {
+            stamp: Stamp { time: self.now, who },
+            view: &self.views[warp],
+            phases: &self.phases,
+        }
     }
 
     /// A read by all lanes together: it follows only what all of them follow, and precedes
@@ -177,8 +227,40 @@ impl Order {
     /// What `warp` passes on at a barrier: all it has done and seen.
     pub fn publish(&mut self, warp: usize) -> Clock {
         let mut clock = self.views[warp].clock;
-        clock.visible[warp] = self.tick();
+        clock.visible.all[warp] = self.tick();
         clock
+    }
+
+    /// What `lanes` pass on, of the `present` ones of `warp`.
+    pub fn release(&mut self, warp: usize, lanes: u32, present: u32) -> Clock {
+        if lanes == present {
+            return self.publish(warp);
+        }
+        let (now, view) = (self.tick(), &self.views[warp]);
+        let mut clock = view.clock;
+        clock.visible.extend(now, warp, lanes);
+        for known in ones(lanes).map(|lane| &view.lanes[lane]) {
+            (0..32).for_each(|other| clock.visible.extend(known[other], warp, 1 << other));
+        }
+        clock
+    }
+
+    pub fn new_phase(&mut self) -> Phase {
+        self.phases.push(Witnesses::default());
+        Phase(NonZeroU32::MIN.saturating_add(self.phases.len() as u32 - 1))
+    }
+
+    /// Notes that `lanes` of `warp` see `phase` complete.
+    pub fn witness(&mut self, phase: Phase, warp: usize, lanes: u32) {
+        let (now, witnesses) = (self.now, &mut self.phases[phase.index()]);
+        if lanes & !witnesses.lanes[warp] != 0 {
+            witnesses.lanes[warp] |= lanes;
+            witnesses.waits.push((now, warp, lanes));
+        }
+    }
+
+    pub fn was_seen(&self, phase: Phase) -> bool {
+        !self.phases[phase.index()].waits.is_empty()
     }
 
     pub fn receive(&mut self, warp: usize, clock: &Clock) {
@@ -186,7 +268,7 @@ impl Order {
     }
 
     pub fn synchronise_warp(&mut self, warp: usize) {
-        self.views[warp].clock.visible[warp] = self.tick();
+        self.views[warp].clock.visible.all[warp] = self.tick();
     }
 
     pub fn synchronise_lanes(&mut self, warp: usize, lanes: u32) {
@@ -199,9 +281,11 @@ impl Order {
         ones(lanes).for_each(|lane| view.lanes[lane] = known);
     }
 
-    pub fn proxy_fence(&mut self, warp: usize) {
-        let published = self.publish(warp);
-        raise(&mut self.views[warp].clock.fenced, &published.visible);
+    /// `spaces` says whether it is for shared and for global memory.
+    pub fn proxy_fence(&mut self, warp: usize, lanes: u32, present: u32, spaces: [bool; 2]) {
+        let released = self.release(warp, lanes, present);
+        let frontiers = self.views[warp].clock.fenced.iter_mut().zip(spaces);
+        frontiers.filter(|(_, fences)| *fences).for_each(|(it, _)| it.join(&released.visible));
     }
 
     pub fn fence(&mut self, warp: usize, lanes: u32) {
@@ -214,9 +298,9 @@ impl Order {
     fn acquire(&mut self, warp: usize, lanes: u32, release: &Release) {
         let view = &mut self.views[warp];
         // A lane's release must not order the other lanes of its own warp among themselves.
-        let own = view.clock.visible[warp];
+        let own = view.clock.visible.all[warp];
         view.clock.join(&release.clock);
-        view.clock.visible[warp] = own;
+        view.clock.visible.all[warp] = own;
         if release.by.warp() == warp {
             for lane in ones(lanes) {
                 let known = &mut view.lanes[lane][release.by.lane()];

@@ -11,6 +11,8 @@ pub enum Status {
     Yielded,
     /// It waits for more lanes to reach its instruction.
     Parked,
+    /// It has found that an mbarrier or the pool of registers is not ready for it.
+    Waiting,
 }
 
 #[derive(Clone, Copy, Hash)]
@@ -32,6 +34,10 @@ impl Paths {
         self.0.is_empty()
     }
 
+    pub fn has(&self, status: Status) -> bool {
+        self.0.iter().any(|path| path.status == status)
+    }
+
     pub fn add(&mut self, pc: u32, lanes: u32, status: Status) {
         match self.0.iter_mut().find(|path| path.pc == pc) {
             _ if lanes == 0 => {}
@@ -40,10 +46,11 @@ impl Paths {
         }
     }
 
-    /// Removes the path to run next. There is none if all are parked.
+    /// Removes the path to run next. There is none if all are parked or waiting.
     pub fn take(&mut self) -> Option<Path> {
-        if self.0.iter().all(|path| path.status != Status::Ready) {
+        if !self.has(Status::Ready) && self.has(Status::Yielded) {
             self.wake(Status::Yielded);
+            self.wake(Status::Waiting);
         }
         let ready = self.0.iter().enumerate().filter(|(_, path)| path.status == Status::Ready);
         let (index, _) = ready.min_by_key(|(_, path)| path.pc)?;

@@ -28,6 +28,8 @@ enum Flow {
     Gone,
     /// They must wait here for other lanes.
     Park,
+    /// They go on from here once something else has had the chance to happen.
+    Wait(u32),
 }
 
 pub fn run<'a>(block: &mut Block<'a>, warp: &mut Warp<'a>, turn: u64) -> Result<()> {
@@ -35,7 +37,12 @@ pub fn run<'a>(block: &mut Block<'a>, warp: &mut Warp<'a>, turn: u64) -> Result<
     let mut step = Step { block, warp, pc: 0, lanes: 0 };
     while step.block.steps < end && step.block.barriers.is_ready(index) {
         let Some(Path { mut pc, lanes, .. }) = step.warp.paths.take() else {
-            return Err(never_meets(step.warp));
+            if !step.warp.paths.has(Status::Waiting) {
+                return Err(never_meets(step.warp));
+            }
+            step.warp.paths.wake(Status::Waiting);
+            step.block.barriers.sleep(index);
+            break;
         };
         loop {
             step.block.steps += 1;
@@ -73,6 +80,7 @@ impl Step<'_, '_> {
         let (pc, skipped) = (self.pc, path & !self.lanes);
         match flow {
             Flow::Park => return self.warp.paths.add(pc, path, Status::Parked),
+            Flow::Wait(target) => return self.warp.paths.add(target, path, Status::Waiting),
             Flow::Next => self.go_to(pc + 1, self.lanes),
             Flow::Jump(target) => self.go_to(target, self.lanes),
             Flow::Gone => {}
@@ -125,7 +133,29 @@ impl Step<'_, '_> {
                     .for_each(|lane| self.block.memory.pass(32 * warp + lane, from, to, bytes));
             }
             Op::Fence => self.block.order.fence(warp, lanes),
-            Op::ProxyFence => self.block.order.proxy_fence(warp),
+            &Op::ProxyFence { shared, global } => {
+                self.block.order.proxy_fence(warp, lanes, self.warp.present, [shared, global]);
+            }
+            Op::MbarrierInitFence => {
+                let fence = self.who(0, false).actor(&self.block.order).stamp;
+                self.block.mbarriers.fence_inits(fence, lanes);
+            }
+            &Op::Mbarrier(address, action) => {
+                if !self.mbarrier(address, action)? {
+                    return Ok(Flow::Wait(self.pc + 1));
+                }
+            }
+            &Op::SetRegisters { count, increases } => {
+                if !self.set_registers(count, increases)? {
+                    return Ok(Flow::Wait(self.pc));
+                }
+            }
+            Op::CopyTensor(copy) => self.copy_tensor(copy)?,
+            Op::PrefetchTensorMap(map) => self.prefetch_tensor_map(*map)?,
+            Op::BulkCommit => self.block.bulk_stores.commit(warp, lanes),
+            &Op::BulkWait { pending, only_reads } => {
+                self.wait_for_bulk_stores(pending, only_reads)?
+            }
             Op::Copy(copy) => self.begin_copy(copy)?,
             Op::CopyCommit => self.block.copies[warp].commit(lanes),
             Op::CopyWait { pending } => self.wait_for_copies(*pending)?,

@@ -36,6 +36,10 @@ impl Stop {
         self
     }
 
+    pub fn blame(self, stamp: Stamp) -> Self {
+        self.at(stamp.pc(), stamp.warp(), 1 << stamp.lane())
+    }
+
     pub fn related(mut self, role: impl Into<String>, pc: u32, thread: Option<usize>) -> Self {
         self.0.related.push((role.into(), pc, thread.map(|thread| thread as u32)));
         self

@@ -10,7 +10,6 @@ use super::access::Who;
 use super::memory::{Place, Request};
 use super::mma::{Matrix, Role, element_values};
 use super::registers::{Origin, Ticket};
-use super::shadow::Cell;
 use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::FaultKind::{BadOperand, Divergence, MissingFence};
@@ -233,14 +232,15 @@ impl Step<'_, '_> {
         };
         let (majors, minors) =
             if transposed { (first..first + count, 0..k) } else { (0..k, first..first + count) };
-        let (who, element) = (Who { whole_warp: true, ..self.who(0, false) }, ty.int());
+        let (who, element) =
+            (Who { whole_warp: true, is_async: true, ..self.who(0, false) }, ty.int());
         let (bytes, run) = (ty.bytes(), 16 / ty.bytes());
         for minor in minors {
             for major in majors.clone().step_by(run) {
                 let address = descriptor.address(transposed, minor as u64, (major * bytes) as u64);
                 let place = self.locate(Request::read(Space::Shared, 16), address, 0)?;
                 self.block.check_read(who, place, 16, |cell, actor| {
-                    cell.begin_borrow(actor).and_then(|()| cell.check_fenced(actor))
+                    cell.begin_borrow(actor).and_then(|()| cell.check_fenced(actor, false))
                 })?;
                 pieces.push(place);
                 let data = self.block.memory.read(place, 16);
@@ -268,9 +268,11 @@ impl Step<'_, '_> {
                 return Ok(());
             };
             self.warp.registers.finished = done.ticket.number;
-            let who = Who { pc: done.ticket.pc, whole_warp: true, ..self.who(0, false) };
+            let who =
+                Who { pc: done.ticket.pc, whole_warp: true, is_async: true, ..self.who(0, false) };
             for piece in done.pieces {
-                self.block.check_read(who, piece, 16, Cell::end_borrow)?;
+                self.block
+                    .check_read(who, piece, 16, |cell, actor| cell.end_borrow(actor, None))?;
             }
         }
     }

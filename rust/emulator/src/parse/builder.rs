@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Result;
-use crate::program::{Fixed, Guard, Instruction, Label, Op, Program, Reg};
+use crate::program::{Barrier, Fixed, Guard, Instruction, Label, Op, Program, Reg};
 
 /// A variable in local memory: `.local`, or a `.param` of a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,6 +65,12 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn emit(&mut self, guard: Option<Guard>, op: Op) {
+        self.program.has_roles |= matches!(
+            op,
+            Op::Mbarrier(..)
+                | Op::SetRegisters { .. }
+                | Op::Barrier(Barrier { threads: Some(_), .. })
+        );
         self.program.code.push(Instruction { op, guard, line: self.line });
     }
 

@@ -23,6 +23,8 @@ pub enum Operand<'a> {
     Double(f64),
     /// `[name+4]` or `[4]`
     Address(Option<&'a str>, u64),
+    /// `[map, {x, y}]`
+    Tensor(Box<Operand<'a>>, Vec<Operand<'a>>),
     /// `{a, b}`
     Vector(Vec<Operand<'a>>),
     /// `(a, b)`
@@ -162,12 +164,16 @@ impl<'a> Lexer<'a> {
         } else if self.eat('(') {
             self.list(')', Self::scalar).map(Operand::List)
         } else if self.eat('[') {
-            let address = match self.scalar()? {
+            let mut address = match self.scalar()? {
                 Operand::Name(name) => Operand::Address(Some(name), 0),
                 Operand::Offset(name, offset) => Operand::Address(Some(name), offset),
                 Operand::Integer(offset) => Operand::Address(None, offset),
                 _ => return Err("malformed address".into()),
             };
+            if self.eat(',') {
+                self.expect('{')?;
+                address = Operand::Tensor(Box::new(address), self.list('}', Self::scalar)?);
+            }
             self.expect(']').map(|()| address)
         } else {
             self.scalar()

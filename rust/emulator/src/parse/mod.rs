@@ -11,7 +11,7 @@ use self::lexer::{Lexer, Token, unexpected};
 use crate::ParseError;
 use crate::decode::{decode, immediate};
 use crate::program::{
-    Entry, Fixed, Guard, Op, PC_BITS, Program, SHARED_START, Variable, quote, window,
+    Entry, Fixed, Guard, Op, PC_BITS, Param, Program, SHARED_START, Variable, quote, window,
 };
 use crate::types::Type;
 
@@ -103,19 +103,31 @@ impl<'a> Parser<'a> {
     fn entry(&mut self) -> Result<()> {
         let name = self.lexer.word()?;
         let params = self.parameters()?;
+        // A parameter is aligned no better than it asks.
+        let address = |index: usize| {
+            window::PARAMS + index as u64 * window::SPACING + u64::from(params[index].align)
+        };
+        let placed = params.iter().enumerate().map(|(index, param)| Param {
+            name: param.name.into(),
+            bytes: param.bytes as usize,
+            address: address(index),
+        });
         let mut entry = Entry {
             name: name.into(),
             start: self.builder.here(),
-            params: params.iter().map(|param| (param.name.into(), param.bytes as usize)).collect(),
+            params: placed.collect(),
             required_threads: None,
             max_threads: None,
+            max_registers: None,
+            min_blocks: None,
         };
         loop {
             match self.begin() {
                 Token::Mark('{') => break,
                 Token::Word(".reqntid") => entry.required_threads = Some(self.extents()?),
                 Token::Word(".maxntid") => entry.max_threads = Some(self.extents()?),
-                Token::Word(".maxnreg" | ".minnctapersm") => drop(self.lexer.count()?),
+                Token::Word(".maxnreg") => entry.max_registers = Some(self.lexer.count()?),
+                Token::Word(".minnctapersm") => entry.min_blocks = Some(self.lexer.count()?),
                 Token::Word(".pragma") => self.lexer.skip_past(';')?,
                 Token::Word(word) => return Err(unknown_directive(word)),
                 found => return Err(unexpected("`{`", found)),
@@ -126,8 +138,7 @@ impl<'a> Parser<'a> {
         self.builder.in_entry = true;
         self.builder.open_scope();
         for (index, param) in params.iter().enumerate() {
-            let address = window::PARAMS + index as u64 * window::SPACING;
-            self.builder.declare(param.name, Symbol::Variable(Fixed::Constant(address)))?;
+            self.builder.declare(param.name, Symbol::Variable(Fixed::Constant(address(index))))?;
         }
         self.body(Op::Exit)
     }

@@ -167,6 +167,7 @@ fn divergence() {
         );
         each_thread(64, &below(count, "mov.u32 %r0, 0; @%p0 exit; barrier.sync 0;"), |_| 0);
     }
+    each_thread(64, &below(32, "mov.u32 %r0, 0; @%p0 exit; bar.sync 1, 32; bar.sync 0;"), |_| 0);
     fault(Divergence, 32, &below(16, "@%p0 shfl.sync.idx.b32 %r0, %t, 0, 31, -1;"));
     fault(Divergence, 32, "shfl.sync.idx.b32 %r0, %t, 0, 31, 0xffff;");
     fault(Divergence, 16, "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%s];");

@@ -5,4 +5,6 @@ mod checks;
 mod control;
 mod harness;
 mod matrices;
+mod mbarriers;
 mod refusals;
+mod tensors;

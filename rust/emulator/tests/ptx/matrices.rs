@@ -200,3 +200,33 @@ fn wgmma_takes_a_from_registers_and_owns_them() {
     assert_eq!(run(128, &[0x3c00_3c00; 4096], &body)[..1024], [(-32f32).to_bits(); 1024]);
     fault(Unfinished, 128, &edit(&body, "wgmma.commit", "add.u32 %r30, %t, 1; wgmma.commit"));
 }
+
+#[test]
+fn fp8_wgmma_takes_a_from_registers() {
+    // 0, 1, 2, 3 and 4 in e4m3.
+    let fp8 = |value: usize| [0u8, 0x38, 0x40, 0x44, 0x48][value];
+    let (a, b) =
+        (|row: usize, k: usize| (row + k * k / 3) % 5, |k: usize, n: usize| (k / 2 + n * k) % 5);
+    let mut bytes = [0; 16 << 10];
+    for (t, i) in (0..2048).map(|index| (index / 16, index % 16)) {
+        // The manual's fragment of A for m64nNk32.
+        let row = t / 32 * 16 + t % 32 / 4 + i / 4 % 2 * 8;
+        bytes[16 * t + i] = fp8(a(row, t % 4 * 4 + i % 4 + i / 8 * 16));
+    }
+    for (n, k) in (0..512).map(|index| (index / 32, index % 32)) {
+        bytes[8192 + n % 8 * 16 + n / 8 * 256 + k % 16 + k / 16 * 128] = fp8(b(k, n));
+    }
+    let load = "mad.wide.u32 %d0, %t, 16, %in; ld.global.v4.u32 {%r30, %r31, %r32, %r33}, [%d0];";
+    let body = wgmma(0, 128, 256, false)
+        .replace("k16.f32.f16.f16", "k32.f32.e4m3.e4m3")
+        .replace("%d1, %d2, ", "{%r30, %r31, %r32, %r33}, %d2, ")
+        .replace("1, 1, 0, 0;", "1, 1;")
+        .replace("wgmma.fence", &format!("{load} wgmma.fence"));
+    let input: Vec<_> = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+    for (index, &bits) in run(128, &input, &body)[..1024].iter().enumerate() {
+        let (t, i) = (index / 8, index % 8);
+        let (row, n) = (t / 32 * 16 + t % 32 / 4 + i % 4 / 2 * 8, i / 4 * 8 + t % 4 * 2 + i % 2);
+        let expected: usize = (0..32).map(|k| 2 * a(row, k) * b(k, n)).sum();
+        assert_eq!(f32::from_bits(bits), expected as f32);
+    }
+}

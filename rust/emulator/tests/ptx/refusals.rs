@@ -15,8 +15,8 @@ fn refused(target: &str, body: &str, reason: &str) {
 fn what_is_unknown_is_named() {
     for (body, reason) in [
         (
-            "mbarrier.inval.shared.b64 [%s];",
-            "`mbarrier.inval.shared.b64`: the emulator does not know",
+            "mapa.shared::cluster.u32 %r0, %s, 1;",
+            "`mapa.shared::cluster.u32`: the emulator does not know",
         ),
         ("add.quick.s32 %r0, 1, 2;", "`.quick`"),
         ("add.s32 %r0, 1, 2, 3;", "too many operands"),
@@ -39,6 +39,9 @@ fn a_target_has_only_its_own_instructions() {
         ("add.rn.bf16 %h0, %h1, %h2;", "sm_89", "sm_90"),
         ("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%s], {%r0};", "sm_80", "sm_90"),
         ("red.global.add.v2.f32 [%out], {%r0, %r1};", "sm_89", "sm_90"),
+        ("mbarrier.try_wait.parity.shared.b64 %p0, [%s], 0;", "sm_89", "sm_90"),
+        ("griddepcontrol.wait;", "sm_89", "sm_90"),
+        ("setmaxnreg.dec.sync.aligned.u32 24;", "sm_90", "sm_90a"),
         ("wgmma.fence.sync.aligned;", "sm_90", "sm_90a"),
     ] {
         refused(lacks, body, has);

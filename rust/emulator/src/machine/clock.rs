@@ -1,0 +1,63 @@
+//! Vector clocks over the warps of a block.
+
+/// For each warp, the time before which its accesses are covered.
+///
+/// One lane often signals for its warp, and vouches only for what it did itself or with the whole
+/// warp. So each warp has a second, later time that holds for some lanes only. Joining two of those
+/// keeps the later time and the lanes of both, which can miss a race but never invents one.
+#[derive(Clone, Copy)]
+pub struct Frontier {
+    pub all: [u32; 32],
+    some: [u32; 32],
+    lanes: [u32; 32],
+}
+
+impl Default for Frontier {
+    fn default() -> Self {
+        Self { all: [1; 32], some: [0; 32], lanes: [0; 32] }
+    }
+}
+
+impl Frontier {
+    /// Those of `lanes` of `warp` whose accesses at `time` are covered.
+    #[inline]
+    pub fn covered(&self, time: u32, warp: usize, lanes: u32) -> u32 {
+        if time < self.all[warp] {
+            lanes
+        } else if time < self.some[warp] {
+            lanes & self.lanes[warp]
+        } else {
+            0
+        }
+    }
+
+    #[inline]
+    pub fn extend(&mut self, time: u32, warp: usize, lanes: u32) {
+        let beyond = |time, lanes| if time > self.all[warp] { lanes } else { 0 };
+        self.lanes[warp] = beyond(self.some[warp], self.lanes[warp]) | beyond(time, lanes);
+        self.some[warp] = self.some[warp].max(time);
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        raise(&mut self.all, &other.all);
+        (0..32).for_each(|warp| self.extend(other.some[warp], warp, other.lanes[warp]));
+    }
+}
+
+pub fn raise(times: &mut [u32; 32], to: &[u32; 32]) {
+    times.iter_mut().zip(to).for_each(|(time, &other)| *time = other.max(*time));
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Clock {
+    pub visible: Frontier,
+    /// What has also passed a proxy fence for shared memory, and one for global memory.
+    pub fenced: [Frontier; 2],
+}
+
+impl Clock {
+    pub fn join(&mut self, other: &Self) {
+        self.visible.join(&other.visible);
+        self.fenced.iter_mut().zip(&other.fenced).for_each(|(ours, theirs)| ours.join(theirs));
+    }
+}
