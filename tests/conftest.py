@@ -16,6 +16,8 @@ KERNEL_TESTS = Path(__file__).parent / "kernels"
 
 # JAX would otherwise take most of the GPU's memory, once in each test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Tests must neither fill the user's cache folder nor find their work done in it.
+os.environ["TILECALL_CACHE_SIZE"] = "0"
 
 
 @functools.cache

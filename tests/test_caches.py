@@ -143,7 +143,7 @@ def test_what_changes_no_code_compiles_nothing(monkeypatch, capsys):
     assert capsys.readouterr().out == "compiling\n"
     noisy.src = noisy.src.replace("\n", "\n    # A comment.\n", 1)
     assert result(noisy) == 12348
-    assert tuple(np.subtract(tc.cache_info(), start)) == (2, 1, 1)
+    assert tuple(np.subtract(tc.cache_info(), start)) == (2, 1, 1, 0, 0)
 
 
 class Holder:

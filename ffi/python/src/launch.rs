@@ -256,6 +256,12 @@ impl Prepared {
         matches!(self.plan.backend, Some(Backend::Cpu(_) | Backend::Interpret))
     }
 
+    /// Whether it is to be described to XLA.
+    #[getter]
+    fn is_for_xla(&self) -> bool {
+        self.plan.backend.is_none() && self.target.is_none()
+    }
+
     /// Lets go of the arrays. The result can be compiled, and not run.
     fn without_arrays(&self) -> Self {
         Self { plan: self.plan.clone(), target: self.target, arguments: None }

@@ -23,6 +23,7 @@ mod scope;
 mod signals;
 mod signature;
 mod tuning;
+mod winners;
 mod xla;
 
 use std::path::PathBuf;
@@ -50,11 +51,11 @@ fn getenv(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
 
-/// The kernel cache's hits, misses and compiles.
+/// The kernel cache's hits, misses, compiles, loads and tunings.
 #[pyfunction]
-fn cache_info(py: Python<'_>) -> (u64, u64, u64) {
+fn cache_info(py: Python<'_>) -> (u64, u64, u64, u64, u64) {
     let info = py.detach(tilecall_runtime::cache_info);
-    (info.hits, info.misses, info.compiles)
+    (info.hits, info.misses, info.compiles, info.loads, info.tunings)
 }
 
 #[pyfunction]
@@ -71,7 +72,9 @@ mod _native {
     #[pymodule_export]
     use super::launch::{Prepared, launch, prepare, run};
     #[pymodule_export]
-    use super::tuning::{time, tune, undoing};
+    use super::tuning::{device_name, pinned, recall, record, time, tune, undoing};
+    #[pymodule_export]
+    use super::winners::{load_winners, pin, save_winners, tabulate, tunings, unpin_all};
     #[pymodule_export]
     use super::xla::{describe, xla_handlers};
     #[pymodule_export]

@@ -1,14 +1,45 @@
 //! Trial runs of prepared launches, which leave no trace.
 
+use std::time::Duration;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tilecall_runtime::{Contender, Digest};
+use tilecall_runtime::{Backend, Contender, Contest, Error, Pinned};
 
-use crate::errors::detached;
+use crate::errors::{detached, from_runtime};
 use crate::launch::Prepared;
 
-/// The position of the fastest of some named launches. The arguments named in `zeroed` are zero at
-/// the start of each trial.
+/// Launches, each with the name of its configuration.
+type Candidates<'py> = [(String, Bound<'py, Prepared>)];
+
+/// Does `work` without the GIL. The arguments named in `zeroed` are zero at the start of each trial.
+fn with_contenders<T: Send>(
+    py: Python<'_>,
+    candidates: &Candidates<'_>,
+    zeroed: &[String],
+    work: impl Send + FnOnce(&[Contender]) -> Result<T, Error>,
+) -> PyResult<T> {
+    let plans: Vec<_> = candidates.iter().map(|(_, prepared)| &prepared.get().plan).collect();
+    let buffers: Vec<_> = plans.iter().map(|plan| (plan.args(), plan.buffers(zeroed))).collect();
+    let contenders: Vec<_> = (candidates.iter().zip(&plans).zip(&buffers))
+        .map(|(((config, _), plan), (args, zeroed))| Contender {
+            config,
+            launch: plan.launch(args, zeroed),
+        })
+        .collect();
+    detached(py, || work(&contenders))
+}
+
+fn shared_backend(candidates: &Candidates<'_>) -> PyResult<Backend> {
+    let backends = candidates.iter().map(|(_, prepared)| prepared.get().runnable());
+    let backends = backends.collect::<PyResult<Vec<_>>>()?;
+    let shared = backends.first().filter(|&first| backends.iter().all(|other| other == first));
+    shared
+        .copied()
+        .ok_or_else(|| PyValueError::new_err("tuning needs launches that share one device"))
+}
+
+/// The position of the fastest.
 #[pyfunction]
 pub fn tune(
     py: Python<'_>,
@@ -16,25 +47,70 @@ pub fn tune(
     candidates: Vec<(String, Bound<'_, Prepared>)>,
     zeroed: Vec<String>,
 ) -> PyResult<usize> {
-    let backends = candidates.iter().map(|(_, prepared)| prepared.get().runnable());
-    let backends = backends.collect::<PyResult<Vec<_>>>()?;
-    let Some(&backend) = backends.first().filter(|&first| backends.iter().all(|b| b == first))
-    else {
-        return Err(PyValueError::new_err("tuning needs launches that share one device"));
-    };
-    let plans: Vec<_> = candidates.iter().map(|(_, prepared)| &prepared.get().plan).collect();
-    let buffers: Vec<_> = plans.iter().map(|plan| (plan.args(), plan.buffers(&zeroed))).collect();
-    let contenders: Vec<_> = (candidates.iter().zip(&plans).zip(&buffers))
-        .map(|(((config, _), plan), (args, zeroed))| Contender {
-            config,
-            launch: plan.launch(args, zeroed),
+    let backend = shared_backend(&candidates)?;
+    with_contenders(py, &candidates, &zeroed, |contenders| {
+        // SAFETY: as in `launch`; each runnable `Prepared` keeps its arrays alive.
+        Ok(unsafe { tilecall_runtime::tune(key, contenders, backend) }?.0)
+    })
+}
+
+/// The position of the pinned winner, or the name of one that is not among the candidates.
+#[pyfunction]
+pub fn pinned(
+    py: Python<'_>,
+    key: &str,
+    candidates: Vec<(String, Bound<'_, Prepared>)>,
+    device: &str,
+) -> PyResult<(Option<usize>, Option<String>)> {
+    with_contenders(py, &candidates, &[], |contenders| {
+        Ok(match Contest::new(key, contenders)?.pinned(device) {
+            Pinned::Nothing => (None, None),
+            Pinned::At(position) => (Some(position), None),
+            Pinned::Absent(config) => (None, Some(config)),
         })
-        .collect();
-    let key = Digest::of(key.as_bytes());
-    // SAFETY: as in `launch`; each runnable `Prepared` keeps its arrays alive.
-    let (winner, _) =
-        detached(py, || unsafe { tilecall_runtime::tune(key, &contenders, backend) })?;
-    Ok(winner)
+    })
+}
+
+/// What reports and pins call the device that a launch runs on, or else the host's back end.
+#[pyfunction]
+pub fn device_name(py: Python<'_>, prepared: Option<&Prepared>) -> PyResult<String> {
+    let backend = match prepared {
+        Some(prepared) => prepared.runnable()?,
+        None => Backend::from_env().map_err(from_runtime)?,
+    };
+    // SAFETY: the stream is its library's current one.
+    detached(py, || unsafe { tilecall_runtime::device_name(backend) })
+}
+
+/// The position of the pinned or remembered winner, for a tuner that makes its own trials.
+#[pyfunction]
+pub fn recall(
+    py: Python<'_>,
+    key: &str,
+    candidates: Vec<(String, Bound<'_, Prepared>)>,
+) -> PyResult<Option<usize>> {
+    let backend = shared_backend(&candidates)?;
+    with_contenders(py, &candidates, &[], |contenders| {
+        // SAFETY: as in `device_name`.
+        Ok(unsafe { Contest::new(key, contenders)?.recall(backend) }?.map(|(winner, _)| winner))
+    })
+}
+
+/// Remembers such a tuner's times, which are infinite for what cannot run, and gives the winner.
+#[pyfunction]
+pub fn record(
+    py: Python<'_>,
+    key: &str,
+    candidates: Vec<(String, Bound<'_, Prepared>)>,
+    seconds: Vec<f64>,
+) -> PyResult<usize> {
+    let backend = shared_backend(&candidates)?;
+    let outcome = |time| Duration::try_from_secs_f64(time).map_err(|_| "it cannot run".to_owned());
+    let outcomes = seconds.into_iter().map(outcome).collect();
+    with_contenders(py, &candidates, &[], |contenders| {
+        // SAFETY: as in `device_name`.
+        unsafe { Contest::new(key, contenders)?.record(outcomes, backend) }
+    })
 }
 
 /// The seconds that one launch takes.

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use tilecall_runtime::{Alias, Binding, BufferType, Call, Candidate, Digest};
+use tilecall_runtime::{Alias, Binding, BufferType, Call, Candidate};
 use tilecall_xla::{CustomCall, Platform};
 
 use crate::arguments::Leaf;
@@ -74,7 +74,7 @@ pub fn describe<'py>(
     let call = Call {
         name: name.to_str()?.to_owned(),
         metadata,
-        tuning_key: tuning_key.map(|key| Digest::of(key.as_bytes())),
+        tuning_key: tuning_key.map(str::to_owned),
         operands: buffer_types(&operands)?,
         results: buffer_types(&results)?,
         aliases: aliases.into_iter().map(|(operand, result)| Alias { operand, result }).collect(),

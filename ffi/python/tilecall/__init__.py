@@ -10,6 +10,7 @@ from ._heuristics import Heuristics, heuristics
 from ._jit import JITFunction, jit
 from ._runtime import cache_info
 from ._sizes import cdiv, next_power_of_2, strides_from_shape
+from ._winners import Tuning, load_winners, save_winners, tunings, unpin_winners
 
 __version__ = _native.VERSION
 
@@ -23,14 +24,19 @@ __all__ = [
     "KernelError",
     "OutOfResources",
     "TensorDescriptor",
+    "Tuning",
     "autotune",
     "cache_info",
     "cdiv",
     "heuristics",
     "jit",
     "language",
+    "load_winners",
     "next_power_of_2",
+    "save_winners",
     "strides_from_shape",
+    "tunings",
+    "unpin_winners",
 ]
 
 if TYPE_CHECKING:

@@ -6,11 +6,12 @@ The runtime does the timing, and restores whatever the trials write.
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from . import _native
-from ._arrays import is_array
+from . import _native, _winners
+from ._arrays import element_name, is_array, library
+from ._descriptor import is_descriptor
 from ._errors import OutOfResources, StaticAssertionError
 from ._heuristics import resolve_deferred
 from ._kernel import Candidate, Decorated, Grid, Kernel, Named, Prepare
@@ -72,9 +73,27 @@ def stable_text(value: Any) -> str:
         return str(value)
     if isinstance(value, tuple | list):
         return f"({', '.join(map(stable_text, value))})"
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(map(stable_text, value)))}}}"
+    if library(type(value)) == "numpy scalar":
+        return repr(value.item())
     if is_array(value):
         return f"array{list(value.shape)}"
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+def key_text(values: Iterable[tuple[str, str]], parameters: Iterable[str], named: Named) -> str:
+    """A tuning key, such as `n=4096, x_ptr=*float32`. It is the same under JAX as eagerly."""
+    pointers = [(name, _pointer_text(named.get(name))) for name in parameters]
+    return ", ".join(f"{name}={text}" for name, text in [*dict(values).items(), *pointers] if text)
+
+
+def _pointer_text(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        items = ", ".join(filter(None, map(_pointer_text, value)))
+        return items and f"({items})"
+    name = element_name(value.base if is_descriptor(value) else value)
+    return f"*{name}" if name else ""
 
 
 class Autotuner(Decorated):
@@ -128,8 +147,8 @@ class Autotuner(Decorated):
 
     def _launch(self, grid: Grid, named: Named) -> None:
         if len(self.configs) == 1 and self.configs[0].pre_hook:  # So that it is called only once.
-            return self._launch_with(self._prune(named)[0], grid, named)
-        key = (self._key_values(named), _native.placement(named.values()))
+            return self._launch_with(self._prune(named, {})[0], grid, named)
+        key = (self._key_values(named), _native.placement(named.values()), _winners.epoch)
         if config := self._winners.get(key):
             try:
                 return self._launch_with(config, grid, named)
@@ -138,9 +157,8 @@ class Autotuner(Decorated):
         candidates = self._candidates(named, lambda named: _native.prepare(self._jit, grid, named))
         winner = 0
         if len(candidates) > 1:
-            prepared = [candidate.prepared for candidate in candidates]
-            contenders = list(zip(labels(candidates), prepared, strict=True))
-            winner = _native.tune(self._tuning_key(candidates), contenders, self.reset_to_zero)
+            tuning_key = self._tuning_key(candidates)
+            winner = _native.tune(tuning_key, _contenders(candidates), self.reset_to_zero)
         config = candidates[winner].config
         assert config is not None
         if not candidates[winner].prepared.is_empty:
@@ -158,33 +176,40 @@ class Autotuner(Decorated):
             config.pre_hook(self._jit._namespaces.defaults | named)
         return named
 
-    def _key_values(self, named: Named) -> tuple[str, ...]:
-        """The values that `key` names, and those that the caller pinned."""
-        pinned = sorted(self._tuned.intersection(named))
+    def _key_values(self, named: Named) -> tuple[tuple[str, str], ...]:
+        """The values that `key` names, and the tuned ones that the caller gave."""
         defaults = self._jit._namespaces.defaults
-        values = [named.get(name, defaults.get(name)) for name in self.keys + pinned]
-        return (*pinned, *map(stable_text, values))
+        names = self.keys + sorted(self._tuned.intersection(named))
+        return tuple([(name, stable_text(named.get(name, defaults.get(name)))) for name in names])
 
     def _tuning_key(self, candidates: list[Candidate]) -> str:
-        """What the runtime keeps the winner under. The programs' digests cover the dtypes."""
-        codes = [(str(each.config), each.prepared.digest) for each in candidates]
-        return repr((self._key_values(candidates[0].named), codes))
+        """What reports and pins know the choice between these by."""
+        return candidates[0].tuning_key
 
     def _candidates(self, named: Named, prepare: Prepare, hooks: bool = True) -> list[Candidate]:
+        key = key_text(self._key_values(named), self.arg_names, named)
         candidates, failures = [], []
-        for config in self._prune(named):
+        rejections: dict[str, str] = {}
+        for config in self._prune(named, rejections):
             try:
                 (candidate,) = self.fn._candidates(self._configure(config, named, hooks), prepare)
             except StaticAssertionError as error:
                 failures.append(f"\n\nWith {config}: {error}")
+                rejections[str(config)] = str(error)
             else:
-                candidates.append(candidate._replace(config=config))
+                candidates.append(candidate._replace(config=config, tuning_key=key))
         if not candidates:
             message = f"every configuration of kernel `{self.__name__}` fails a static assertion"
             raise StaticAssertionError(message + "".join(failures))
-        return candidates
+        if not hooks or len(candidates) == 1:
+            return candidates
+        _winners.note_rejections(self.__name__, key, rejections)
+        pinned = _winners.find_pinned(self.__name__, key, _contenders(candidates))
+        return candidates if pinned is None else [candidates[pinned]]
 
-    def _prune(self, given: Named) -> list[Config]:
+    def _prune(self, given: Named, rejections: dict[str, str]) -> list[Config]:
+        """Adds the reason for each configuration that a hook leaves out."""
+
         def agrees(config: Config) -> bool:
             values = config.all_kwargs()
             return all(given.get(name, value) == value for name, value in values.items())
@@ -197,13 +222,19 @@ class Autotuner(Decorated):
 
         named = self._jit._namespaces.defaults | given
         if prune := self._pruning.get("early_config_prune"):
-            configs = list(prune(configs, named, **_keywords_for(prune, 2, named)))
+            before = configs
+            configs = list(prune(configs.copy(), named, **_keywords_for(prune, 2, named)))
+            kept = set(map(id, configs))
+            dropped = [str(config) for config in before if id(config) not in kept]
+            rejections.update(dict.fromkeys(dropped, "`early_config_prune` left it out"))
             if not configs:
                 raise ValueError(f"`early_config_prune` left `{self.__name__}` no configuration")
         if model := self._pruning.get("perf_model"):
             count = kept_count(self._pruning.get("top_k", 1.0), len(self.configs))
             if len(configs) > count:
                 configs.sort(key=lambda c: model(**_keywords_for(model, 0, named | c.all_kwargs())))
+                reason = f"`perf_model` did not rank it among the best {count}"
+                rejections.update(dict.fromkeys(map(str, configs[count:]), reason))
                 del configs[count:]
         return configs
 
@@ -229,6 +260,10 @@ def labels(candidates: list[Candidate]) -> list[str]:
     return [text if texts.index(text) == at else f"{text} #{at}" for at, text in enumerate(texts)]
 
 
+def _contenders(candidates: list[Candidate]) -> list[tuple[str, _native.Prepared]]:
+    return list(zip(labels(candidates), [each.prepared for each in candidates], strict=True))
+
+
 def autotune(
     configs: Sequence[Config],
     key: Sequence[str],
@@ -246,7 +281,8 @@ def autotune(
     are zero at the start of each trial. `prune_configs_by` may hold `early_config_prune`, and
     `perf_model` with `top_k`.
 
-    Triton's `warmup`, `rep`, `use_cuda_graph` and `cache_results` are accepted, and have no effect.
+    Results are kept on disk, and `tilecall.tunings()` reports them. Triton's `warmup`, `rep`,
+    `use_cuda_graph` and `cache_results` are accepted, and have no effect.
     """
     for name, value in others.items():
         if name not in _WITHOUT_EFFECT + _ONLY_IN_COMPAT:

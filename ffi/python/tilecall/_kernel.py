@@ -25,6 +25,7 @@ class Candidate(NamedTuple):
     config: "Config | None"
     named: Named
     prepared: _native.Prepared
+    tuning_key: str = ""
 
 
 Prepare = Callable[[Named], _native.Prepared]

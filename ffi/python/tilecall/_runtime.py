@@ -13,6 +13,10 @@ class CacheInfo(NamedTuple):
     """Launches that did not."""
     compiles: int
     """Kernels compiled for a GPU or the CPU, or prepared for the interpreter."""
+    loads: int
+    """Kernels read from the disk cache instead."""
+    tunings: int
+    """Keys whose configurations were timed."""
 
 
 def cache_info() -> CacheInfo:

@@ -120,7 +120,7 @@ fn a_call_runs_on_the_cpu_with_many_operands_of_every_type() {
 #[test]
 fn only_the_tuning_target_tunes() {
     let (mut x, mut out, mut described) = (POWERS, [-1], total());
-    described.tuning_key = Some(Digest::of(b"total"));
+    described.tuning_key = Some("total".into());
     described.candidates.push(described.candidates[0].clone());
     described.candidates[1].config = "again".into();
     let (custom, arrays) =

@@ -13,8 +13,10 @@ mod options;
 mod plan;
 
 pub use cpu::{
-    CpuArgument, CpuFault, CpuKernel, CpuOptions, Halt, Processor, Supervisor, compile_cpu,
+    CpuArgument, CpuFault, CpuKernel, CpuOptions, Halt, ObjectSource, Processor, Supervisor,
+    compile_cpu, compile_cpu_with,
 };
+pub use inkwell::support::get_llvm_version as llvm_version;
 pub use options::{CompileError, GpuKernel, GpuOptions, LaunchParam, Libdevice, Target};
 use tilecall_ir::{Kernel, LaunchFacts};
 

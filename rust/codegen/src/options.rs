@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use tilecall_ir::Span;
 
 /// Deeper pipelines are cut to this.
@@ -97,7 +98,7 @@ impl GpuOptions {
 pub type Libdevice<'a> = &'a dyn Fn() -> Option<&'a [u8]>;
 
 /// One parameter of the PTX entry point.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LaunchParam {
     /// The kernel parameter at this position, as its bytes in memory.
     Argument(usize),
@@ -108,7 +109,8 @@ pub enum LaunchParam {
     GridLength(u8),
 }
 
-#[derive(Clone, Debug)]
+/// The disk cache stores it whole, under a hash of the [`GpuOptions`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuKernel {
     pub ptx: String,
     /// The name of the entry point in `ptx`.

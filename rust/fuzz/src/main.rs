@@ -60,6 +60,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    tilecall_runtime::set_disk_cache(tilecall_runtime::DiskCache::OFF);
     match run(Arguments::parse()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,

@@ -20,8 +20,12 @@ pub struct CacheInfo {
     pub hits: u64,
     /// Requests that did not.
     pub misses: u64,
-    /// Kernels compiled, or prepared for the interpreter: the misses that succeeded.
+    /// Misses that were compiled, or prepared for the interpreter.
     pub compiles: u64,
+    /// Misses that were read from the disk cache.
+    pub loads: u64,
+    /// Keys whose configurations were timed.
+    pub tunings: u64,
     /// Kernels held now.
     pub size: usize,
     pub capacity: usize,
@@ -36,14 +40,13 @@ struct State<K, V> {
     pending: FxHashMap<K, Arc<OnceLock<Outcome<V>>>>,
     hits: u64,
     misses: u64,
-    made: u64,
 }
 
 impl<K: Clone + Eq + Hash, V> Cache<K, V> {
     pub const fn new(capacity: usize) -> Self {
         let ready = Lru::new(capacity);
         let pending = FxHashMap::with_hasher(FxBuildHasher);
-        Self(Mutex::new(State { ready, pending, hits: 0, misses: 0, made: 0 }))
+        Self(Mutex::new(State { ready, pending, hits: 0, misses: 0 }))
     }
 
     pub fn get_or_make(&self, key: &K, make: impl FnOnce() -> Result<V, Error>) -> Outcome<V> {
@@ -66,22 +69,22 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
         let mut state = lock(&self.0);
         state.pending.remove(key);
         if let Ok(value) = &outcome {
-            state.made += 1;
             state.ready.insert(key.clone(), value.clone());
         }
         outcome
     }
 
+    /// The counts of work are left to the caller.
     pub fn info(&self) -> CacheInfo {
-        let State { ready, hits, misses, made, .. } = &*lock(&self.0);
+        let State { ready, hits, misses, .. } = &*lock(&self.0);
         let (size, capacity) = (ready.len(), ready.capacity());
-        CacheInfo { hits: *hits, misses: *misses, compiles: *made, size, capacity }
+        CacheInfo { hits: *hits, misses: *misses, size, capacity, ..CacheInfo::default() }
     }
 
     pub fn clear(&self) {
         let mut state = lock(&self.0);
         state.ready.clear();
-        (state.hits, state.misses, state.made) = (0, 0, 0);
+        (state.hits, state.misses) = (0, 0);
     }
 }
 
@@ -127,7 +130,7 @@ mod tests {
         assert!(values.iter().all(|value| **value == 7 && Arc::ptr_eq(value, &values[0])));
         assert_eq!(
             cache.info(),
-            CacheInfo { hits: 15, misses: 1, compiles: 1, size: 1, capacity: 4 }
+            CacheInfo { hits: 15, misses: 1, size: 1, capacity: 4, ..CacheInfo::default() }
         );
     }
 
@@ -147,7 +150,7 @@ mod tests {
                 });
             }
         });
-        assert_eq!((cache.info().compiles, cache.info().size), (8, 2));
+        assert_eq!((cache.info().misses, cache.info().size), (8, 2));
     }
 
     #[test]
@@ -159,7 +162,7 @@ mod tests {
                 assert!(outcome.unwrap_err().to_string().contains("broken"));
             }
             assert_eq!(*cache.get_or_make(&1, || Ok(5)).unwrap(), 5);
-            assert_eq!((cache.info().misses, cache.info().compiles), (2, 1));
+            assert_eq!((cache.info().misses, cache.info().size), (2, 1));
         }
     }
 

@@ -4,12 +4,19 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 /// A BLAKE3 hash. It prints as 64 hexadecimal digits.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Digest([u8; 32]);
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
+    }
+
+    /// Covers whatever a map would tell the value apart by. Another build may get another digest.
+    pub(crate) fn of_value(value: impl Hash) -> Self {
+        let mut hasher = Absorb(blake3::Hasher::new());
+        value.hash(&mut hasher);
+        Self(hasher.0.finalize().into())
     }
 
     /// The inverse of printing.
@@ -18,9 +25,15 @@ impl Digest {
     }
 }
 
-impl Hash for Digest {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(&self.0[..8]);
+struct Absorb(blake3::Hasher);
+
+impl Hasher for Absorb {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|at| self.0.finalize().as_bytes()[at]))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tilecall_codegen::GpuOptions;
 use tilecall_ir::LaunchFacts;
 
-use crate::{Digest, Error, Program};
+use crate::{Digest, Error, Program, files};
 
 /// The files' path, without an extension.
 pub struct Dump(PathBuf);
@@ -35,12 +35,8 @@ impl Dump {
     /// The file appears whole or not at all.
     pub fn write(&self, extension: &str, text: &str) -> Result<(), Error> {
         let path = self.0.with_extension(extension);
-        let writer = (std::process::id(), std::thread::current().id());
-        let partial =
-            self.0.with_extension(Digest::of(format!("{writer:?}").as_bytes()).to_string());
         (self.0.parent().map_or(Ok(()), fs::create_dir_all))
-            .and_then(|()| fs::write(&partial, text))
-            .and_then(|()| fs::rename(&partial, &path))
+            .and_then(|()| files::replace(&path, files::ORDINARY, text.as_bytes()))
             .map_err(|error| {
                 let path = path.display();
                 Error::Invalid(format!(

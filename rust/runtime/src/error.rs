@@ -32,7 +32,7 @@ pub enum Error {
     NoCandidate { kernel: String, trials: Vec<Trial> },
     #[error(
         "kernel `{kernel}` cannot be tuned while its stream is being captured in a CUDA graph; \
-         launch it once before the capture, or give it one configuration"
+         launch it once before the capture, pin a winner, or give it one configuration"
     )]
     TuningUnderCapture { kernel: String },
     /// There is no usable CUDA driver or GPU.

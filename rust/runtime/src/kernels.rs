@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tilecall_codegen::{
-    CompileError, CpuKernel, CpuOptions, GpuKernel, GpuOptions, Processor, Target, compile_cpu,
-    compile_gpu,
-};
-use tilecall_ir::{ArgFacts, Kernel, LaunchFacts};
+use tilecall_codegen::{CpuKernel, CpuOptions, GpuKernel, GpuOptions, Processor, Target};
+use tilecall_ir::{ArgFacts, LaunchFacts};
 
 use crate::cache::{Cache, CacheInfo};
-use crate::threads::on_large_stack;
-use crate::{Digest, Error, Launch, Options, Program, cuda, dump, libdevice};
+use crate::counters::{self, Counter};
+use crate::{Digest, Error, Launch, Options, Program, compile, cuda};
 
 /// A matrix kernel's PTX and machine code take a few hundred kilobytes.
 const CAPACITY: usize = 2048;
@@ -53,13 +50,16 @@ pub struct CpuCode {
 }
 
 pub fn cache_info() -> CacheInfo {
-    [NATIVE.info(), INTERPRETED.info()].iter().fold(KERNELS.info(), |sum, more| CacheInfo {
-        hits: sum.hits + more.hits,
-        misses: sum.misses + more.misses,
-        compiles: sum.compiles + more.compiles,
-        size: sum.size + more.size,
-        capacity: sum.capacity + more.capacity,
-    })
+    let all = [KERNELS.info(), NATIVE.info(), INTERPRETED.info()];
+    CacheInfo {
+        hits: all.iter().map(|info| info.hits).sum(),
+        misses: all.iter().map(|info| info.misses).sum(),
+        compiles: counters::get(Counter::Compiles),
+        loads: counters::get(Counter::Loads),
+        tunings: counters::get(Counter::Tunings),
+        size: all.iter().map(|info| info.size).sum(),
+        capacity: all.iter().map(|info| info.capacity).sum(),
+    }
 }
 
 pub fn clear() {
@@ -69,7 +69,11 @@ pub fn clear() {
 }
 
 pub fn admit_to_interpreter(program: &Program) -> Result<(), Error> {
-    INTERPRETED.get_or_make(&program.digest(), || Ok(())).map(drop)
+    let admit = || {
+        counters::add(Counter::Compiles);
+        Ok(())
+    };
+    INTERPRETED.get_or_make(&program.digest(), admit).map(drop)
 }
 
 /// The code for a checked launch.
@@ -78,7 +82,18 @@ pub fn gpu_code(launch: &Launch, target: Target, shared_limit: u32) -> Result<Ar
     let options =
         GpuOptions { target, num_warps, num_stages, fp_fusion, max_registers, shared_limit };
     let key = Key { program: launch.program.digest(), facts: Facts::of(launch), options };
-    KERNELS.get_or_make(&key, || compile(launch.program, &key.facts, &key.options))
+    KERNELS.get_or_make(&key, || {
+        Ok(GpuCode {
+            kernel: Arc::new(compile::for_gpu(
+                launch.program,
+                &key.facts.expanded(),
+                &key.options,
+            )?),
+            loaded: cuda::Loaded::default(),
+            #[cfg(feature = "emulator")]
+            emulated: Default::default(),
+        })
+    })
 }
 
 /// The host's code for a checked launch.
@@ -86,13 +101,10 @@ pub fn cpu_code(launch: &Launch, processor: Processor) -> Result<Arc<CpuCode>, E
     let (program, fp_fusion) = (launch.program, launch.options.fp_fusion);
     let options = CpuOptions { processor, fp_fusion };
     let key = Key { program: program.digest(), facts: Facts::of(launch), options };
-    let compile = || {
-        let _span = tracing::info_span!("compile", kernel = program.name()).entered();
-        let kernel = compile_cpu(program.kernel(), &key.facts.expanded(), options)
-            .map_err(|error| locate(program.kernel(), error))?;
+    NATIVE.get_or_make(&key, || {
+        let kernel = compile::for_cpu(program, &key.facts.expanded(), options)?;
         Ok(CpuCode { kernel, program: program.clone() })
-    };
-    NATIVE.get_or_make(&key, || on_large_stack(compile))
+    })
 }
 
 impl Facts {
@@ -124,34 +136,4 @@ impl Facts {
             proven,
         }
     }
-}
-
-fn compile(program: &Program, facts: &Facts, options: &GpuOptions) -> Result<GpuCode, Error> {
-    let facts = facts.expanded();
-    let dump = dump::begin(program, &facts, options)?;
-    let kernel = on_large_stack(|| {
-        let _span = tracing::info_span!("compile", kernel = program.name()).entered();
-        compile_gpu(program.kernel(), &facts, options, &|| libdevice::bytes())
-            .map_err(|error| locate(program.kernel(), error))
-    })?;
-    dump.map_or(Ok(()), |dump| dump.write("ptx", &kernel.ptx))?;
-    Ok(GpuCode {
-        kernel: Arc::new(kernel),
-        loaded: cuda::Loaded::default(),
-        #[cfg(feature = "emulator")]
-        emulated: Default::default(),
-    })
-}
-
-fn locate(kernel: &Kernel, error: CompileError) -> Error {
-    let span = match error {
-        CompileError::Unsupported { span, .. } | CompileError::UnsupportedOnCpu { span, .. } => {
-            span
-        }
-        _ => None,
-    };
-    let span = span.filter(|span| span.index() < kernel.locations().len());
-    let spans = std::iter::successors(span, |&span| kernel[span].caller);
-    let trace = spans.map(|span| kernel[span].clone()).collect();
-    Error::Compile { kernel: kernel.name.clone(), error, trace }
 }

@@ -10,12 +10,16 @@ mod args;
 mod backend;
 mod cache;
 mod call;
+mod compile;
+mod counters;
 mod cpu;
 mod cuda;
 mod debugger;
 mod digest;
+mod disk;
 mod dump;
 mod error;
+mod files;
 mod host;
 mod interrupt;
 mod kernels;
@@ -35,6 +39,7 @@ pub use cpu::{Pool, Task, with_pool};
 pub use cuda::{DeviceInfo, device_count, device_info, device_of};
 pub use debugger::with_console;
 pub use digest::Digest;
+pub use disk::{CacheEntry, CacheKind, CacheLabel, DiskCache, set_disk_cache};
 pub use error::Error;
 pub use interrupt::interruptible;
 pub use kernels::cache_info;
@@ -43,10 +48,15 @@ pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes};
 pub use program::Program;
 pub use tilecall_codegen::{CompileError, GpuKernel, Processor, Target};
 pub use tilecall_interp::{Event, Tile};
-pub use tuner::{Contender, Trial, Tuning, time, tune, tuned, undoing};
+pub use tuner::{
+    Choice, Contender, Contest, Pinned, Trial, Tuner, Tuning, Winner, device_name, load_winners,
+    pin, save_winners, time, tune, tunings, undoing, unpin_all,
+};
 
-/// Forgets every compiled kernel and tuning result, and resets the counters.
+/// Forgets the compiled kernels and tuning results that are in memory, and resets the counters.
+/// Pins and the [`DiskCache`] stay.
 pub fn clear_caches() {
     kernels::clear();
     tuner::clear();
+    counters::reset();
 }

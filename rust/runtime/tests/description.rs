@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use tilecall_ir::{DType, Kernel, Op, Type};
 use tilecall_runtime::{
     Alias, Backend, Binding, BufferType, Call, CallBuffer, Candidate, Digest, Error, Invocation,
-    Options, Program, tuned,
+    Options, Program,
 };
 
 const TOTAL: &str = include_str!("golden/total.json");
@@ -55,7 +55,7 @@ fn accumulate_call(blocks: &[u32]) -> Call {
     Call {
         name: "accumulate".into(),
         metadata: Vec::new(),
-        tuning_key: Some(Digest::of(format!("{blocks:?}").as_bytes())),
+        tuning_key: Some(format!("{blocks:?}")),
         operands: vec![ints(10), ints(10)],
         results: vec![ints(1), ints(10)],
         aliases: vec![Alias { operand: 1, result: 1 }],
@@ -74,7 +74,7 @@ fn every_op_call() -> Call {
     Call {
         name: "every op".into(),
         metadata: (0..=255).step_by(51).collect(),
-        tuning_key: Some(Digest::of(b"")),
+        tuning_key: Some(Digest::of(b"").to_string()),
         operands: buffers.clone(),
         results: buffers,
         aliases: vec![Alias { operand: 0, result: 0 }],
@@ -144,11 +144,10 @@ fn an_aliased_call_is_tuned_once_and_applied_once() {
             [&mut arrays.x, &mut arrays.y, &mut arrays.total].map(|it| call_buffer(it));
         invoke(&call.encode().unwrap(), &[x, y], &[total, y]).unwrap();
         assert_eq!(arrays, Arrays::after(0));
-        // SAFETY: the interpreter has no stream.
-        tunings
-            .push(unsafe { tuned(call.tuning_key.unwrap(), Backend::Interpret) }.unwrap().unwrap());
+        tunings.extend(tilecall_runtime::tunings().into_iter().filter(|it| it.key == "[2, 4, 16]"));
         call.candidates.rotate_left(1);
     }
+    assert_eq!(tunings.len(), 3);
     assert!(tunings.iter().all(|tuning| std::sync::Arc::ptr_eq(tuning, &tunings[0])));
 }
 
@@ -181,7 +180,7 @@ fn a_description_that_is_wrong_says_how() {
         ("", "batch", json!(4), "unknown field `batch`"),
         ("", "candidates", json!([]), "no candidate"),
         ("", "metadata", json!("abc"), "not hexadecimal"),
-        ("", "tuning_key", json!("abc"), "not a digest"),
+        ("", "tuning_key", json!(7), "expected a string"),
         ("", "aliases", alias(0), "differ in type or size"),
         ("", "aliases", alias(1), "there is no operand 1"),
         ("/operands/0", "dtype", json!("f32"), "`x` is *i32 and is bound to *fp32"),

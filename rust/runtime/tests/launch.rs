@@ -7,8 +7,8 @@ use std::sync::{Mutex, MutexGuard};
 use common::{Arrays, accumulate, accumulate_kernel, buffer, launch};
 use tilecall_ir::{Kernel, Type};
 use tilecall_runtime::{
-    Access, Arg, Backend, Buffer, Contender, Digest, Error, Launch, Options, Program, Stream,
-    Tuning, cache_info, clear_caches, device_count, tune, tuned,
+    Access, Arg, Backend, Buffer, Contender, Error, Launch, Options, Program, Stream, Tuning,
+    cache_info, clear_caches, device_count, tune, tunings,
 };
 
 /// The caches belong to the process, so these tests take turns.
@@ -26,13 +26,12 @@ fn interpret(launch: Launch) -> Result<(), Error> {
 
 fn tune_on_interpreter(contenders: &[Contender]) -> Result<(usize, Tuning), Error> {
     // SAFETY: as in `interpret`.
-    let (winner, tuning) = unsafe { tune(Digest::of(b"key"), contenders, Backend::Interpret) }?;
+    let (winner, tuning) = unsafe { tune("key", contenders, Backend::Interpret) }?;
     Ok((winner, Tuning::clone(&tuning)))
 }
 
 fn is_tuned() -> bool {
-    // SAFETY: the interpreter has no stream.
-    unsafe { tuned(Digest::of(b"key"), Backend::Interpret) }.unwrap().is_some()
+    !tunings().is_empty()
 }
 
 #[test]

@@ -28,11 +28,32 @@ use tilecall_ir::{Kernel, LaunchFacts, Op, Probe};
 use crate::CompileError;
 use crate::llvm::{Context, jit};
 
+/// Everything that LLVM makes a kernel's object code from.
+#[derive(Clone, Copy, Hash)]
+pub struct ObjectSource<'a> {
+    pub bitcode: &'a [u8],
+    pub processor: &'a str,
+    pub features: &'a str,
+}
+
+type Object = Result<Vec<u8>, CompileError>;
+
 /// Compiles and loads a verified kernel, for launches that satisfy `facts`.
 pub fn compile_cpu(
     kernel: &Kernel,
     facts: &LaunchFacts,
     options: CpuOptions,
+) -> Result<CpuKernel, CompileError> {
+    compile_cpu_with(kernel, facts, options, |_, generate| generate())
+}
+
+/// As [`compile_cpu`]. `object` either calls the function that it is given, or returns what that
+/// gave for an equal source.
+pub fn compile_cpu_with(
+    kernel: &Kernel,
+    facts: &LaunchFacts,
+    options: CpuOptions,
+    object: impl FnOnce(ObjectSource<'_>, &dyn Fn() -> Object) -> Object,
 ) -> Result<CpuKernel, CompileError> {
     let mut insts = kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]);
     if let Some(inst) = insts.find(|inst| matches!(inst.op, Op::Probe(Probe::Breakpoint(_)))) {
@@ -45,5 +66,9 @@ pub fn compile_cpu(
     let (context, machine) = (Context::create(), options.processor.machine());
     let (module, needs) = tracing::debug_span!("lower")
         .in_scope(|| lower::lower(&context, &plan, &machine, options.fp_fusion));
-    Ok(CpuKernel::new(jit::load(&module, &machine.name, &machine.features)?, needs))
+    let (bitcode, processor, features) =
+        (module.write_bitcode_to_memory(), &machine.name, &machine.features);
+    let source = ObjectSource { bitcode: bitcode.as_slice(), processor, features };
+    let object = object(source, &|| jit::generate(&module, processor, features))?;
+    Ok(CpuKernel::new(jit::load(&object)?, needs))
 }

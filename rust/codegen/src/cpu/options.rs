@@ -32,6 +32,12 @@ pub struct Machine {
 }
 
 impl Processor {
+    /// LLVM's names for it and for its features.
+    pub fn names(self) -> (String, String) {
+        let Machine { name, features, .. } = self.machine();
+        (name, features)
+    }
+
     pub(super) fn machine(self) -> Machine {
         let (is_x86, is_arm) = (cfg!(target_arch = "x86_64"), cfg!(target_arch = "aarch64"));
         let (name, features) = match (self, jit::host()) {

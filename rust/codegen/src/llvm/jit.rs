@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use inkwell::OptimizationLevel;
 use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::llvm_sys::core::LLVMCreateMemoryBufferWithMemoryRangeCopy;
 use inkwell::llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
 use inkwell::llvm_sys::orc2::lljit::*;
 use inkwell::module::Module;
@@ -46,7 +47,12 @@ pub fn host() -> (String, String) {
     (name.to_string(), features.to_string())
 }
 
-pub fn load(module: &Module<'_>, processor: &str, features: &str) -> Result<Loaded, CompileError> {
+/// The module as an object file.
+pub fn generate(
+    module: &Module<'_>,
+    processor: &str,
+    features: &str,
+) -> Result<Vec<u8>, CompileError> {
     let internal = |error: inkwell::support::LLVMString| CompileError::Internal(error.to_string());
     let (context, machine) = (module.get_context(), machine(processor, features)?);
     module.set_triple(&machine.get_triple());
@@ -62,14 +68,20 @@ pub fn load(module: &Module<'_>, processor: &str, features: &str) -> Result<Load
     let object = tracing::debug_span!("llvm_codegen")
         .in_scope(|| machine.write_to_memory_buffer(module, FileType::Object))
         .map_err(internal)?;
+    Ok(object.as_slice().to_vec())
+}
 
+/// `object` must come from [`generate`].
+pub fn load(object: &[u8]) -> Result<Loaded, CompileError> {
+    initialise()?;
     let (mut jit, mut entry) = (null_mut(), 0);
     // SAFETY: a null builder asks for the defaults. `Loaded` owns the JIT from its creation, and
-    // the JIT owns the object from the call that adds it.
+    // the JIT owns the copy from the call that adds it.
     unsafe {
         checked(LLVMOrcCreateLLJIT(&raw mut jit, null_mut()))?;
         let mut loaded = Loaded { jit, entry: 0 };
-        let object = std::mem::ManuallyDrop::new(object).as_mut_ptr();
+        let (start, label) = (object.as_ptr().cast(), c"kernel".as_ptr());
+        let object = LLVMCreateMemoryBufferWithMemoryRangeCopy(start, object.len(), label);
         checked(LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), object))?;
         checked(LLVMOrcLLJITLookup(jit, &raw mut entry, ENTRY.as_ptr()))?;
         loaded.entry = entry as usize;
@@ -92,10 +104,14 @@ unsafe fn checked(error: LLVMErrorRef) -> Result<(), CompileError> {
     }
 }
 
-fn machine(processor: &str, features: &str) -> Result<TargetMachine, CompileError> {
+fn initialise() -> Result<(), CompileError> {
     static INITIALISED: OnceLock<Result<(), String>> = OnceLock::new();
     let initialise = || Target::initialize_native(&InitializationConfig::default());
-    INITIALISED.get_or_init(initialise).clone().map_err(CompileError::Internal)?;
+    INITIALISED.get_or_init(initialise).clone().map_err(CompileError::Internal)
+}
+
+fn machine(processor: &str, features: &str) -> Result<TargetMachine, CompileError> {
+    initialise()?;
     let (triple, level) = (TargetMachine::get_default_triple(), OptimizationLevel::Default);
     let (relocation, model) = (RelocMode::PIC, CodeModel::Small);
     (Target::from_triple(&triple).ok())

@@ -10,7 +10,7 @@ use tilecall_ir::DType;
 use super::names::Named;
 use super::portable_kernel::PortableKernel;
 use super::{Alias, Binding, BufferType, Call, Candidate};
-use crate::{Digest, Options, Program};
+use crate::{Options, Program};
 
 const FORMAT: u64 = 1;
 const MAX_BYTES: usize = 64 << 20;
@@ -105,7 +105,7 @@ pub fn write(call: &Call) -> Result<Vec<u8>, String> {
         format: FORMAT,
         name: call.name.clone(),
         metadata: call.metadata.iter().map(|byte| format!("{byte:02x}")).collect(),
-        tuning_key: call.tuning_key.map(|key| key.to_string()),
+        tuning_key: call.tuning_key.clone(),
         operands: call.operands.iter().map(StoredBuffer::new).collect(),
         results: call.results.iter().map(StoredBuffer::new).collect(),
         aliases,
@@ -132,15 +132,13 @@ pub fn read(bytes: &[u8]) -> Result<Call, String> {
             .map_err(|problem| format!("kernel {number}: {problem}"))
     });
     let programs = programs.collect::<Result<Vec<_>, _>>()?;
-    let key =
-        |key: String| Digest::from_hex(key.as_bytes()).ok_or("its tuning key is not a digest");
     let buffers = |stored: &[StoredBuffer]| -> Result<_, String> {
         stored.iter().map(StoredBuffer::read).collect()
     };
     Ok(Call {
         name: stored.name,
         metadata: read_hex(&stored.metadata).ok_or("its metadata is not hexadecimal")?,
-        tuning_key: stored.tuning_key.map(key).transpose()?,
+        tuning_key: stored.tuning_key,
         operands: buffers(&stored.operands)?,
         results: buffers(&stored.results)?,
         aliases: (stored.aliases.iter())

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Binding, BufferType, Call, Candidate};
 use crate::cache::Cache;
-use crate::{Access, Arg, Backend, Buffer, Contender, Digest, Error, Launch, tune, tuned};
+use crate::{Access, Arg, Backend, Buffer, Choice, Contender, Digest, Error, Launch, tune};
 
 /// XLA does not say when it frees a program, so decoded calls are kept by recency.
 const CAPACITY: usize = 2048;
@@ -19,6 +19,7 @@ struct Decoded {
     call: Call,
     /// The stream that the code was last loaded for.
     loaded_for: AtomicUsize,
+    choice: Choice,
 }
 
 /// A dense array that XLA hands to a call.
@@ -55,11 +56,11 @@ impl Invocation<'_> {
     /// Each buffer must be as large as its type says, and otherwise as for [`Launch::run`]. The
     /// results, and the operands that they alias, must be writable.
     pub unsafe fn run(&self, backend: Backend) -> Result<(), Error> {
-        let call = &self.decoded()?.call;
+        let Decoded { call, choice, .. } = &*self.decoded()?;
         self.check(call)?;
         // SAFETY: the caller vouches for the buffers, which are as the description expects.
         unsafe {
-            let candidate = self.choose(call, backend)?;
+            let candidate = self.choose(call, choice, backend)?;
             self.bind(call, candidate).launch(candidate).run(backend)
         }
     }
@@ -70,7 +71,7 @@ impl Invocation<'_> {
     /// # Safety
     /// The stream must be alive.
     pub unsafe fn load(&self, backend: Backend) -> Result<(), Error> {
-        let Decoded { call, loaded_for } = &*self.decoded()?;
+        let Decoded { call, loaded_for, .. } = &*self.decoded()?;
         let stream = if let Backend::Cuda(stream) = backend { Some(stream.handle) } else { None };
         // XLA asks before every execution. If the answer is stale, `run` loads the code itself.
         if stream == Some(loaded_for.load(Ordering::Relaxed)) {
@@ -95,7 +96,11 @@ impl Invocation<'_> {
                 return Err(mismatch());
             }
             let call = Call::decode(self.description)?;
-            Ok(Decoded { call, loaded_for: AtomicUsize::new(usize::MAX) })
+            Ok(Decoded {
+                call,
+                loaded_for: AtomicUsize::new(usize::MAX),
+                choice: Choice::default(),
+            })
         })
     }
 
@@ -120,22 +125,26 @@ impl Invocation<'_> {
 
     /// # Safety
     /// As for [`Self::run`], and the buffers must have been checked.
-    unsafe fn choose<'c>(&self, call: &'c Call, backend: Backend) -> Result<&'c Candidate, Error> {
+    unsafe fn choose<'c>(
+        &self,
+        call: &'c Call,
+        choice: &Choice,
+        backend: Backend,
+    ) -> Result<&'c Candidate, Error> {
         let candidates = &call.candidates;
-        let Some(key) = call.tuning_key.filter(|_| candidates.len() > 1) else {
+        let Some(key) = call.tuning_key.as_ref().filter(|_| candidates.len() > 1) else {
             return Ok(&candidates[0]);
         };
-        let configs = candidates.iter().map(|candidate| candidate.config.as_str());
+        let tune = || {
+            let bound: Vec<Bound> = candidates.iter().map(|it| self.bind(call, it)).collect();
+            let contenders: Vec<Contender> = (candidates.iter().zip(&bound))
+                .map(|(it, bound)| Contender { config: &it.config, launch: bound.launch(it) })
+                .collect();
+            // SAFETY: the caller vouches for the buffers.
+            Ok(unsafe { tune(key, &contenders, backend) }?.0)
+        };
         // SAFETY: the caller vouches for the stream.
-        if let Some(winner) = unsafe { tuned(key, backend) }?.and_then(|it| it.position(configs)) {
-            return Ok(&candidates[winner]);
-        }
-        let bound: Vec<Bound> = candidates.iter().map(|it| self.bind(call, it)).collect();
-        let contenders: Vec<Contender> = (candidates.iter().zip(&bound))
-            .map(|(it, bound)| Contender { config: &it.config, launch: bound.launch(it) })
-            .collect();
-        // SAFETY: the caller vouches for the buffers.
-        Ok(&candidates[unsafe { tune(key, &contenders, backend) }?.0])
+        Ok(&candidates[unsafe { choice.get_or_tune(backend, tune) }?])
     }
 
     fn bind(&self, call: &Call, candidate: &Candidate) -> Bound {

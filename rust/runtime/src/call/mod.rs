@@ -10,7 +10,7 @@ mod portable_op;
 use tilecall_ir::DType;
 
 pub use self::invocation::{CallBuffer, Invocation};
-use crate::{Digest, Error, Options, Program};
+use crate::{Error, Options, Program};
 
 /// Everything needed to run a kernel on XLA's buffers, in a process that never saw its source.
 #[derive(Clone, Debug)]
@@ -19,8 +19,8 @@ pub struct Call {
     pub name: String,
     /// The user's bytes, carried and never read.
     pub metadata: Vec<u8>,
-    /// Calls with one key share a winner: see [`crate::tune`]. Several candidates need one.
-    pub tuning_key: Option<Digest>,
+    /// What the winner is chosen for: see [`crate::tune`]. Several candidates need one.
+    pub tuning_key: Option<String>,
     pub operands: Vec<BufferType>,
     pub results: Vec<BufferType>,
     pub aliases: Vec<Alias>,

@@ -9,8 +9,8 @@ use cudarc::driver::sys::{self, CUcontext};
 use super::device::{self, DeviceInfo};
 use super::driver::cu;
 use super::retired::Retired;
+use crate::Error;
 use crate::threads::lock;
-use crate::{Digest, Error};
 
 /// It is small and never freed: the driver does not say when a context goes.
 pub struct Context {
@@ -18,8 +18,6 @@ pub struct Context {
     /// Unlike the handle, never reused for a later context.
     pub id: u64,
     pub device: DeviceInfo,
-    /// Equal for devices that may share tuning results.
-    pub model: Digest,
     /// Held while kernels are timed here, so that two tunings do not disturb each other.
     pub timing: Mutex<()>,
     pub(super) retired: Retired,
@@ -93,9 +91,8 @@ impl Context {
         // SAFETY: the pointer is to a local.
         unsafe { cu!(cuCtxGetDevice(&mut device)) }?;
         let device = device::describe(device)?;
-        let model = Digest::of(format!("{} {}", device.name, device.multiprocessors).as_bytes());
         let (handle, timing, retired) = (handle as usize, Mutex::default(), Retired::default());
-        let context = Box::leak(Box::new(Self { handle, id, device, model, timing, retired }));
+        let context = Box::leak(Box::new(Self { handle, id, device, timing, retired }));
         known.push(context);
         Ok(context)
     }

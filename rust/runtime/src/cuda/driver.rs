@@ -30,15 +30,21 @@ fn load() -> Result<(), String> {
     if !unsafe { sys::is_culib_present() } {
         return Err("the CUDA driver (libcuda.so.1) was not found".into());
     }
-    let mut version = 0;
-    // SAFETY: the library is there, and the pointer is to a local.
-    unsafe { cu!(cuInit(0)).and_then(|()| cu!(cuDriverGetVersion(&mut version))) }
-        .map_err(|error| error.to_string())?;
+    // SAFETY: the library is there.
+    let version =
+        unsafe { cu!(cuInit(0)) }.and_then(|()| version()).map_err(|it| it.to_string())?;
     if version < OLDEST_DRIVER {
         let (major, minor) = (version / 1000, version % 1000 / 10);
         return Err(format!("the driver is for CUDA {major}.{minor}, and 12.4 or later is needed"));
     }
     Ok(())
+}
+
+/// The CUDA release that the driver is for, such as 12,080.
+pub fn version() -> Result<i32, Error> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { cu!(cuDriverGetVersion(&mut version)) }.map(|()| version)
 }
 
 #[inline]

@@ -10,9 +10,10 @@ use tilecall_codegen::GpuKernel;
 
 use super::assemble::assemble;
 use super::context::{Context, Current};
-use super::driver::{Relaxed, cu};
+use super::driver::{Relaxed, cu, version};
 use super::retired::StreamId;
 use crate::Error;
+use crate::compile::cubin;
 use crate::threads::{lock, on_large_stack};
 
 /// What the driver has made of one kernel's PTX.
@@ -72,7 +73,8 @@ impl Loaded {
         if let Some((_, image)) = images.iter().find(|(known, _)| *known == capability) {
             return Ok(image.clone());
         }
-        let image: Arc<[u8]> = assemble(name, &kernel.ptx)?.into();
+        let assemble = || assemble(name, &kernel.ptx);
+        let image: Arc<[u8]> = cubin(name, &kernel.ptx, capability, version()?, assemble)?.into();
         images.push((capability, image.clone()));
         Ok(image)
     }

@@ -137,6 +137,16 @@ impl Queue {
         unsafe { cu!(cuMemsetD8Async(address, 0, bytes, self.stream)) }
     }
 
+    /// Waits for the copy.
+    ///
+    /// # Safety
+    /// There must be as much device memory at `from`.
+    pub unsafe fn download(&self, from: u64, to: &mut [u8]) -> Result<(), Error> {
+        // SAFETY: the stream is alive, and the caller vouches for the memory.
+        unsafe { cu!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), self.stream)) }?;
+        self.wait()
+    }
+
     /// # Safety
     /// Both ranges must be device memory, and must not overlap.
     pub unsafe fn copy(&self, from: u64, to: u64, bytes: usize) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::race::Bench;
 use crate::args::covered;
 use crate::cuda::{Event, Memory, Queue};
-use crate::{Access, Error, Launch};
+use crate::{Access, Buffer, Error, Launch};
 
 /// Clearing this much takes the fastest GPU some 40 µs, several times what queueing a trial does.
 const LEAST_FLUSH_BYTES: usize = 128 << 20;
@@ -37,7 +37,9 @@ impl<'a> DeviceBench<'a> {
         };
         let saved = ranges.into_iter().map(save).collect::<Result<_, _>>()?;
         let flush_bytes = LEAST_FLUSH_BYTES.max(2 * queue.context.device.l2_bytes as usize);
-        Ok(Self { queue, launches, saved, flush: Memory::new(queue, flush_bytes).ok() })
+        let sizes = [flush_bytes, queue.context.device.l2_bytes as usize];
+        let flush = sizes.into_iter().find_map(|bytes| Memory::new(queue, bytes).ok());
+        Ok(Self { queue, launches, saved, flush })
     }
 
     fn queue_restore(&self) -> Result<(), Error> {
@@ -49,8 +51,19 @@ impl<'a> DeviceBench<'a> {
 }
 
 impl Bench for DeviceBench<'_> {
-    const LEAST_ROUNDS: u32 = 3;
-    const BUDGET: Duration = Duration::from_millis(20);
+    fn effort(&self) -> (u32, Duration) {
+        (3, Duration::from_millis(20))
+    }
+
+    fn launches(&self) -> &[Launch<'_>] {
+        self.launches
+    }
+
+    fn read(&self, buffer: &Buffer) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; buffer.bytes()];
+        // SAFETY: the caller of `new` vouched for the launches' buffers.
+        unsafe { self.queue.download(buffer.start, &mut bytes) }.map(|()| bytes)
+    }
 
     fn time(&self, order: &[usize]) -> Result<Vec<Duration>, Error> {
         let queue = self.queue;
@@ -81,7 +94,7 @@ fn explain(mut error: Error, bytes: usize) -> Error {
     if let Error::Cuda { message, .. } = &mut error {
         *message += &format!(
             "; tuning needs {bytes} bytes to save a buffer that the kernel writes. Leave the GPU \
-             more free memory, or give the kernel one configuration"
+             more free memory, pin a winner, or give the kernel one configuration"
         );
     }
     error

@@ -1,10 +1,11 @@
 //! Times launches on host memory, by the clock.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::race::Bench;
 use crate::args::covered;
-use crate::{Backend, Error, Launch};
+use crate::{Backend, Buffer, Error, Launch};
 
 pub struct HostBench<'a> {
     launches: &'a [Launch<'a>],
@@ -16,22 +17,50 @@ pub struct HostBench<'a> {
 impl<'a> HostBench<'a> {
     /// # Safety
     /// As for [`Launch::run`], for each launch, while the bench lives.
-    pub unsafe fn new(launches: &'a [Launch<'a>], backend: Backend) -> Self {
+    pub unsafe fn new(launches: &'a [Launch<'a>], backend: Backend) -> Result<Self, Error> {
         // These back ends refuse a write to any other buffer.
         let written = launches.iter().flat_map(|launch| launch.written());
         let ranges = covered(written.filter(|buffer| buffer.access.is_writable()));
         let saved = ranges.into_iter().map(|range| {
-            let (start, bytes) = (range.start as *const u8, (range.end - range.start) as usize);
             // SAFETY: the caller vouches for the extents, which cover the range.
-            (range.start, unsafe { std::slice::from_raw_parts(start, bytes) }.to_vec())
+            Ok((range.start, unsafe { copy(range) }?))
         });
-        Self { launches, backend, saved: saved.collect() }
+        Ok(Self { launches, backend, saved: saved.collect::<Result<_, Error>>()? })
     }
 }
 
+/// # Safety
+/// The range must be readable.
+unsafe fn copy(range: Range<u64>) -> Result<Vec<u8>, Error> {
+    let (mut copy, bytes) = (Vec::new(), (range.end - range.start) as usize);
+    copy.try_reserve_exact(bytes).map_err(|_| {
+        Error::Invalid(format!(
+            "tuning needs {bytes} bytes of memory to save a buffer that the kernel writes; pin a \
+             winner, or give the kernel one configuration"
+        ))
+    })?;
+    // SAFETY: the caller vouches for the range.
+    copy.extend_from_slice(unsafe { std::slice::from_raw_parts(range.start as *const u8, bytes) });
+    Ok(copy)
+}
+
 impl Bench for HostBench<'_> {
-    const LEAST_ROUNDS: u32 = 0;
-    const BUDGET: Duration = Duration::from_millis(2);
+    fn effort(&self) -> (u32, Duration) {
+        match self.backend {
+            Backend::Cpu(_) => (2, Duration::from_millis(10)),
+            // The others are for checking, and their speed is nobody's concern.
+            _ => (0, Duration::from_millis(2)),
+        }
+    }
+
+    fn launches(&self) -> &[Launch<'_>] {
+        self.launches
+    }
+
+    fn read(&self, buffer: &Buffer) -> Result<Vec<u8>, Error> {
+        // SAFETY: the caller of `new` vouched for the launches' buffers.
+        unsafe { copy(buffer.extent()) }
+    }
 
     fn time(&self, order: &[usize]) -> Result<Vec<Duration>, Error> {
         let trial = |&position: &usize| {

@@ -1,187 +1,175 @@
 //! Picks the fastest of several launches, and remembers it.
+//!
+//! A winner comes from the first of these that has one: the user's [`pins`], this process's
+//! [`results`], the disk cache, and a [`race`].
 
+mod compare;
+mod contest;
 mod device;
 mod host;
+mod pins;
+mod progress;
 mod race;
+mod results;
+mod site;
 mod trial;
+mod winners_file;
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use self::contest::{Contender, Contest};
 use self::device::DeviceBench;
 use self::host::HostBench;
-use self::race::{Outcome, race};
+pub use self::pins::{Pinned, Winner, pin, unpin_all};
+use self::progress::Progress;
+use self::race::{Bench, Outcome, race};
+use self::results::Results;
+pub(crate) use self::results::clear;
+pub use self::results::{Choice, Trial, Tuning, tunings};
+use self::site::Site;
+pub use self::site::device_name;
 pub use self::trial::{time, undoing};
+pub use self::winners_file::{load_winners, save_winners};
+use crate::backend::setting;
 use crate::cuda::{Queue, Relaxed, Staging};
-use crate::lru::Lru;
+use crate::interrupt::should_stop;
 use crate::threads::{lock, map_in_parallel};
-use crate::{Backend, Digest, Error, Launch, Target};
+use crate::{Backend, Error, Launch};
 
-const CAPACITY: usize = 16_384;
-
-static TUNINGS: Mutex<Lru<(Digest, Model), Arc<Tuning>>> = Mutex::new(Lru::new(CAPACITY));
-
-/// What a time was measured on.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Model {
-    Cpu(crate::Processor),
-    Interpreter,
-    Emulator(Target),
-    Gpu(Digest),
+/// How to tune.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tuner {
+    /// With one, it is an error if the contenders' outputs differ by more than this share.
+    pub tolerance: Option<f64>,
+    /// Whether to time the contenders even if a winner is pinned or remembered.
+    pub afresh: bool,
 }
 
-/// One configuration to try.
-#[derive(Clone, Copy, Debug)]
-pub struct Contender<'a> {
-    /// Names the configuration, in the same way for every launch with one tuning key.
-    pub config: &'a str,
-    pub launch: Launch<'a>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trial {
-    pub config: String,
-    /// The time of one launch, or why the configuration was skipped.
-    pub outcome: Result<Duration, String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tuning {
-    /// The `config` of the fastest.
-    pub winner: String,
-    pub trials: Vec<Trial>,
-}
-
-impl Tuning {
-    /// The winner's position among these configurations.
-    pub(crate) fn position<'a>(&self, mut configs: impl Iterator<Item = &'a str>) -> Option<usize> {
-        configs.position(|config| config == self.winner)
-    }
-}
-
-/// What [`tune`] found for this key on this model of device, if it is still remembered.
-///
-/// # Safety
-/// The stream must be alive.
-pub unsafe fn tuned(key: Digest, backend: Backend) -> Result<Option<Arc<Tuning>>, Error> {
-    // SAFETY: the caller vouches for the stream.
-    let (model, _) = unsafe { open(backend) }?;
-    Ok(lock(&TUNINGS).get(&(key, model)).cloned())
-}
-
-/// Times the contenders, unless one of them is already remembered as the winner for `key`, and
-/// returns the winner's position. Every buffer is left as it was: the caller then runs the winner.
-///
-/// The key stands for the kernel, its configurations, the argument types and the values that the
-/// user tunes on.
+/// [`Tuner::tune`], as the environment asks.
 ///
 /// # Safety
 /// As for [`Launch::run`], for each contender.
 pub unsafe fn tune(
-    key: Digest,
+    key: &str,
     contenders: &[Contender<'_>],
     backend: Backend,
 ) -> Result<(usize, Arc<Tuning>), Error> {
-    let Some(first) = contenders.first() else {
-        return Err(Error::Invalid("there is no configuration to tune".into()));
-    };
-    let kernel = first.launch.program.name().to_owned();
-    // SAFETY: the caller vouches for the stream.
-    let (model, queue) = unsafe { open(backend) }?;
-    let recall = |tunings: &mut Lru<_, Arc<Tuning>>| {
-        let tuning = tunings.get(&(key, model))?;
-        Some((tuning.position(contenders.iter().map(|it| it.config))?, tuning.clone()))
-    };
-    if let Some(known) = recall(&mut lock(&TUNINGS)) {
-        return Ok(known);
-    }
-    if queue.as_ref().map_or(Ok(false), Queue::is_capturing)? {
-        return Err(Error::TuningUnderCapture { kernel });
-    }
-
-    let _span = tracing::info_span!("tune", kernel).entered();
-    let launches: Vec<Launch> = contenders.iter().map(|contender| contender.launch).collect();
-    launches.iter().try_for_each(Launch::check)?;
-    let loaded = match &queue {
-        Some(queue) => {
-            let load = queue.loader();
-            map_in_parallel(&launches, |launch| load(launch).map(drop))
-        }
-        // SAFETY: a back end without a queue has no stream.
-        None => map_in_parallel(&launches, |launch| unsafe { launch.load(backend) }),
-    };
-    let _alone = queue.as_ref().map(|queue| lock(&queue.context.timing));
-    if let Some(known) = recall(&mut lock(&TUNINGS)) {
-        return Ok(known);
-    }
-    // SAFETY: the caller vouches for the buffers, and the launches were checked.
-    let outcomes = unsafe { measure(&launches, loaded, backend, queue.as_ref()) }?;
-    let (winner, tuning) = judge(kernel, contenders, outcomes)?;
-
-    // The first result stands, so that devices of one model agree though none waits for another.
-    let mut tunings = lock(&TUNINGS);
-    if let Some(known) = recall(&mut tunings) {
-        return Ok(known);
-    }
-    // An empty grid says nothing about speed.
-    if !launches[winner].is_empty() {
-        tunings.insert((key, model), tuning.clone());
-    }
-    Ok((winner, tuning))
+    // SAFETY: the caller vouches for the launches.
+    unsafe { Tuner::from_env()?.tune(key, contenders, backend) }
 }
 
-pub(crate) fn clear() {
-    lock(&TUNINGS).clear();
-}
+impl Tuner {
+    /// Reads `TILECALL_COMPARE_TOLERANCE`.
+    pub fn from_env() -> Result<Self, Error> {
+        let parse = |text: String| {
+            text.trim().parse().ok().filter(|share| (0.0..1.0).contains(share)).ok_or_else(|| {
+                Error::Invalid(format!(
+                    "TILECALL_COMPARE_TOLERANCE is `{text}`; use a share below 1, such as 0.01"
+                ))
+            })
+        };
+        let tolerance = setting("TILECALL_COMPARE_TOLERANCE").map(parse).transpose()?;
+        Ok(Self { tolerance, afresh: false })
+    }
 
-/// # Safety
-/// The stream must outlive the queue.
-unsafe fn open(backend: Backend) -> Result<(Model, Option<Queue>), Error> {
-    let queue = match backend {
-        Backend::Cpu(processor) => return Ok((Model::Cpu(processor), None)),
-        Backend::Interpret => return Ok((Model::Interpreter, None)),
-        Backend::Emulate(target) => return Ok((Model::Emulator(target), None)),
-        Backend::CudaOnHost { device } => Queue::default_of(device)?,
+    /// Times the contenders, unless a winner is pinned or remembered, and returns the winner's
+    /// position. Every buffer is left as it was: the caller then runs the winner.
+    ///
+    /// `key` is text for the values that the user tunes on, such as `n=4096`. Other programs,
+    /// configurations or options are tuned apart whatever it says.
+    ///
+    /// # Safety
+    /// As for [`Launch::run`], for each contender.
+    pub unsafe fn tune(
+        &self,
+        key: &str,
+        contenders: &[Contender<'_>],
+        backend: Backend,
+    ) -> Result<(usize, Arc<Tuning>), Error> {
+        let contest = Contest::new(key, contenders)?;
         // SAFETY: the caller vouches for the stream.
-        Backend::Cuda(stream) => unsafe { Queue::enter(stream) }?,
-    };
-    Ok((Model::Gpu(queue.context.model), Some(queue)))
+        let site = unsafe { Site::open(backend) }?;
+        let results = Results::new(&contest, &site, *self)?;
+        if let Some(known) = results.recall()? {
+            return Ok(known);
+        }
+
+        let _span = tracing::info_span!("tune", kernel = contest.kernel()).entered();
+        let launches: Vec<Launch> = contenders.iter().map(|contender| contender.launch).collect();
+        launches.iter().try_for_each(Launch::check)?;
+        Progress::show(contest.kernel(), |progress| {
+            let loaded = load(&launches, &site, progress)?;
+            let _alone = site.queue.as_ref().map(|queue| lock(&queue.context.timing));
+            if let Some(known) = results.recall()? {
+                return Ok(known);
+            }
+            let judge = |bench: &dyn Bench| {
+                let outcomes = race(bench, loaded, progress)?;
+                if let Some(tolerance) = self.tolerance {
+                    compare::compare(bench, &contest, &outcomes, tolerance, progress)?;
+                }
+                Ok(outcomes)
+            };
+            // SAFETY: the caller vouches for the buffers, and the launches were checked.
+            results.record(unsafe { with_bench(&launches, &site, judge) }?)
+        })
+    }
 }
 
+/// Compiles and loads each launch, on all cores.
+fn load(
+    launches: &[Launch],
+    site: &Site,
+    progress: &Progress,
+) -> Result<Vec<Result<(), Error>>, Error> {
+    progress.begin("compiling", launches.len());
+    let (loader, backend) = (site.queue.as_ref().map(Queue::loader), site.backend);
+    let stopped = AtomicBool::new(false);
+    let loaded = map_in_parallel(launches, |launch| {
+        // Only the caller's thread hears of an interruption.
+        if stopped.load(Ordering::Relaxed) || should_stop() {
+            stopped.store(true, Ordering::Relaxed);
+            return Ok(());
+        }
+        let loaded = match &loader {
+            Some(load) => load(launch).map(drop),
+            // SAFETY: a back end without a queue has no stream.
+            None => unsafe { launch.load(backend) },
+        };
+        progress.advance();
+        loaded
+    });
+    if stopped.into_inner() { Err(Error::Interrupted) } else { Ok(loaded) }
+}
+
+/// Does `work` on a bench for these launches, and restores the buffers whatever happens.
+///
 /// # Safety
 /// As for [`tune`], and the launches must have been checked.
-unsafe fn measure(
+unsafe fn with_bench(
     launches: &[Launch],
-    loaded: Vec<Result<(), Error>>,
-    backend: Backend,
-    queue: Option<&Queue>,
+    site: &Site,
+    work: impl FnOnce(&dyn Bench) -> Result<Vec<Outcome>, Error>,
 ) -> Result<Vec<Outcome>, Error> {
+    let restoring = |bench: &dyn Bench| {
+        let outcomes = work(bench);
+        let restored = bench.restore();
+        outcomes.and_then(|outcomes| restored.map(|()| outcomes))
+    };
     // SAFETY: the caller vouches for the buffers, and staged launches name copies of them.
     unsafe {
-        let Some(queue) = queue else { return race(&HostBench::new(launches, backend), loaded) };
+        let Some(queue) = &site.queue else {
+            return restoring(&HostBench::new(launches, site.backend)?);
+        };
         let _relaxed = Relaxed::new()?;
-        if let Backend::Cuda(_) = backend {
-            return race(&DeviceBench::new(queue, launches)?, loaded);
+        if let Backend::Cuda(_) = site.backend {
+            return restoring(&DeviceBench::new(queue, launches)?);
         }
         let staging = Staging::upload(queue, launches)?;
         let staged: Vec<_> = launches.iter().map(|launch| staging.stage(launch)).collect();
         let launches: Vec<_> =
             staged.iter().zip(launches).map(|(it, host)| it.launch(host)).collect();
-        race(&DeviceBench::new(queue, &launches)?, loaded)
+        restoring(&DeviceBench::new(queue, &launches)?)
     }
-}
-
-fn judge(
-    kernel: String,
-    contenders: &[Contender],
-    outcomes: Vec<Outcome>,
-) -> Result<(usize, Arc<Tuning>), Error> {
-    let times =
-        outcomes.iter().enumerate().filter_map(|(at, time)| Some((*time.as_ref().ok()?, at)));
-    let fastest = times.min();
-    let trials = (contenders.iter().zip(outcomes))
-        .map(|(contender, outcome)| Trial { config: contender.config.to_owned(), outcome })
-        .collect();
-    let Some((_, winner)) = fastest else { return Err(Error::NoCandidate { kernel, trials }) };
-    Ok((winner, Arc::new(Tuning { winner: contenders[winner].config.to_owned(), trials })))
 }

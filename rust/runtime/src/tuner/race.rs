@@ -6,7 +6,9 @@
 
 use std::time::Duration;
 
-use crate::Error;
+use super::progress::Progress;
+use crate::interrupt::should_stop;
+use crate::{Buffer, Error, Launch};
 
 /// The time of one launch, or why there is none.
 pub type Outcome = Result<Duration, String>;
@@ -16,10 +18,15 @@ const HEATS: [(f64, u32); 2] = [(f64::INFINITY, 3), (1.25, 30)];
 
 /// Somewhere to time launches.
 pub trait Bench {
-    /// The rounds of a heat that are run however long they take.
-    const LEAST_ROUNDS: u32;
-    /// The time after which a heat gets no further rounds.
-    const BUDGET: Duration;
+    /// The rounds of a heat that are run however long they take, and the time after which it gets
+    /// no further ones.
+    fn effort(&self) -> (u32, Duration);
+
+    /// With their buffers where the bench has them.
+    fn launches(&self) -> &[Launch<'_>];
+
+    /// What one of those buffers holds now.
+    fn read(&self, buffer: &Buffer) -> Result<Vec<u8>, Error>;
 
     /// Runs the contenders at these positions, each on the buffers as they first were.
     fn time(&self, order: &[usize]) -> Result<Vec<Duration>, Error>;
@@ -28,17 +35,20 @@ pub trait Bench {
     fn restore(&self) -> Result<(), Error>;
 }
 
-/// Times the contenders that loaded and that fit, and restores the buffers whatever happens.
-pub fn race(bench: &impl Bench, loaded: Vec<Result<(), Error>>) -> Result<Vec<Outcome>, Error> {
-    let outcomes = run_heats(bench, loaded);
-    let restored = bench.restore();
-    outcomes.and_then(|outcomes| restored.map(|()| outcomes))
-}
-
-fn run_heats<B: Bench>(bench: &B, loaded: Vec<Result<(), Error>>) -> Result<Vec<Outcome>, Error> {
+/// Times the contenders that loaded and that fit. The buffers are left to be restored.
+pub fn race(
+    bench: &dyn Bench,
+    loaded: Vec<Result<(), Error>>,
+    progress: &Progress,
+) -> Result<Vec<Outcome>, Error> {
+    let round = |order: &[usize]| match should_stop() {
+        true => Err(Error::Interrupted),
+        false => bench.time(order).inspect(|_| progress.advance()),
+    };
+    progress.begin("warming up", loaded.len());
     let mut outcomes = Vec::new();
     for (position, loaded) in loaded.into_iter().enumerate() {
-        outcomes.push(match loaded.and_then(|()| bench.time(&[position])) {
+        outcomes.push(match loaded.and_then(|()| round(&[position])) {
             Ok(times) => Ok(times[0]),
             Err(error) if error.is_out_of_resources() => Err(error.to_string()),
             Err(error) => return Err(error),
@@ -55,13 +65,17 @@ fn run_heats<B: Bench>(bench: &B, loaded: Vec<Result<(), Error>>) -> Result<Vec<
         if field.len() < 2 {
             break;
         }
-        let affordable = B::BUDGET.div_duration_f64(times.iter().sum()) as u32;
-        let order = field.repeat(affordable.clamp(B::LEAST_ROUNDS, most_rounds) as usize);
-        for (&position, time) in order.iter().zip(bench.time(&order)?) {
-            let samples = &mut samples[position];
-            samples.push(time);
-            samples.sort();
-            outcomes[position] = Ok(samples[(samples.len() - 1) / 2]);
+        let (least_rounds, budget) = bench.effort();
+        let affordable = budget.div_duration_f64(times.iter().sum()) as u32;
+        let rounds = affordable.clamp(least_rounds, most_rounds) as usize;
+        progress.begin("timing", rounds);
+        for _ in 0..rounds {
+            for (&position, time) in field.iter().zip(round(&field)?) {
+                let samples = &mut samples[position];
+                samples.push(time);
+                samples.sort();
+                outcomes[position] = Ok(samples[(samples.len() - 1) / 2]);
+            }
         }
     }
     Ok(outcomes)
@@ -69,7 +83,7 @@ fn run_heats<B: Bench>(bench: &B, loaded: Vec<Result<(), Error>>) -> Result<Vec<
 
 #[cfg(test)]
 mod tests {
-    use std::cell::{Cell, RefCell};
+    use std::cell::RefCell;
 
     use super::*;
 
@@ -77,12 +91,11 @@ mod tests {
     struct Scripted {
         script: fn(usize, usize) -> Result<u64, Error>,
         runs: RefCell<Vec<usize>>,
-        dirty: Cell<bool>,
     }
 
     impl Scripted {
         fn new(script: fn(usize, usize) -> Result<u64, Error>) -> Self {
-            Self { script, runs: RefCell::default(), dirty: Cell::new(false) }
+            Self { script, runs: RefCell::default() }
         }
 
         fn count(&self, position: usize) -> usize {
@@ -91,23 +104,34 @@ mod tests {
     }
 
     impl Bench for Scripted {
-        const LEAST_ROUNDS: u32 = 3;
-        const BUDGET: Duration = Duration::from_millis(10);
+        fn effort(&self) -> (u32, Duration) {
+            (3, Duration::from_millis(10))
+        }
+
+        fn launches(&self) -> &[Launch<'_>] {
+            &[]
+        }
+
+        fn read(&self, _: &Buffer) -> Result<Vec<u8>, Error> {
+            Ok(Vec::new())
+        }
 
         fn time(&self, order: &[usize]) -> Result<Vec<Duration>, Error> {
             let run = |&position| {
                 let time = (self.script)(position, self.count(position));
                 self.runs.borrow_mut().push(position);
-                self.dirty.set(true);
                 time.map(Duration::from_micros)
             };
             order.iter().map(run).collect()
         }
 
         fn restore(&self) -> Result<(), Error> {
-            self.dirty.set(false);
             Ok(())
         }
+    }
+
+    fn race(bench: &Scripted, loaded: Vec<Result<(), Error>>) -> Result<Vec<Outcome>, Error> {
+        super::race(bench, loaded, &Progress::default())
     }
 
     fn too_large(reason: &str) -> Error {
@@ -139,10 +163,17 @@ mod tests {
     }
 
     #[test]
-    fn any_other_error_ends_the_race_with_the_buffers_restored() {
+    fn any_other_error_ends_the_race() {
         let bench =
             Scripted::new(|_, run| if run < 2 { Ok(7) } else { Err(Error::Internal("x".into())) });
         assert!(matches!(race(&bench, vec![Ok(()); 2]), Err(Error::Internal(_))));
-        assert!(!bench.dirty.get());
+        assert_eq!(bench.runs.borrow().len(), 5);
+    }
+
+    #[test]
+    fn an_interruption_ends_the_race() {
+        let bench = Scripted::new(|_, _| Ok(7));
+        let outcome = crate::interruptible(|| true, || race(&bench, vec![Ok(()); 2]));
+        assert!(matches!(outcome, Err(Error::Interrupted)) && bench.runs.borrow().is_empty());
     }
 }

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use super::device::DeviceBench;
 use super::host::HostBench;
-use super::race::Bench;
-use super::{judge, measure, open};
-use crate::cuda::Queue;
+use super::progress::Progress;
+use super::race::{Bench, race};
+use super::site::Site;
+use super::with_bench;
 use crate::threads::lock;
-use crate::{Backend, Contender, Error, Launch};
+use crate::{Backend, Contender, Error, Launch, Trial};
 
 /// How long a launch takes. Every buffer is left as it was.
 ///
@@ -17,18 +18,19 @@ use crate::{Backend, Contender, Error, Launch};
 pub unsafe fn time(contender: Contender<'_>, backend: Backend) -> Result<Duration, Error> {
     let launch = contender.launch;
     // SAFETY: the caller vouches for the stream.
-    let queue = unsafe { open_for_trial(&launch, backend) }?;
+    let site = unsafe { open_for_trial(&launch, backend) }?;
     // SAFETY: as above.
     unsafe { launch.load(backend) }?;
-    let _alone = queue.as_ref().map(|queue| lock(&queue.context.timing));
+    let _alone = site.queue.as_ref().map(|queue| lock(&queue.context.timing));
     // A contender without a rival runs only once, which on a GPU is just its warm-up.
-    let launches = vec![launch; if queue.is_some() { 2 } else { 1 }];
-    let loaded = launches.iter().map(|_| Ok(())).collect();
+    let launches = vec![launch; if site.queue.is_some() { 2 } else { 1 }];
+    let race = |bench: &dyn Bench| race(bench, vec![Ok(()); launches.len()], &Progress::default());
     // SAFETY: the caller vouches for the buffers, and the launch was checked.
-    let mut outcomes = unsafe { measure(&launches, loaded, backend, queue.as_ref()) }?;
-    outcomes.truncate(1);
-    let (_, tuning) = judge(launch.program.name().to_owned(), &[contender], outcomes)?;
-    tuning.trials[0].outcome.clone().map_err(Error::Internal)
+    let outcome = unsafe { with_bench(&launches, &site, race) }?.swap_remove(0);
+    outcome.clone().map_err(|_| Error::NoCandidate {
+        kernel: launch.program.name().to_owned(),
+        trials: vec![Trial { config: contender.config.to_owned(), outcome }],
+    })
 }
 
 /// Does `work`, and then puts back whatever the launch can write.
@@ -48,21 +50,18 @@ pub unsafe fn undoing<T>(
     // SAFETY: the caller vouches for the stream and the buffers, which are on the host unless the
     // back end is `Cuda`.
     unsafe {
-        match (open_for_trial(&launch, backend)?, backend) {
+        match (open_for_trial(&launch, backend)?.queue, backend) {
             (Some(queue), Backend::Cuda(_)) => around(DeviceBench::new(&queue, &launches)?, work),
-            _ => around(HostBench::new(&launches, backend), work),
+            _ => around(HostBench::new(&launches, backend)?, work),
         }
     }
 }
 
 /// # Safety
-/// The stream must outlive the queue.
-unsafe fn open_for_trial(launch: &Launch, backend: Backend) -> Result<Option<Queue>, Error> {
+/// The stream must outlive the site.
+unsafe fn open_for_trial(launch: &Launch, backend: Backend) -> Result<Site, Error> {
     launch.check()?;
     // SAFETY: the caller vouches for the stream.
-    let (_, queue) = unsafe { open(backend) }?;
-    if queue.as_ref().map_or(Ok(false), Queue::is_capturing)? {
-        return Err(Error::TuningUnderCapture { kernel: launch.program.name().to_owned() });
-    }
-    Ok(queue)
+    let site = unsafe { Site::open(backend) }?;
+    site.refuse_capture(launch.program.name()).map(|()| site)
 }

@@ -71,7 +71,7 @@ Context contexts[] = {{0}, {1}};
 std::map<uint64_t, Allocation> allocations;
 Runner* runner;
 std::mutex counting;
-int assembled, modules, captures;
+int assembled, modules, captures, flushes;
 thread_local std::vector<Context*> stack;
 thread_local int capture_mode;
 
@@ -123,6 +123,7 @@ extern "C" {
 // For the tests.
 void set_runner(Runner* given) { runner = given; }
 int count_assembled() { return assembled; }
+int count_flushes() { return flushes; }
 int count_modules() { return modules; }
 int count_allocations() { return allocations.size(); }
 
@@ -208,6 +209,7 @@ int cuPointerGetAttribute(int* ordinal, int attribute, uint64_t address) {
 int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Stream* stream) {
   // Only the tuner's flush is this large, and nothing reads it.
   size_t filled = bytes < 64 << 20 ? bytes : 0;
+  flushes += filled != bytes;
   return Queue(stream, [=] { memset(Device(to, bytes), value, filled); });
 }
 int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Stream* stream) {

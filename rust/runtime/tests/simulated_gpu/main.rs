@@ -3,6 +3,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod lasting;
 mod rig;
 
 use std::time::Duration;
@@ -23,8 +24,7 @@ fn run(launch: Launch, backend: Backend) -> Result<(), Error> {
 
 fn tune_on(contenders: &[Contender], backend: Backend) -> Result<Tuning, Error> {
     // SAFETY: as in `run`.
-    unsafe { tune(Digest::of(b"key"), contenders, backend) }
-        .map(|(_, tuning)| Tuning::clone(&tuning))
+    unsafe { tune("key", contenders, backend) }.map(|(_, tuning)| Tuning::clone(&tuning))
 }
 
 /// The simulated GPUs have registers for 16 warps.
@@ -180,7 +180,7 @@ fn tuning_times_on_the_device_skips_misfits_and_leaves_no_trace() {
             Contender { config: "wide", launch: too_wide(launch(&programs[1], 1, args)) },
             Contender { config: "fast", launch: launch(&programs[2], 3, args) },
         ];
-        let Tuning { winner, trials } = tune_on(&contenders, backend).unwrap();
+        let Tuning { winner, trials, .. } = tune_on(&contenders, backend).unwrap();
         let nearest_microsecond = |time: Duration| (time.as_nanos() + 500) / 1000;
         let times = trials.iter().map(|trial| trial.outcome.clone().ok().map(nearest_microsecond));
         assert_eq!((&*winner, Vec::from_iter(times)), ("fast", vec![Some(5), None, Some(3)]));

@@ -9,7 +9,9 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use cudarc::driver::sys::{self, CUcontext, CUstream, CUstreamCaptureMode};
 use libloading::Library;
 use tilecall_emulator::{Launch, Module, Region};
-use tilecall_runtime::{Access, Arg, Backend, Buffer, Stream, clear_caches};
+use tilecall_runtime::{
+    Access, Arg, Backend, Buffer, DiskCache, Stream, clear_caches, set_disk_cache, unpin_all,
+};
 
 use crate::common::Arrays;
 
@@ -66,11 +68,14 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     LazyLock::force(&DRIVER);
+    set_disk_cache(DiskCache::OFF);
+    unpin_all();
     clear_caches();
     turn
 }
 
-/// How many PTX texts have been `assembled`, or how many `modules` or `allocations` exist.
+/// How many PTX texts have been `assembled`, how many `flushes` of the L2 cache there have been, or
+/// how many `modules` or `allocations` exist.
 pub fn count(what: &str) -> i32 {
     // SAFETY: that is the type of each counter.
     unsafe { DRIVER.get::<extern "C" fn() -> i32>(format!("count_{what}").as_str()) }.unwrap()()

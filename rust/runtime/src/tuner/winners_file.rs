@@ -1,0 +1,96 @@
+//! The file of winners that users ship, which `docs/tuning.md` specifies.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Winner, pin, pins, tunings};
+use crate::{Error, files};
+
+const FORMAT: u64 = 1;
+
+/// What every format begins with.
+#[derive(Deserialize)]
+struct Header {
+    format: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    format: u64,
+    winners: Vec<Winner>,
+}
+
+/// Writes the pins and the other [`tunings`]' winners in place of the file, and counts them.
+pub fn save_winners(path: &Path) -> Result<usize, Error> {
+    let pinned = pins::all();
+    let tuned = tunings().into_iter().map(|tuning| Winner::from(&*tuning));
+    let mut winners: Vec<_> =
+        tuned.filter(|it| !pinned.iter().any(|pin| pin.replaces(it))).collect();
+    winners.extend(pinned);
+    let file = File { format: FORMAT, winners: tidy(winners) };
+    let text = serde_json::to_string_pretty(&file).expect("winners are plain text") + "\n";
+    // A link is followed, as any other program that saves would.
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let written = match fs::metadata(&target) {
+        Ok(existing) if !existing.is_file() => fs::write(&target, text),
+        _ => files::replace(&target, files::ORDINARY, text.as_bytes()),
+    };
+    written.map_err(|error| refuse(path, format_args!("it cannot be written: {error}")))?;
+    Ok(file.winners.len())
+}
+
+/// Pins the winners in a file, all or none, and counts them. With a `device`, it takes that
+/// device's and pins them for every device.
+pub fn load_winners(path: &Path, device: Option<&str>) -> Result<usize, Error> {
+    let text = fs::read_to_string(path).map_err(|error| refuse(path, error))?;
+    let mut winners = parse(&text).map_err(|problem| refuse(path, problem))?;
+    if let Some(device) = device {
+        let mut known: Vec<_> = winners.iter().filter_map(|it| it.device.clone()).collect();
+        if !known.iter().any(|known| known == device) {
+            known.sort();
+            known.dedup();
+            return Err(refuse(
+                path,
+                format_args!("it has none for {device:?}, only for {known:?}"),
+            ));
+        }
+        // Those of the device come last, and so take the place of those for any.
+        winners.retain(|it| it.device.as_ref().is_none_or(|its| its == device));
+        winners.sort_by_key(|it| it.device.is_some());
+        winners.iter_mut().for_each(|it| it.device = None);
+    }
+    let count = winners.len();
+    pin(winners);
+    Ok(count)
+}
+
+fn parse(text: &str) -> Result<Vec<Winner>, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let Header { format } = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    if format != FORMAT {
+        return Err(format!(
+            "it has format {format}, and this tilecall reads only format {FORMAT}"
+        ));
+    }
+    serde_json::from_str(text).map(|file: File| file.winners).map_err(|error| error.to_string())
+}
+
+/// Sorts, and keeps a `code` only where it makes a difference.
+fn tidy(mut winners: Vec<Winner>) -> Vec<Winner> {
+    winners.sort();
+    let groups = winners.chunk_by(Winner::has_same_subject);
+    let groups =
+        groups.flat_map(|group| match group.iter().all(|it| it.config == group[0].config) {
+            true => vec![Winner { code: None, ..group[0].clone() }],
+            false => group.to_vec(),
+        });
+    groups.collect()
+}
+
+fn refuse(path: &Path, problem: impl Display) -> Error {
+    Error::Invalid(format!("the winners file {}: {problem}", path.display()))
+}
