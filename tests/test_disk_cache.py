@@ -102,6 +102,20 @@ def test_nor_does_it_under_jax(platform, cache, work, monkeypatch):
     assert [work(UNDER_JAX), work(UNDER_JAX)] == [COLD, WARM]
 
 
+def test_nor_does_code_written_for_triton(cache, work):
+    code = """
+import tilecall.compat
+tilecall.compat.install()
+import triton
+configs = [triton.Config({"BLOCK": size}) for size in (16, 64)]
+theirs = triton.autotune(configs, key=["n"])(triton.jit(triple_plus_one.fn))
+launch(kernel=theirs)
+assert theirs.best_config == min(configs, key=theirs.configs_timings.get)
+assert tc.tunings()[0].key == "n=100, x_ptr=*int32"
+"""
+    assert [work(code), work(code)] == [COLD, WARM]
+
+
 def test_other_code_keys_and_processors_are_kept_apart(cache, work, monkeypatch):
     assert work() == COLD
     assert work("launch(101)")[::2] == [0, 1]

@@ -14,7 +14,7 @@ def test_demo(platform, capsys):
     assert capsys.readouterr().out.count("matches jax.numpy") == 3
 
 
-@pytest.mark.parametrize("page", ["docs/debugging.md", "docs/jax.md", "docs/launching.md"])
+@pytest.mark.parametrize("page", ["docs/debugging.md", "docs/jax.md", "docs/launching.md", "docs/tuning.md"])
 def test_page(page, tmp_path):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
     assert blocks

@@ -49,6 +49,36 @@ def test_torch_parameters_and_empty_tensors(torch, device):
     assert x.tolist() == [4] * 8
 
 
+def test_torch_tensors_and_their_subclasses_are_read_alike(torch, monkeypatch):
+    class Subclass(torch.Tensor):
+        """Is read through its attributes."""
+
+    def outcome(tensor, stride):
+        out = torch.zeros(2)
+        try:
+            gather[1](tensor, out, stride, N=2)
+        except (TypeError, ValueError, RuntimeError, tc.KernelError) as error:
+            return type(error), str(error).splitlines()[0]
+        return out.tolist()
+
+    monkeypatch.setenv("TILECALL_BACKEND", "interpret")
+    x = torch.arange(-6, 18).reshape(4, 6)
+    names = "int8 int32 uint16 uint32 uint64 complex64 float8_e4m3fnuz float8_e5m2fnuz"
+    tensors = [x.to(torch.int8).to(getattr(torch, name)) for name in names.split()]
+    tensors += [x.T[1:, :2], x[2, 3], x[:0], x[1, :1].expand(5), x.to("meta"), x.to_sparse()]
+    for tensor in tensors:
+        for stride in 1, 12:
+            wrapped = torch.Tensor._make_subclass(Subclass, tensor)
+            assert outcome(tensor, stride) == outcome(wrapped, stride), tensor
+
+
+def test_torch_lazy_copies_are_made_before_a_write(torch):
+    x = torch.ones(8)
+    copy = x._lazy_clone()
+    triple_plus_one[1](copy, 8, BLOCK=8)
+    assert (x.tolist(), copy.tolist()) == ([1] * 8, [4] * 8)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_torch_tuning_leaves_no_trace(torch, device):
     kernel = tc.autotune(blocks(32, 64, 128), key=["n"])(triple_plus_one)

@@ -78,6 +78,15 @@ def test_every_candidate_has_a_time_or_a_reason(run, n):
     assert ["rejected" in line for line in others] == [False, True, True, True]
 
 
+@pytest.mark.parametrize(("run", "n"), [(eagerly, 98), (under_jax, 99)])
+def test_the_last_candidate_left_is_reported_without_a_trial(run, n):
+    assert run(tuned(0, 2), n) == 2
+    title, winner, loser = str(tc.tunings()[-1]).splitlines()
+    assert title == f"spin(n={n}, out_ptr=*int32) on cpu"
+    assert "not timed  STEPS=2," in winner
+    assert "rejected  STEPS=0," in loser and "no steps" in loser
+
+
 @pytest.mark.parametrize("backend", GPU_BACKENDS, indirect=True)
 def test_a_misfit_is_reported_and_cannot_be_pinned(backend):
     x, configs = np.zeros(TOO_MANY, np.int32), [tc.Config({"N": n}) for n in (TOO_MANY, 32)]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyType};
 use smallvec::SmallVec;
@@ -16,6 +17,7 @@ use crate::errors::{about, from_runtime, type_name};
 use crate::objects::{Fingerprint, Library, Tag, View, deeper, helpers};
 use crate::scalars::{self, Scalar};
 use crate::scope::Recorder;
+use crate::short_bytes::ShortBytes;
 use crate::signature::{Parameter, Signature};
 
 /// The value of one parameter of the compiled kernel.
@@ -61,8 +63,15 @@ pub struct Arguments<'a, 'py> {
 
 impl<'a, 'py> Arguments<'a, 'py> {
     pub fn new(signature: &'a Signature, for_xla: bool) -> Self {
-        let (nodes, key, leaves) = Default::default();
-        Self { signature, for_xla, nodes, key, leaves, place: None, other_library: None }
+        Self {
+            signature,
+            for_xla,
+            nodes: SmallVec::new(),
+            key: Fingerprint::default(),
+            leaves: SmallVec::new(),
+            place: None,
+            other_library: None,
+        }
     }
 
     pub fn add(&mut self, parameter: &'a Parameter, value: &Bound<'py, PyAny>) -> PyResult<()> {
@@ -264,21 +273,30 @@ fn build(
 /// place. Values that are not usable arrays add nothing; launching them reports why.
 #[pyfunction]
 pub fn placement<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    fn walk(values: &Bound<'_, PyAny>, depth: usize, bytes: &mut Vec<u8>) -> PyResult<()> {
+    #[derive(Default)]
+    struct Found {
+        bytes: ShortBytes,
+        host: Option<u32>,
+    }
+
+    fn walk(values: &Bound<'_, PyAny>, depth: usize, found: &mut Found) -> PyResult<()> {
         for value in values.try_iter()? {
-            let value = value?;
-            let is_descriptor = matches!(View::of(&value), Ok(View::Descriptor));
-            let value = if is_descriptor { value.getattr("base")? } else { value };
-            match View::of(&value) {
-                Ok(View::Tuple(items, _)) => walk(&items, deeper(depth)?, bytes)?,
+            let mut value = value?;
+            let mut view = View::of(&value);
+            if let Ok(View::Descriptor) = view {
+                value = value.getattr(intern!(value.py(), "base"))?;
+                view = View::of(&value);
+            }
+            match view {
+                Ok(View::Tuple(items, _)) => walk(&items, deeper(depth)?, found)?,
                 Ok(View::Array(library)) => {
                     if let Ok((dtype, Memory::Real(_, place))) = arrays::read(&value, library) {
-                        let place = match place {
-                            Place::Host => host_backend()?,
-                            Place::Gpu(ordinal) => 4 + ordinal,
+                        let place = match (place, found.host) {
+                            (Place::Gpu(ordinal), _) => 4 + ordinal,
+                            (Place::Host, Some(host)) => host,
+                            (Place::Host, None) => *found.host.insert(host_backend()?),
                         };
-                        bytes.push(dtype as u8);
-                        bytes.extend(place.to_ne_bytes());
+                        found.bytes.write(dtype as u8, &place.to_ne_bytes());
                     }
                 }
                 _ => {}
@@ -296,7 +314,7 @@ pub fn placement<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes
         })
     }
 
-    let mut bytes = Vec::new();
-    walk(values, 0, &mut bytes)?;
-    Ok(PyBytes::new(values.py(), &bytes))
+    let mut found = Found::default();
+    walk(values, 0, &mut found)?;
+    Ok(PyBytes::new(values.py(), found.bytes.as_slice()))
 }

@@ -1,17 +1,18 @@
-//! Reads the arrays of NumPy, PyTorch and CuPy through their Python attributes, so that none of
-//! them is a dependency.
+//! Reads the arrays of NumPy, PyTorch and CuPy through Python's protocols and attributes, so
+//! that none of them is a dependency.
 
 use std::fmt;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
+use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 use tilecall_ir::DType;
 use tilecall_runtime::{Access, Binding, Buffer};
 
+use crate::dlpack;
 use crate::objects::{Library, helpers};
 
 /// Where an array's memory is.
@@ -39,7 +40,7 @@ pub enum Memory {
 pub fn read(array: &Bound<'_, PyAny>, library: Library) -> PyResult<(DType, Memory)> {
     let read_memory = match library {
         Library::NumPy => numpy,
-        Library::Torch => torch,
+        Library::Torch => return torch(array),
         Library::CuPy => cupy,
         Library::Slot => slot,
         Library::Wrapper => wrapper,
@@ -49,8 +50,12 @@ pub fn read(array: &Bound<'_, PyAny>, library: Library) -> PyResult<(DType, Memo
             ));
         }
     };
-    let dtype = element_type(&array.getattr(intern!(array.py(), "dtype"))?)?;
+    let dtype = dtype_of(array)?;
     Ok((dtype, read_memory(array, dtype)?))
+}
+
+fn dtype_of(array: &Bound<'_, PyAny>) -> PyResult<DType> {
+    element_type(&array.getattr(intern!(array.py(), "dtype"))?)
 }
 
 /// The element type for a dtype of any of the libraries.
@@ -85,17 +90,32 @@ fn strided(
 }
 
 fn numpy(array: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
-    // The buffer protocol would be faster, but it refuses the dtypes of `ml_dtypes`.
-    let py = array.py();
-    let interface = array.getattr(intern!(py, "__array_interface__"))?;
-    let (address, read_only) = interface.get_item(intern!(py, "data"))?.extract()?;
-    let access = if read_only { Access::ReadOnly } else { Access::ReadWrite };
-    let strides = array.getattr(intern!(py, "strides"))?;
-    Ok(Memory::Real(strided(array, (address, access), dtype, (strides, 1))?, Place::Host))
+    let mut view = ffi::Py_buffer::new();
+    // SAFETY: the view is read before it is released. It has strides, since they were asked for.
+    // The format is not, because the dtypes of `ml_dtypes` have none.
+    unsafe {
+        if ffi::PyObject_GetBuffer(array.as_ptr(), &mut view, ffi::PyBUF_STRIDES) != 0 {
+            return Err(PyErr::fetch(array.py()));
+        }
+        let access = if view.readonly != 0 { Access::ReadOnly } else { Access::ReadWrite };
+        let axis = |at| (*view.shape.add(at) as u64, *view.strides.add(at) as i64);
+        let axes = (0..view.ndim as usize).map(axis);
+        let buffer = Buffer::strided(view.buf as u64, dtype.bytes().into(), axes, access);
+        ffi::PyBuffer_Release(&mut view);
+        Ok(Memory::Real(buffer, Place::Host))
+    }
 }
 
-fn torch(tensor: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
-    let py = tensor.py();
+fn torch(tensor: &Bound<'_, PyAny>) -> PyResult<(DType, Memory)> {
+    let (dtype, buffer, place) = match dlpack::read(tensor) {
+        Some(found) => found,
+        None => torch_attributes(tensor)?,
+    };
+    Ok((dtype, torch_memory(tensor, buffer, place)?))
+}
+
+fn torch_attributes(tensor: &Bound<'_, PyAny>) -> PyResult<(DType, Buffer, Place)> {
+    let (py, dtype) = (tensor.py(), dtype_of(tensor)?);
     let place = if tensor.getattr(intern!(py, "is_cuda"))?.is_truthy()? {
         Place::Gpu(tensor.call_method0(intern!(py, "get_device"))?.extract()?)
     } else if tensor.getattr(intern!(py, "is_cpu"))?.is_truthy()? {
@@ -112,7 +132,11 @@ fn torch(tensor: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
         let strides = tensor.call_method0(intern!(py, "stride"))?;
         strided(tensor, (address, Access::ReadWrite), dtype, (strides, dtype.bytes()))?
     };
-    if address == 0 && !buffer.is_empty() {
+    Ok((dtype, buffer, place))
+}
+
+fn torch_memory(_tensor: &Bound<'_, PyAny>, buffer: Buffer, place: Place) -> PyResult<Memory> {
+    if buffer.address == 0 && !buffer.is_empty() {
         return Err(PyValueError::new_err("the tensor has no memory behind it"));
     }
     Ok(Memory::Real(buffer, place))

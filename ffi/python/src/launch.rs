@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 use tilecall_runtime::{Arg, Backend, Binding, Buffer, Launch, Options, Stream, Target};
 
@@ -12,7 +13,7 @@ use crate::arguments::{Arguments, Leaf};
 use crate::errors::{detached, from_runtime};
 use crate::function::{Function, Specialization};
 use crate::grid;
-use crate::signature::Settings;
+use crate::signature::{Settings, Values};
 
 /// What a launch is prepared for.
 #[derive(Clone, Copy)]
@@ -46,7 +47,8 @@ impl Plan {
     ) -> PyResult<Self> {
         let (py, function) = (kernel.py(), Function::of(kernel)?);
         let Function { signature, namespaces, .. } = function.get();
-        let (values, settings) = signature.bind(args, keywords, namespaces.defaults.bind(py))?;
+        let mut values = Values::new();
+        let settings = signature.bind(args, keywords, namespaces.defaults.bind(py), &mut values)?;
         let mut arguments = Arguments::new(signature, matches!(purpose, Purpose::Describe(_)));
         for (parameter, value) in signature.parameters.iter().zip(&values) {
             arguments.add(parameter, value)?;
@@ -75,7 +77,9 @@ impl Plan {
     }
 
     pub fn args(&self) -> SmallVec<[Arg; 16]> {
-        self.leaves.iter().map(|leaf| leaf.arg()).collect()
+        let mut args = SmallVec::new();
+        self.leaves.iter().for_each(|leaf| args.push(leaf.arg()));
+        args
     }
 
     pub fn launch<'a>(&'a self, args: &'a [Arg], zeroed: &'a [Buffer]) -> Launch<'a> {
@@ -173,6 +177,35 @@ pub fn launch<'py>(
     let plan = Plan::new(kernel, grid, args, keywords, Purpose::Run(None))?;
     // SAFETY: the caller holds the arguments.
     unsafe { plan.run(kernel.py()) }
+}
+
+/// `kernel[grid]`. Unlike a `functools.partial` of [`launch`], it copies no arguments.
+#[pyclass(frozen, module = "tilecall._native")]
+pub struct Launcher {
+    kernel: Py<PyAny>,
+    grid: Py<PyAny>,
+}
+
+#[pyfunction]
+#[pyo3(signature = (kernel, grid, /))]
+pub fn launcher(kernel: Py<PyAny>, grid: Py<PyAny>) -> Launcher {
+    Launcher { kernel, grid }
+}
+
+#[pymethods]
+impl Launcher {
+    #[pyo3(signature = (*args, **keywords))]
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<()> {
+        launch(self.kernel.bind(args.py()), self.grid.bind(args.py()), args, keywords)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.kernel).and_then(|()| visit.call(&self.grid))
+    }
 }
 
 /// As [`launch`], and returns what ran. The result does not keep the arrays, so it cannot run again.

@@ -13,6 +13,7 @@ mod arrays;
 mod console;
 mod dependencies;
 mod descriptors;
+mod dlpack;
 mod errors;
 mod function;
 mod grid;
@@ -20,6 +21,7 @@ mod launch;
 mod objects;
 mod scalars;
 mod scope;
+mod short_bytes;
 mod signals;
 mod signature;
 mod tuning;
@@ -70,9 +72,9 @@ mod _native {
     #[pymodule_export]
     use super::function::Function;
     #[pymodule_export]
-    use super::launch::{Prepared, launch, prepare, run};
+    use super::launch::{Launcher, Prepared, launch, launcher, prepare, run};
     #[pymodule_export]
-    use super::tuning::{device_name, pinned, recall, record, time, tune, undoing};
+    use super::tuning::{device_name, note_unopposed, pinned, time, tune, undoing};
     #[pymodule_export]
     use super::winners::{load_winners, pin, save_winners, tabulate, tunings, unpin_all};
     #[pymodule_export]

@@ -9,6 +9,8 @@ use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
 
+use crate::short_bytes::ShortBytes;
+
 const MAX_NESTING: usize = 32;
 const REMEMBERED_CLASSES: usize = 64;
 
@@ -154,7 +156,7 @@ pub fn deeper(depth: usize) -> PyResult<usize> {
 /// `0.0` and `-0.0`. Other objects count by address, and are held so that no other can take it.
 #[derive(Default)]
 pub struct Fingerprint<'py> {
-    bytes: SmallVec<[u8; 128]>,
+    bytes: ShortBytes,
     held: SmallVec<[Bound<'py, PyAny>; 4]>,
     arrays: usize,
 }
@@ -180,7 +182,7 @@ pub enum Tag {
 
 impl<'py> Fingerprint<'py> {
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        self.bytes.as_slice()
     }
 
     /// How many arrays the constants have held.
@@ -188,9 +190,9 @@ impl<'py> Fingerprint<'py> {
         self.arrays
     }
 
+    #[inline]
     pub fn write(&mut self, tag: Tag, bytes: &[u8]) {
-        self.bytes.push(tag as u8);
-        self.bytes.extend_from_slice(bytes);
+        self.bytes.write(tag as u8, bytes);
     }
 
     pub fn write_identity(&mut self, object: &Bound<'py, PyAny>) {
@@ -216,7 +218,7 @@ impl<'py> Fingerprint<'py> {
             View::Str(text) => {
                 let text = text.to_str()?;
                 self.write(Tag::Str, &text.len().to_ne_bytes());
-                self.bytes.extend_from_slice(text.as_bytes());
+                self.write(Tag::Str, text.as_bytes());
             }
             View::Tuple(items, class) => {
                 self.write_tuple_start(Tag::Tuple, items.len(), class.as_ref());

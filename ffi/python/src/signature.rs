@@ -125,18 +125,25 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// One value for each parameter.
+    /// Fills `values`, which is empty, with one for each parameter.
     pub fn bind<'py>(
         &self,
         args: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
         defaults: &Bound<'py, PyDict>,
-    ) -> PyResult<(Values<'py>, Settings)> {
+        values: &mut Values<'py>,
+    ) -> PyResult<Settings> {
         let (py, kernel) = (args.py(), &self.kernel);
         let rest = self.rest(args)?;
-        let mut given: SmallVec<[Option<Bound<'py, PyAny>>; 24]> =
-            args.iter().take(self.positional).chain(rest).map(Some).collect();
-        given.resize(self.parameters.len(), None);
+        for position in 0..args.len().min(self.positional) {
+            values.push(args.get_item(position)?);
+        }
+        if let Some(rest) = rest {
+            values.push(rest);
+        }
+        // For the parameters from here on.
+        let (first, mut named) = (values.len(), SmallVec::<[Option<Bound<'py, PyAny>>; 24]>::new());
+        (first..self.parameters.len()).for_each(|_| named.push(None));
 
         let mut settings = Settings::default();
         for (key, value) in keywords.into_iter().flatten() {
@@ -151,14 +158,14 @@ impl Signature {
                 let blame = |error| about(py, &format!("`{name}` of kernel `{kernel}`"), error);
                 settings.set(name, &value).map_err(blame)?;
             }
-            if position.is_some_and(|position| given[position].replace(value).is_some()) {
+            if position.is_some_and(|at| at < first || named[at - first].replace(value).is_some()) {
                 return Err(self.duplicate(name));
             }
         }
 
-        let (mut values, mut missing) = (Values::new(), Vec::new());
-        for (parameter, value) in self.parameters.iter().zip(given) {
-            match value.map_or_else(|| defaults.get_item(&parameter.key), |v| Ok(Some(v)))? {
+        let mut missing = Vec::new();
+        for (parameter, value) in self.parameters[first..].iter().zip(named.iter_mut()) {
+            match value.take().map_or_else(|| defaults.get_item(&parameter.key), |v| Ok(Some(v)))? {
                 Some(value) => values.push(value),
                 None if parameter.is_variadic => values.push(PyTuple::empty(py).into_any()),
                 None => missing.push(parameter),
@@ -168,7 +175,7 @@ impl Signature {
             return Err(self.refuse(format!("is missing a value for {}", list(missing))));
         }
         settings.debug |= self.debug;
-        Ok((values, settings))
+        Ok(settings)
     }
 
     /// The arguments and options that were given, by name. Some may still be missing.
@@ -214,7 +221,8 @@ impl Signature {
     }
 
     fn position(&self, key: &Bound<'_, PyAny>, name: &str) -> Option<usize> {
-        let by_address = self.parameters.iter().position(|parameter| parameter.key.is(key));
+        // Keywords name the last parameters, as a rule.
+        let by_address = self.parameters.iter().rposition(|parameter| parameter.key.is(key));
         by_address.or_else(|| self.parameters.iter().position(|parameter| parameter.name == name))
     }
 

@@ -1,7 +1,5 @@
 //! Trial runs of prepared launches, which leave no trace.
 
-use std::time::Duration;
-
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use tilecall_runtime::{Backend, Contender, Contest, Error, Pinned};
@@ -39,18 +37,23 @@ fn shared_backend(candidates: &Candidates<'_>) -> PyResult<Backend> {
         .ok_or_else(|| PyValueError::new_err("tuning needs launches that share one device"))
 }
 
-/// The position of the fastest.
+/// The position of the winner, and the seconds of each candidate that has a time.
 #[pyfunction]
 pub fn tune(
     py: Python<'_>,
     key: &str,
     candidates: Vec<(String, Bound<'_, Prepared>)>,
     zeroed: Vec<String>,
-) -> PyResult<usize> {
+) -> PyResult<(usize, Vec<Option<f64>>)> {
     let backend = shared_backend(&candidates)?;
     with_contenders(py, &candidates, &zeroed, |contenders| {
         // SAFETY: as in `launch`; each runnable `Prepared` keeps its arrays alive.
-        Ok(unsafe { tilecall_runtime::tune(key, contenders, backend) }?.0)
+        let (winner, tuning) = unsafe { tilecall_runtime::tune(key, contenders, backend) }?;
+        let seconds = |contender: &Contender| {
+            let trial = tuning.trials.iter().find(|trial| trial.config == contender.config)?;
+            Some(trial.outcome.as_ref().ok()?.as_secs_f64())
+        };
+        Ok((winner, contenders.iter().map(seconds).collect()))
     })
 }
 
@@ -82,34 +85,16 @@ pub fn device_name(py: Python<'_>, prepared: Option<&Prepared>) -> PyResult<Stri
     detached(py, || unsafe { tilecall_runtime::device_name(backend) })
 }
 
-/// The position of the pinned or remembered winner, for a tuner that makes its own trials.
+/// Adds to the reports that this launch won without a trial.
 #[pyfunction]
-pub fn recall(
+pub fn note_unopposed(
     py: Python<'_>,
     key: &str,
-    candidates: Vec<(String, Bound<'_, Prepared>)>,
-) -> PyResult<Option<usize>> {
-    let backend = shared_backend(&candidates)?;
-    with_contenders(py, &candidates, &[], |contenders| {
-        // SAFETY: as in `device_name`.
-        Ok(unsafe { Contest::new(key, contenders)?.recall(backend) }?.map(|(winner, _)| winner))
-    })
-}
-
-/// Remembers such a tuner's times, which are infinite for what cannot run, and gives the winner.
-#[pyfunction]
-pub fn record(
-    py: Python<'_>,
-    key: &str,
-    candidates: Vec<(String, Bound<'_, Prepared>)>,
-    seconds: Vec<f64>,
-) -> PyResult<usize> {
-    let backend = shared_backend(&candidates)?;
-    let outcome = |time| Duration::try_from_secs_f64(time).map_err(|_| "it cannot run".to_owned());
-    let outcomes = seconds.into_iter().map(outcome).collect();
-    with_contenders(py, &candidates, &[], |contenders| {
-        // SAFETY: as in `device_name`.
-        unsafe { Contest::new(key, contenders)?.record(outcomes, backend) }
+    candidate: (String, Bound<'_, Prepared>),
+    device: &str,
+) -> PyResult<()> {
+    with_contenders(py, &[candidate], &[], |contenders| {
+        Contest::new(key, contenders).map(|contest| contest.note_unopposed(device))
     })
 }
 

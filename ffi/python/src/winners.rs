@@ -33,9 +33,9 @@ pub fn tabulate(report: Report) -> String {
     let (kernel, key, device, winner, rows, code) = report;
     let trial = |(config, seconds, reason): Row| {
         let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        Trial { config, outcome: time.ok_or(reason.unwrap_or_default()) }
+        Some(Trial { config, outcome: time.map(Ok).or(reason.map(Err))? })
     };
-    let trials = rows.into_iter().map(trial).collect();
+    let trials = rows.into_iter().filter_map(trial).collect();
     Tuning { kernel, key, device, code, winner, trials, tolerance: None }.to_string()
 }
 

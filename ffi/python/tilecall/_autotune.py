@@ -13,7 +13,7 @@ from . import _native, _winners
 from ._arrays import element_name, is_array, library
 from ._descriptor import is_descriptor
 from ._errors import OutOfResources, StaticAssertionError
-from ._heuristics import resolve_deferred
+from ._heuristics import Deferred, resolve_deferred
 from ._kernel import Candidate, Decorated, Grid, Kernel, Named, Prepare
 from ._lru import Lru
 
@@ -46,9 +46,15 @@ class Config:
     def all_kwargs(self) -> Named:
         """The keywords of a launch with this configuration."""
         keywords = self.kwargs.copy()
-        for name in ("num_warps", "num_stages", "num_ctas", "maxnreg"):
-            if (value := getattr(self, name)) is not None:
-                keywords.setdefault(name, value)
+        # Each launch asks for these, and a loop takes twice as long.
+        if self.num_warps is not None:
+            keywords.setdefault("num_warps", self.num_warps)
+        if self.num_stages is not None:
+            keywords.setdefault("num_stages", self.num_stages)
+        if self.num_ctas is not None:
+            keywords.setdefault("num_ctas", self.num_ctas)
+        if self.maxnreg is not None:
+            keywords.setdefault("maxnreg", self.maxnreg)
         return keywords
 
     def __str__(self) -> str:
@@ -69,7 +75,7 @@ class Config:
 
 def stable_text(value: Any) -> str:
     """Text for a value that is the same in every process. An array counts by its shape."""
-    if type(value) is int:
+    if type(value) in (int, bool):
         return str(value)
     if isinstance(value, tuple | list):
         return f"({', '.join(map(stable_text, value))})"
@@ -82,10 +88,10 @@ def stable_text(value: Any) -> str:
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
 
-def key_text(values: Iterable[tuple[str, str]], parameters: Iterable[str], named: Named) -> str:
+def key_text(values: Named, parameters: Iterable[str], named: Named) -> str:
     """A tuning key, such as `n=4096, x_ptr=*float32`. It is the same under JAX as eagerly."""
     pointers = [(name, _pointer_text(named.get(name))) for name in parameters]
-    return ", ".join(f"{name}={text}" for name, text in [*dict(values).items(), *pointers] if text)
+    return ", ".join(f"{name}={text}" for name, text in [*values.items(), *pointers] if text != "")
 
 
 def _pointer_text(value: Any) -> str:
@@ -148,7 +154,8 @@ class Autotuner(Decorated):
     def _launch(self, grid: Grid, named: Named) -> None:
         if len(self.configs) == 1 and self.configs[0].pre_hook:  # So that it is called only once.
             return self._launch_with(self._prune(named, {})[0], grid, named)
-        key = (self._key_values(named), _native.placement(named.values()), _winners.epoch)
+        placement = _native.placement(named.values())
+        key = (*self._key_values(named).items(), placement, _winners.epoch)
         if config := self._winners.get(key):
             try:
                 return self._launch_with(config, grid, named)
@@ -158,7 +165,7 @@ class Autotuner(Decorated):
         winner = 0
         if len(candidates) > 1:
             tuning_key = self._tuning_key(candidates)
-            winner = _native.tune(tuning_key, _contenders(candidates), self.reset_to_zero)
+            winner, _ = _native.tune(tuning_key, contenders(candidates), self.reset_to_zero)
         config = candidates[winner].config
         assert config is not None
         if not candidates[winner].prepared.is_empty:
@@ -171,16 +178,21 @@ class Autotuner(Decorated):
 
     def _configure(self, config: Config, given: Named, hooks: bool = True) -> Named:
         named = given | config.all_kwargs()
-        resolve_deferred(named, self._jit._namespaces.defaults)
+        if Deferred in map(type, given.values()):
+            resolve_deferred(named, self._jit._namespaces.defaults)
         if hooks and config.pre_hook:
             config.pre_hook(self._jit._namespaces.defaults | named)
         return named
 
-    def _key_values(self, named: Named) -> tuple[tuple[str, str], ...]:
+    def _key_values(self, named: Named) -> dict[str, int | str]:
         """The values that `key` names, and the tuned ones that the caller gave."""
-        defaults = self._jit._namespaces.defaults
-        names = self.keys + sorted(self._tuned.intersection(named))
-        return tuple([(name, stable_text(named.get(name, defaults.get(name)))) for name in names])
+        names, values = self.keys, {}
+        if not self._tuned.isdisjoint(named):
+            names = names + sorted(self._tuned.intersection(named))
+        for name in names:
+            value = named[name] if name in named else self._jit._namespaces.defaults.get(name)
+            values[name] = value if type(value) is int else stable_text(value)
+        return values
 
     def _tuning_key(self, candidates: list[Candidate]) -> str:
         """What reports and pins know the choice between these by."""
@@ -201,10 +213,11 @@ class Autotuner(Decorated):
         if not candidates:
             message = f"every configuration of kernel `{self.__name__}` fails a static assertion"
             raise StaticAssertionError(message + "".join(failures))
-        if not hooks or len(candidates) == 1:
+        if not hooks or (len(candidates) == 1 and not rejections):
             return candidates
-        _winners.note_rejections(self.__name__, key, rejections)
-        pinned = _winners.find_pinned(self.__name__, key, _contenders(candidates))
+        field = contenders(candidates)
+        _winners.note_rejections(self.__name__, key, rejections, field)
+        pinned = _winners.find_pinned(self.__name__, key, field)
         return candidates if pinned is None else [candidates[pinned]]
 
     def _prune(self, given: Named, rejections: dict[str, str]) -> list[Config]:
@@ -260,7 +273,7 @@ def labels(candidates: list[Candidate]) -> list[str]:
     return [text if texts.index(text) == at else f"{text} #{at}" for at, text in enumerate(texts)]
 
 
-def _contenders(candidates: list[Candidate]) -> list[tuple[str, _native.Prepared]]:
+def contenders(candidates: list[Candidate]) -> list[_winners.Contender]:
     return list(zip(labels(candidates), [each.prepared for each in candidates], strict=True))
 
 

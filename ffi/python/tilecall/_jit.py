@@ -1,6 +1,5 @@
 """`tilecall.jit`."""
 
-import functools
 import inspect
 import warnings
 from collections.abc import Callable, Iterable
@@ -82,14 +81,14 @@ class JITFunction(Kernel):
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
         if is_torch_tracing():
             return untraced(_native.launch, self, grid)
-        return functools.partial(_native.launch, self, grid)
+        return _native.launcher(self, grid)
 
     @property
-    def _jit(self) -> "JITFunction":
+    def _jit(self) -> "JITFunction":  # type: ignore[override]
         return self
 
     def _launch(self, grid: Grid, named: Named) -> None:
-        _native.launch(self, grid, **named)
+        _native.launcher(self, grid)(**named)
 
     def _candidates(self, named: Named, prepare: Prepare, hooks: bool = True) -> list[Candidate]:
         return [Candidate(None, named, prepare(named))]

@@ -61,13 +61,11 @@ class Kernel:
     __name__: str
     arg_names: list[str]
 
+    _jit: "JITFunction"
+    """The function inside all the decorators."""
     _supplied: frozenset[str] = frozenset()
     """The names that the decorators give values to."""
     _tuner: "Autotuner | None" = None
-
-    @property
-    def _jit(self) -> "JITFunction":
-        raise NotImplementedError
 
     def _launch(self, grid: Grid, named: Named) -> None:
         raise NotImplementedError
@@ -121,17 +119,13 @@ class Decorated(Kernel):
     def __init__(self, fn: Kernel, decorator: str, supplied: set[str]) -> None:
         if not isinstance(fn, Kernel):
             raise TypeError(f"`@tilecall.{decorator}` goes above `@tilecall.jit`, not on {fn!r}")
-        self.fn = fn
+        self.fn, self._jit = fn, fn._jit
         self.arg_names = fn.arg_names
         self.__name__, self.__doc__, self.__module__ = fn.__name__, fn.__doc__, fn.__module__
         self._supplied = fn._supplied | supplied
         self._tuner = fn._tuner
         for name in sorted(supplied.difference(fn.arg_names, _native.Function.OPTIONS)):
             raise self._jit._function.unknown_keyword(name)
-
-    @property
-    def _jit(self) -> "JITFunction":
-        return self.fn._jit
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.fn!r})"

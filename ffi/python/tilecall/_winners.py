@@ -12,6 +12,9 @@ from ._lru import Lru
 if TYPE_CHECKING:
     from ._autotune import Config
 
+Contender = tuple[str, _native.Prepared]
+"""A launch, with the name of its configuration."""
+
 epoch = 0
 """How often the pins have changed. Whatever remembers a choice of configuration keys it on this."""
 
@@ -25,7 +28,7 @@ _rejections: Lru[Mapping[str, str]] = Lru(16384)
 class Trial(NamedTuple):
     config: str
     seconds: float | None
-    """The time of one launch, unless the configuration was rejected."""
+    """The time of one launch, unless the configuration was rejected or had no rival."""
     rejection: str | None
 
 
@@ -61,7 +64,7 @@ def tunings() -> list[Tuning]:
     """
     found = []
     for kernel, key, device, winner, rows, code in _native.tunings():
-        trials = {row[0]: Trial(*row) for row in rows}
+        trials = {row[0]: Trial(*row) for row in rows} or {winner: Trial(winner, None, None)}
         for config, reason in (_rejections.get((kernel, key)) or {}).items():
             trials.setdefault(config, Trial(config, None, reason))
         found.append(Tuning(kernel, key, device, winner, tuple(trials.values()), code))
@@ -98,22 +101,23 @@ def _note_change() -> None:
         sys.modules["jax"].clear_caches()
 
 
-def note_rejections(kernel: str, key: str, reasons: Mapping[str, str]) -> None:
+def note_rejections(
+    kernel: str, key: str, reasons: Mapping[str, str], others: Sequence[Contender]
+) -> None:
     if reasons:
         _rejections.put((kernel, key), reasons)
+        if len(others) == 1:
+            _native.note_unopposed(key, others[0], _device(others[0][1]))
 
 
-def find_pinned(
-    kernel: str, key: str, contenders: Sequence[tuple[str, _native.Prepared]]
-) -> int | None:
+def find_pinned(kernel: str, key: str, contenders: Sequence[Contender]) -> int | None:
     """The position of the pinned winner, if there is one. No cache has a say in it."""
     global _is_traced
     first = contenders[0][1]
     _is_traced |= first.is_for_xla
     if not epoch:
         return None
-    device = _jax_device() if first.is_for_xla else _native.device_name(first)
-    position, absent = _native.pinned(key, contenders, device)
+    position, absent = _native.pinned(key, contenders, _device(first))
     if absent is not None:
         warnings.warn(
             f"`{absent}` is pinned for kernel `{kernel}` with {key}, but is not among its usable "
@@ -123,8 +127,10 @@ def find_pinned(
     return position
 
 
-def _jax_device() -> str:
-    """A trace does not know where it will run, so this is JAX's default device."""
+def _device(prepared: _native.Prepared) -> str:
+    if not prepared.is_for_xla:
+        return _native.device_name(prepared)
+    # A trace does not know where it will run, so this takes JAX's default device.
     jax = sys.modules["jax"]
     device = jax.config.jax_default_device
     if device is None or isinstance(device, str):

@@ -13,11 +13,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from .. import _autotune, _native
 from .._errors import Error, OutOfResources, StaticAssertionError
-from .._kernel import Named
+from .._kernel import Candidate, Named
 from . import _driver, _knobs
 from ._jit import KernelInterface, Trial
 
@@ -151,17 +151,12 @@ class Autotuner(_Decorator):
 
     def _choose(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: Named) -> Config:
         started, configs = time.perf_counter(), self.prune_configs(kwargs)
-        launches = self._compile_in_parallel(configs, args, kwargs)
-        timed: dict[object, Any] = {}
-        self.configs_timings = {}
-        for config, launch in zip(configs, launches, strict=True):
-            # Warps and stages mean nothing to a CPU, so it runs each program only once.
-            is_shared = launch and launch.is_on_cpu and not self._do_bench
-            code = launch.digest if launch and is_shared else config
-            if code not in timed:
-                timed[code] = self._bench(*args, config=config, **kwargs)
-            self.configs_timings[config] = timed[code]
-        winner = min(configs, key=self.configs_timings.__getitem__)
+        launches: list[_native.Prepared | None] = [None] * len(configs)
+        for at, config in enumerate(configs):
+            with contextlib.suppress(*_UNFIT):
+                launches[at] = self._prepare(config, args, kwargs)
+        winner = self._tune_in_runtime(configs, launches, kwargs) if self._is_plain() else None
+        winner = winner or self._tune_by_hooks(configs, launches, args, kwargs)
         self.bench_time = time.perf_counter() - started
         self.pre_hook(self.nargs | self._configured(winner, kwargs), reset_only=True)
         # An empty grid says nothing about speed.
@@ -171,18 +166,61 @@ class Autotuner(_Decorator):
             print(f"Tuned `{self.__name__}` for {key} in {self.bench_time:.2f} s: {winner}")
         return winner
 
-    def _compile_in_parallel(
-        self, configs: list[Config], args: tuple[Any, ...], kwargs: Named
-    ) -> list[_native.Prepared | None]:
-        """Leaves every error for the configuration's own trial to meet."""
-        launches: list[_native.Prepared | None] = [None] * len(configs)
-        for at, config in enumerate(configs):
-            with contextlib.suppress(*_UNFIT):
-                launches[at] = self._prepare(config, args, kwargs)
+    def _is_plain(self) -> bool:
+        """Whether nobody has a part in the trials, or would miss them."""
+        has_hooks = self.user_defined_pre_hook or self.user_defined_post_hook or self._do_bench
+        methods = [getattr(each, "__func__", None) for each in (self._bench, self.pre_hook)]
+        return not has_hooks and methods == [Autotuner._bench, Autotuner._reset]
+
+    def _code(self, config: Config, launch: _native.Prepared | None) -> object:
+        """Warps and stages mean nothing to a CPU, so it tries each program only once."""
+        return launch.digest if launch and launch.is_on_cpu and not self._do_bench else config
+
+    def _tune_in_runtime(
+        self, configs: list[Config], launches: list[_native.Prepared | None], kwargs: Named
+    ) -> Config | None:
+        """As `tilecall.autotune` does, so that the result lasts. Gives None if nothing can run."""
+        field: dict[object, Candidate] = {}
+        for config, launch in zip(configs, launches, strict=True):
+            if launch:
+                field.setdefault(self._code(config, launch), Candidate(config, {}, launch))
+        if not field:
+            return None
+        named, candidates = self.nargs | kwargs, list(field.values())
+        values = {name: _autotune.stable_text(named[name]) for name in self.keys if name in named}
+        key = _autotune.key_text(values, self.arg_names, named)
+        try:
+            winner, seconds = _native.tune(
+                key, _autotune.contenders(candidates), self.reset_to_zero
+            )
+        except OutOfResources:
+            return None
+        times = dict(zip(field, seconds, strict=True))
+        self.configs_timings = {
+            config: [1000 * (times.get(self._code(config, launch)) or math.inf)] * len(_QUANTILES)
+            for config, launch in zip(configs, launches, strict=True)
+        }
+        return cast(Config, candidates[winner].config)
+
+    def _tune_by_hooks(
+        self,
+        configs: list[Config],
+        launches: list[_native.Prepared | None],
+        args: tuple[Any, ...],
+        kwargs: Named,
+    ) -> Config:
+        # Every error is left for the configuration's own trial to meet.
         with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            for launch in filter(None, launches):
-                pool.submit(launch.load)
-        return launches
+            for prepared in filter(None, launches):
+                pool.submit(prepared.load)
+        timed: dict[object, Any] = {}
+        self.configs_timings = {}
+        for config, launch in zip(configs, launches, strict=True):
+            code = self._code(config, launch)
+            if code not in timed:
+                timed[code] = self._bench(*args, config=config, **kwargs)
+            self.configs_timings[config] = timed[code]
+        return min(configs, key=self.configs_timings.__getitem__)
 
     def _prepare(self, config: Config, args: tuple[Any, ...], kwargs: Named) -> _native.Prepared:
         trial, kwargs = Trial(), self._configured(config, kwargs)

@@ -46,6 +46,10 @@ impl Queue {
     }
 
     pub fn is_capturing(&self) -> Result<bool, Error> {
+        // The default stream cannot be captured.
+        if self.stream.is_null() {
+            return Ok(false);
+        }
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is alive, and the pointer is to a local.
         unsafe { cu!(cuStreamIsCapturing(self.stream, &mut status)) }?;

@@ -1,12 +1,6 @@
 //! What is tuned: some launches of one kernel, for one key.
 
-use std::sync::Arc;
-
-use super::race::Outcome;
-use super::results::Results;
-use super::site::Site;
-use super::{Tuner, Tuning};
-use crate::{Backend, Digest, Error, Launch};
+use crate::{Digest, Error, Launch};
 
 /// One configuration to try.
 #[derive(Clone, Copy, Debug)]
@@ -35,25 +29,6 @@ impl<'a> Contest<'a> {
             contenders.iter().map(|it| Digest::of_value((it.config, code(it)))).collect();
         codes.sort();
         Ok(Self { key, contenders, code: Digest::of_value(codes) })
-    }
-
-    /// The pinned or remembered winner, for a caller that would otherwise time the contenders.
-    ///
-    /// # Safety
-    /// The stream must be alive.
-    pub unsafe fn recall(&self, backend: Backend) -> Result<Option<(usize, Arc<Tuning>)>, Error> {
-        // SAFETY: the caller vouches for the stream.
-        Results::new(self, &unsafe { Site::open(backend) }?, Tuner::default())?.recall()
-    }
-
-    /// Remembers such a caller's times, one for each contender, and gives the winner.
-    ///
-    /// # Safety
-    /// The stream must be alive.
-    pub unsafe fn record(&self, outcomes: Vec<Outcome>, backend: Backend) -> Result<usize, Error> {
-        // SAFETY: the caller vouches for the stream.
-        let site = unsafe { Site::open(backend) }?;
-        Ok(Results::new(self, &site, Tuner::default())?.record(outcomes)?.0)
     }
 
     pub(super) fn kernel(&self) -> &'a str {

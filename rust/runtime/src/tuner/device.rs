@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::race::Bench;
+use super::race::{Bench, within};
 use crate::args::covered;
 use crate::cuda::{Event, Memory, Queue};
 use crate::{Access, Buffer, Error, Launch};
@@ -51,8 +51,8 @@ impl<'a> DeviceBench<'a> {
 }
 
 impl Bench for DeviceBench<'_> {
-    fn effort(&self) -> (u32, Duration) {
-        (3, Duration::from_millis(20))
+    fn rounds(&self, round: Duration) -> u32 {
+        within(20, round).max(3)
     }
 
     fn launches(&self) -> &[Launch<'_>] {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::race::Bench;
+use super::race::{Bench, within};
 use crate::args::covered;
 use crate::{Backend, Buffer, Error, Launch};
 
@@ -45,11 +45,12 @@ unsafe fn copy(range: Range<u64>) -> Result<Vec<u8>, Error> {
 }
 
 impl Bench for HostBench<'_> {
-    fn effort(&self) -> (u32, Duration) {
+    fn rounds(&self, round: Duration) -> u32 {
         match self.backend {
-            Backend::Cpu(_) => (2, Duration::from_millis(10)),
+            // Noise is a small part of a round that takes a second.
+            Backend::Cpu(_) => within(10, round).max(within(1000, round).min(2)),
             // The others are for checking, and their speed is nobody's concern.
-            _ => (0, Duration::from_millis(2)),
+            _ => within(2, round),
         }
     }
 

@@ -18,9 +18,8 @@ const HEATS: [(f64, u32); 2] = [(f64::INFINITY, 3), (1.25, 30)];
 
 /// Somewhere to time launches.
 pub trait Bench {
-    /// The rounds of a heat that are run however long they take, and the time after which it gets
-    /// no further ones.
-    fn effort(&self) -> (u32, Duration);
+    /// How many rounds a heat can afford, if each takes this long.
+    fn rounds(&self, round: Duration) -> u32;
 
     /// With their buffers where the bench has them.
     fn launches(&self) -> &[Launch<'_>];
@@ -33,6 +32,11 @@ pub trait Bench {
 
     /// Puts the buffers back as they first were.
     fn restore(&self) -> Result<(), Error>;
+}
+
+/// How many rounds fit in some milliseconds.
+pub fn within(milliseconds: u64, round: Duration) -> u32 {
+    Duration::from_millis(milliseconds).div_duration_f64(round) as u32
 }
 
 /// Times the contenders that loaded and that fit. The buffers are left to be restored.
@@ -65,9 +69,7 @@ pub fn race(
         if field.len() < 2 {
             break;
         }
-        let (least_rounds, budget) = bench.effort();
-        let affordable = budget.div_duration_f64(times.iter().sum()) as u32;
-        let rounds = affordable.clamp(least_rounds, most_rounds) as usize;
+        let rounds = bench.rounds(times.iter().sum()).min(most_rounds) as usize;
         progress.begin("timing", rounds);
         for _ in 0..rounds {
             for (&position, time) in field.iter().zip(round(&field)?) {
@@ -104,8 +106,8 @@ mod tests {
     }
 
     impl Bench for Scripted {
-        fn effort(&self) -> (u32, Duration) {
-            (3, Duration::from_millis(10))
+        fn rounds(&self, round: Duration) -> u32 {
+            within(10, round).max(3)
         }
 
         fn launches(&self) -> &[Launch<'_>] {

@@ -41,7 +41,7 @@ pub struct Tuning {
     pub code: String,
     /// The `config` of the fastest.
     pub winner: String,
-    /// Empty if the winner was pinned.
+    /// Empty if the winner was pinned or had no rival.
     pub trials: Vec<Trial>,
     /// What the contenders' outputs agreed to, if they were compared.
     pub tolerance: Option<f64>,
@@ -50,6 +50,9 @@ pub struct Tuning {
 impl fmt::Display for Tuning {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}({}) on {}", self.kernel, self.key, self.device)?;
+        if !self.trials.iter().any(|trial| trial.config == self.winner) {
+            write!(out, "\n* {:>13}  {}", "not timed", self.winner)?;
+        }
         let mut trials: Vec<_> = self.trials.iter().collect();
         trials.sort_by_key(|trial| trial.outcome.as_ref().map_or(Duration::MAX, |time| *time));
         trials.into_iter().try_for_each(|Trial { config, outcome }| {
@@ -116,6 +119,33 @@ impl Choice {
     }
 }
 
+impl Contest<'_> {
+    /// Adds to [`tunings`] that the first contender won, because the caller rejected all others.
+    pub fn note_unopposed(&self, device: &str) {
+        let (id, mut tunings) = (Digest::of_value((self.key, self.code, device)), lock(&TUNINGS));
+        if tunings.get(&id).is_none() {
+            tunings.insert(id, (next_arrival(), Arc::new(self.won_by(0, device.to_owned()))));
+        }
+    }
+
+    fn won_by(&self, winner: usize, device: String) -> Tuning {
+        Tuning {
+            kernel: self.kernel().to_owned(),
+            key: self.key.to_owned(),
+            device,
+            code: self.short_code(),
+            winner: self.contenders[winner].config.to_owned(),
+            trials: Vec::new(),
+            tolerance: None,
+        }
+    }
+}
+
+fn next_arrival() -> u64 {
+    static ARRIVALS: AtomicU64 = AtomicU64::new(0);
+    ARRIVALS.fetch_add(1, Ordering::Relaxed)
+}
+
 type Found = (usize, Arc<Tuning>);
 
 /// The result of one contest on one model of device.
@@ -139,7 +169,7 @@ impl<'a> Results<'a> {
         if let Pinned::At(winner) = self.contest.pinned(&self.site.name())
             && !self.tuner.afresh
         {
-            return Ok(Some((winner, self.tuning(winner, Vec::new()))));
+            return Ok(Some((winner, Arc::new(self.contest.won_by(winner, self.site.name())))));
         }
         if let Some(found) = self.in_memory(&mut lock(&TUNINGS)) {
             return Ok(Some(found));
@@ -159,7 +189,9 @@ impl<'a> Results<'a> {
         let Some((_, winner)) = times.min() else {
             return Err(Error::NoCandidate { kernel: self.contest.kernel().to_owned(), trials });
         };
-        let tuning = self.tuning(winner, trials);
+        let (tolerance, won) =
+            (self.tuner.tolerance, self.contest.won_by(winner, self.site.name()));
+        let tuning = Arc::new(Tuning { trials, tolerance, ..won });
         // An empty grid says nothing about speed.
         if self.contest.contenders[winner].launch.is_empty() {
             return Ok((winner, tuning));
@@ -170,18 +202,6 @@ impl<'a> Results<'a> {
             self.slot.write_json(&tuning.kernel, &tuning.device, &*tuning);
         }
         Ok(kept)
-    }
-
-    fn tuning(&self, winner: usize, trials: Vec<Trial>) -> Arc<Tuning> {
-        Arc::new(Tuning {
-            kernel: self.contest.kernel().to_owned(),
-            key: self.contest.key.to_owned(),
-            device: self.site.name(),
-            code: self.contest.short_code(),
-            winner: self.contest.contenders[winner].config.to_owned(),
-            tolerance: self.tuner.tolerance.filter(|_| !trials.is_empty()),
-            trials,
-        })
     }
 
     fn in_memory(&self, tunings: &mut Lru<Digest, (u64, Arc<Tuning>)>) -> Option<Found> {
@@ -201,11 +221,10 @@ impl<'a> Results<'a> {
 
     /// Gives what is in memory afterwards.
     fn keep(&self, found: Found) -> Found {
-        static ARRIVALS: AtomicU64 = AtomicU64::new(0);
         let mut tunings = lock(&TUNINGS);
         self.in_memory(&mut tunings).unwrap_or_else(|| {
             let replaces = tunings.get(&self.id).is_some();
-            tunings.insert(self.id, (ARRIVALS.fetch_add(1, Ordering::Relaxed), found.1.clone()));
+            tunings.insert(self.id, (next_arrival(), found.1.clone()));
             replaces.then(outdate_choices);
             found
         })
