@@ -6,6 +6,7 @@
 #include "handlers.h"
 
 #include <array>
+#include <cstring>
 #include <memory>
 #include <new>
 #include <string_view>
@@ -64,11 +65,13 @@ class Arrays {
     }
     Array* arrays = many_ ? many_.get() : few_.data();
     for (size_t i = 0; i < size_; ++i) {
-      arrays[i] = Array{0, 1, Element::Unknown};
+      arrays[i] = Array{0, 1, Element::Unknown, 0, 0};
       if (values.types[i] != abi::ValueType::kBuffer) continue;
       const auto& buffer = *static_cast<const abi::Buffer*>(values.values[i]);
       arrays[i].address = reinterpret_cast<uintptr_t>(buffer.data);
       arrays[i].element = ElementOf(buffer.dtype);
+      arrays[i].dims = reinterpret_cast<size_t>(buffer.dims);
+      arrays[i].rank = static_cast<size_t>(buffer.rank);
       for (int64_t axis = 0; axis < buffer.rank; ++axis) {
         arrays[i].elements *= static_cast<uint64_t>(buffer.dims[axis]);
       }
@@ -99,6 +102,38 @@ rust::Slice<const uint8_t> AsSlice(const abi::Bytes& bytes) {
   return {reinterpret_cast<const uint8_t*>(bytes.data), bytes.size};
 }
 
+// A call whose code this thread has loaded for a stream.
+//
+// XLA initializes every call before every execution, even to replay a graph, so this check is all
+// that a captured call costs us. If it is wrong, as after an eviction, executing loads the code.
+class Loaded {
+ public:
+  // The one place where a digest can be. It is a hash already.
+  static Loaded& Of(const abi::Bytes& digest) {
+    thread_local std::array<Loaded, 256> table;
+    return table[(Prefix(digest) * 0x9e3779b97f4a7c15) >> 56];
+  }
+
+  bool Is(const abi::Bytes& digest, const void* stream) const {
+    return prefix_ == Prefix(digest) && stream_ == stream && prefix_ != 0;
+  }
+
+  void Set(const abi::Bytes& digest, const void* stream) {
+    prefix_ = Prefix(digest);
+    stream_ = stream;
+  }
+
+ private:
+  static uint64_t Prefix(const abi::Bytes& digest) {
+    std::array<uint64_t, 2> words{};
+    if (digest.size >= sizeof(words)) std::memcpy(words.data(), digest.data, sizeof(words));
+    return words[0] ^ (words[1] << 4);
+  }
+
+  uint64_t prefix_ = 0;
+  const void* stream_ = nullptr;
+};
+
 // XLA first calls each handler only to ask about it. `frame.api` may be invalid then.
 bool AnswerMetadataQuery(const abi::CallFrame& frame, Role role) {
   if (!frame.extensions || frame.extensions->type != abi::ExtensionType::kMetadata) return false;
@@ -120,19 +155,21 @@ abi::Error* Handle(const abi::CallFrame& frame, Role role) {
     return Fail(frame, abi::ErrorCode::kInvalidArgument,
                 "a tilecall custom call needs the string attributes `description` and `digest`");
   }
-  Arrays operands, results;
-  if (!operands.Read(frame.operands) || !results.Read(frame.results)) {
-    return Fail(frame, abi::ErrorCode::kResourceExhausted, "tilecall ran out of host memory");
-  }
   abi::GetStreamArgs stream{sizeof(stream), nullptr, frame.context, nullptr};
   if (role.cuda) {
     if (abi::Error* error = frame.api->get_stream(&stream)) return error;
+  }
+  if (role.initializes && Loaded::Of(*digest).Is(*digest, stream.stream)) return nullptr;
+  Arrays operands, results;
+  if (!operands.Read(frame.operands) || !results.Read(frame.results)) {
+    return Fail(frame, abi::ErrorCode::kResourceExhausted, "tilecall ran out of host memory");
   }
 
   Outcome outcome = invoke(role, AsSlice(*description), AsSlice(*digest), operands.slice(),
                            results.slice(), reinterpret_cast<size_t>(stream.stream),
                            reinterpret_cast<size_t>(&frame));
-  if (outcome.verdict == Verdict::Done) return nullptr;
+  if (outcome.verdict == Verdict::Loaded) Loaded::Of(*digest).Set(*digest, stream.stream);
+  if (outcome.verdict == Verdict::Done || outcome.verdict == Verdict::Loaded) return nullptr;
   return Fail(frame, CodeOf(outcome.verdict), outcome.message.c_str());
 }
 

@@ -37,7 +37,7 @@ def in_place(**changes):
         ({"BLOCK": 12}, tc.CompilationError, "power of two"),
         ({"y_ptr": np.ones(8, np.complex64)}, TypeError, "argument `y_ptr` .*complex64"),
         ({"num_warps": 5}, ValueError, "`num_warps`"),
-        ({"num_ctas": 2}, NotImplementedError, "`num_ctas`"),
+        ({"num_ctas": 0}, ValueError, "`num_ctas`"),
         ({"name": 3}, TypeError, "name"),
         ({"serialized_metadata": "text"}, TypeError, "`serialized_metadata`"),
         ({"out_shape": ABSENT}, TypeError, "either `out_shape` or `out_type`"),

@@ -220,7 +220,7 @@ def test_a_list_that_holds_itself_is_refused():
         ((8,), {"num_warp": 8}, TypeError, "did you mean `num_warps`"),
         ((8,), {"num_warps": 3}, ValueError, "`num_warps` .*a power of two"),
         ((8,), {"num_stages": -1}, ValueError, "`num_stages`"),
-        ((8,), {"num_ctas": 2}, NotImplementedError, "`num_ctas`"),
+        ((8,), {"num_ctas": 0}, ValueError, "`num_ctas`"),
         ((8,), {"BLOCK": floats()}, TypeError, "argument `BLOCK` .*known when compiling"),
     ],
 )

@@ -114,6 +114,9 @@ impl<'a, 'py> Arguments<'a, 'py> {
             View::Float(number) => {
                 self.add_scalar(scalars::from_float(number, annotation, self.for_xla)?);
             }
+            View::Array(Library::Slot) if self.for_xla && annotation.is_some() => {
+                self.add_traced_scalar(parameter, value)?;
+            }
             View::Array(library) => {
                 let dtype = self.add_array(parameter, value, library)?;
                 self.nodes.push(Node::RunTime(Element::Pointer(dtype)));
@@ -145,6 +148,31 @@ impl<'a, 'py> Arguments<'a, 'py> {
         self.key.write(Tag::RunTimeNumber, &[dtype as u8]);
         self.nodes.push(Node::RunTime(Element::Number(dtype)));
         self.leaves.push(Leaf::Scalar(bits));
+    }
+
+    /// An operand for a parameter that is annotated as a number. The kernel will load it.
+    fn add_traced_scalar(
+        &mut self,
+        parameter: &Parameter,
+        slot: &Bound<'py, PyAny>,
+    ) -> PyResult<()> {
+        let (stored, memory) = arrays::read(slot, Library::Slot)?;
+        let dtype = parameter.dtype.unwrap_or(stored);
+        let is_scalar = !slot.getattr("ndim")?.is_truthy()?;
+        match memory {
+            Memory::Slot(binding @ Binding::Operand(_))
+                if is_scalar && (dtype.is_float() || !stored.is_float()) =>
+            {
+                self.key.write(Tag::RunTimeNumber, &[dtype as u8]);
+                self.nodes.push(Node::RunTime(Element::Number(dtype)));
+                self.leaves.push(Leaf::Slot(binding));
+                Ok(())
+            }
+            _ => Err(PyTypeError::new_err(format!(
+                "it is annotated as a number ({dtype}), and got the array {slot}; pass a scalar \
+                 input of that kind, or drop the annotation to get a pointer"
+            ))),
+        }
     }
 
     fn add_descriptor(

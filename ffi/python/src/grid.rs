@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyBool, PyDict, PyList, PyTuple};
 
 use crate::errors::{about, type_name};
 use crate::signature::Signature;
@@ -32,6 +32,8 @@ fn read(grid: &Bound<'_, PyAny>) -> PyResult<[u32; 3]> {
         tuple.clone()
     } else if let Ok(list) = grid.cast::<PyList>() {
         list.to_tuple()
+    } else if grid.is_instance_of::<PyBool>() {
+        return Err(PyTypeError::new_err(format!("it must be up to 3 lengths, not {grid}")));
     } else {
         return Ok([length(grid)?, 1, 1]);
     };

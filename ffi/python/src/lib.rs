@@ -19,6 +19,7 @@ mod function;
 mod grid;
 mod launch;
 mod objects;
+mod outline;
 mod scalars;
 mod scope;
 mod short_bytes;
@@ -74,16 +75,24 @@ mod _native {
     #[pymodule_export]
     use super::launch::{Launcher, Prepared, launch, launcher, prepare, run};
     #[pymodule_export]
+    use super::outline::outline;
+    #[pymodule_export]
     use super::tuning::{device_name, note_unopposed, pinned, time, tune, undoing};
     #[pymodule_export]
     use super::winners::{load_winners, pin, save_winners, tabulate, tunings, unpin_all};
     #[pymodule_export]
-    use super::xla::{describe, xla_handlers};
+    use super::xla::{
+        batch, compute_capability, describe, metadata, written_operands, xla_handlers,
+    };
     #[pymodule_export]
     use super::{add_libdevice_root, cache_info, getenv, is_member, member_names};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const XLA_TARGET: &str = tilecall_xla::TARGET;
+    #[pymodule_export]
+    const XLA_TUNING_TARGET: &str = tilecall_xla::TUNING_TARGET;
     #[pymodule_export]
     const MAX_TILE_ELEMENTS: u64 = tilecall_ir::MAX_TILE_ELEMENTS;
 }

@@ -1,6 +1,6 @@
 //! Matches a launch's arguments with a kernel's parameters and the compiler's options.
 
-use pyo3::exceptions::{PyNotImplementedError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
@@ -90,9 +90,8 @@ impl Settings {
             }
             // Triton takes 0 to mean no pipeline, as 1 does.
             "num_stages" => self.options.num_stages = count("a count", |_| true)?.max(1),
-            "num_ctas" if count("a positive count", |ctas| ctas > 0)? > 1 => {
-                return Err(PyNotImplementedError::new_err("only 1 is supported"));
-            }
+            // Advice on how to spread one program, which changes no result.
+            "num_ctas" => drop(count("a positive count", |ctas| ctas > 0)?),
             "maxnreg" => {
                 let valid = |registers| (1..=256).contains(&registers);
                 self.options.max_registers = Some(count("from 1 to 256", valid)?);

@@ -5,12 +5,12 @@ use std::ffi::c_void;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use tilecall_runtime::{Alias, Binding, BufferType, Call, Candidate};
+use tilecall_runtime::{Alias, Binding, BufferType, Call, Candidate, Error};
 use tilecall_xla::{CustomCall, Platform};
 
 use crate::arguments::Leaf;
 use crate::arrays::element_type;
-use crate::errors::detached;
+use crate::errors::{detached, from_runtime};
 use crate::launch::Prepared;
 
 type Stages = Vec<(&'static str, usize)>;
@@ -34,21 +34,26 @@ pub fn xla_handlers() -> Vec<(&'static str, &'static str, Stages)> {
 /// A configuration's name, its launch, and the results that it zeroes first.
 type Choice<'py> = (String, Bound<'py, Prepared>, Vec<usize>);
 
-fn candidate((config, prepared, zeroed): Choice<'_>) -> PyResult<Candidate> {
+fn candidate(
+    (config, prepared, zeroed): Choice<'_>,
+    operands: &[BufferType],
+) -> PyResult<Candidate> {
     let plan = &prepared.get().plan;
     let bindings = plan.leaves.iter().map(|leaf| match *leaf {
         Leaf::Scalar(bits) => Ok(Binding::Scalar(bits)),
         Leaf::Slot(binding) => Ok(binding),
         Leaf::Buffer(_) => Err(PyTypeError::new_err("the launch was not prepared for XLA")),
     });
-    Ok(Candidate {
+    let mut candidate = Candidate {
         config,
         program: plan.specialization.program.clone(),
         options: plan.settings.options,
         grid: plan.grid,
         bindings: bindings.collect::<PyResult<_>>()?,
         zeroed,
-    })
+    };
+    candidate.load_numbers(operands).map_err(from_runtime)?;
+    Ok(candidate)
 }
 
 fn buffer_types(slots: &[Bound<'_, PyAny>]) -> PyResult<Vec<BufferType>> {
@@ -59,8 +64,10 @@ fn buffer_types(slots: &[Bound<'_, PyAny>]) -> PyResult<Vec<BufferType>> {
     types.collect()
 }
 
-/// The target, the description and the digest of a custom call. `aliases` pairs operands with
-/// results.
+/// The target, the description and the digest of a custom call.
+type Described = (&'static str, Vec<u8>, String);
+
+/// `aliases` pairs operands with results.
 #[pyfunction]
 pub fn describe<'py>(
     name: Bound<'py, PyString>,
@@ -70,17 +77,54 @@ pub fn describe<'py>(
     aliases: Vec<(usize, usize)>,
     candidates: Vec<Choice<'py>>,
     tuning_key: Option<&str>,
-) -> PyResult<(&'static str, Vec<u8>, String)> {
+) -> PyResult<Described> {
+    let operands = buffer_types(&operands)?;
+    let candidates = candidates.into_iter().map(|choice| candidate(choice, &operands));
     let call = Call {
         name: name.to_str()?.to_owned(),
         metadata,
         tuning_key: tuning_key.map(str::to_owned),
-        operands: buffer_types(&operands)?,
         results: buffer_types(&results)?,
         aliases: aliases.into_iter().map(|(operand, result)| Alias { operand, result }).collect(),
-        candidates: candidates.into_iter().map(candidate).collect::<PyResult<_>>()?,
+        batch: Vec::new(),
+        candidates: candidates.collect::<PyResult<_>>()?,
+        operands,
     };
-    let CustomCall { target, description, digest } =
-        detached(name.py(), || CustomCall::new(&call))?;
+    detached(name.py(), || described(&call))
+}
+
+/// The custom call for a batch of examples of another, along a new first axis of these operands.
+#[pyfunction]
+pub fn batch(py: Python<'_>, description: &[u8], operands: Vec<usize>) -> PyResult<Described> {
+    detached(py, || described(&Call::decode(description)?.batched(&operands)?))
+}
+
+/// The user's bytes in a description.
+#[pyfunction]
+pub fn metadata(py: Python<'_>, description: &[u8]) -> PyResult<Vec<u8>> {
+    detached(py, || Ok(Call::decode(description)?.metadata))
+}
+
+/// The compute capability of the GPU with this ordinal.
+#[pyfunction]
+pub fn compute_capability(py: Python<'_>, device: u32) -> PyResult<u32> {
+    detached(py, || Ok(tilecall_runtime::device_info(device)?.capability))
+}
+
+/// The operands that a launch may write to.
+#[pyfunction]
+pub fn written_operands(prepared: &Prepared) -> Vec<usize> {
+    let program = &prepared.plan.specialization.program;
+    let leaves = prepared.plan.leaves.iter().enumerate();
+    let written = leaves.filter(|&(position, _)| program.may_write(position));
+    let operand = |leaf: &Leaf| match *leaf {
+        Leaf::Slot(Binding::Operand(index)) => Some(index),
+        _ => None,
+    };
+    written.filter_map(|(_, leaf)| operand(leaf)).collect()
+}
+
+fn described(call: &Call) -> Result<Described, Error> {
+    let CustomCall { target, description, digest } = CustomCall::new(call)?;
     Ok((target, description, digest))
 }

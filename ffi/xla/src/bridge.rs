@@ -26,6 +26,9 @@ mod ffi {
         address: u64,
         elements: u64,
         element: Element,
+        /// The address of `rank` lengths.
+        dims: usize,
+        rank: usize,
     }
 
     enum Element {
@@ -49,6 +52,8 @@ mod ffi {
 
     enum Verdict {
         Done,
+        /// Done, and the call need not be initialized again for this stream.
+        Loaded,
         Invalid,
         OutOfResources,
         /// The call is sound, but not here or not at this moment.
@@ -131,7 +136,9 @@ unsafe fn invoke(
     frame: usize,
 ) -> Outcome {
     let work = || {
-        let (operands, results) = (&buffers("operand", operands)?, &buffers("result", results)?);
+        // SAFETY: the caller vouches for the arrays.
+        let (operands, results) =
+            unsafe { (&buffers("operand", operands)?, &buffers("result", results)?) };
         let invocation =
             Invocation { description, digest, operands, results, may_tune: role.tunes };
         let backend = match role.cuda {
@@ -139,23 +146,39 @@ unsafe fn invoke(
             false => Backend::from_env()?,
         };
         // SAFETY: XLA keeps the buffers and the stream alive until the queued work is done.
-        unsafe { if role.initializes { invocation.load(backend) } else { invocation.run(backend) } }
+        unsafe {
+            match role.initializes {
+                true => invocation.load(backend),
+                false => invocation.run(backend).map(|()| false),
+            }
+        }
     };
     match catch_unwind(|| with_pool(&XlaPool { frame }, work))
         .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
     {
-        Ok(()) => Outcome { verdict: Verdict::Done, message: String::new() },
+        Ok(true) => Outcome { verdict: Verdict::Loaded, message: String::new() },
+        Ok(false) => Outcome { verdict: Verdict::Done, message: String::new() },
         Err(error) => Outcome { verdict: verdict(&error), message: error.to_string() },
     }
 }
 
-fn buffers(kind: &str, arrays: &[Array]) -> Result<SmallVec<[CallBuffer; 16]>, Error> {
+/// # Safety
+/// Each array's lengths must live as long as it does.
+unsafe fn buffers<'a>(
+    kind: &str,
+    arrays: &'a [Array],
+) -> Result<SmallVec<[CallBuffer<'a>; 16]>, Error> {
     let mut buffers = SmallVec::new();
-    for (index, &Array { address, elements, element }) in arrays.iter().enumerate() {
+    for (index, &Array { address, elements, element, dims, rank }) in arrays.iter().enumerate() {
         let dtype = dtype(element).ok_or_else(|| {
             Error::Invalid(format!("{kind} {index} has a type that tilecall does not support"))
         })?;
-        buffers.push(CallBuffer { address, ty: BufferType { dtype, elements } });
+        let dims = match rank {
+            0 => &[],
+            // SAFETY: the caller vouches for the lengths, and a `u64` is laid out as an `int64_t`.
+            _ => unsafe { std::slice::from_raw_parts(dims as *const u64, rank) },
+        };
+        buffers.push(CallBuffer { address, ty: BufferType { dtype, elements }, dims });
     }
     Ok(buffers)
 }

@@ -1,11 +1,15 @@
 //! Simplification and analyses of the tile IR, shared by the compiling back ends.
 
+mod batch;
 mod doubts;
 mod index;
 mod origins;
+mod prologue;
 mod simplify;
 
+pub use batch::{BatchedPointer, batch};
 pub use doubts::Doubts;
 pub use index::{AxisFacts, IndexAnalysis};
 pub use origins::{Origins, PointerOrigins};
+pub use prologue::load_arguments;
 pub use simplify::simplify;

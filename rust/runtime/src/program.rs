@@ -62,6 +62,11 @@ impl Program {
         self.0.digest
     }
 
+    /// Whether the kernel may write to the memory behind the parameter at this position.
+    pub fn may_write(&self, param: usize) -> bool {
+        self.0.params.get(param).is_some_and(|param| param.may_be_written)
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.0.kernel.name
     }

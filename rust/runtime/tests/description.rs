@@ -21,8 +21,8 @@ fn ints(elements: u64) -> BufferType {
     BufferType { dtype: DType::I32, elements }
 }
 
-fn call_buffer(elements: &mut [i32]) -> CallBuffer {
-    CallBuffer { address: elements.as_mut_ptr() as u64, ty: ints(elements.len() as u64) }
+fn call_buffer(elements: &mut [i32]) -> CallBuffer<'static> {
+    CallBuffer { address: elements.as_mut_ptr() as u64, ty: ints(elements.len() as u64), dims: &[] }
 }
 
 fn invoke(
@@ -59,6 +59,7 @@ fn accumulate_call(blocks: &[u32]) -> Call {
         operands: vec![ints(10), ints(10)],
         results: vec![ints(1), ints(10)],
         aliases: vec![Alias { operand: 1, result: 1 }],
+        batch: Vec::new(),
         candidates: candidates.collect(),
     }
 }
@@ -78,6 +79,7 @@ fn every_op_call() -> Call {
         operands: buffers.clone(),
         results: buffers,
         aliases: vec![Alias { operand: 0, result: 0 }],
+        batch: Vec::new(),
         candidates: vec![Candidate { config, program, options, grid, bindings, zeroed: vec![0] }],
     }
 }
@@ -152,6 +154,35 @@ fn an_aliased_call_is_tuned_once_and_applied_once() {
 }
 
 #[test]
+fn a_batch_takes_its_lengths_from_the_buffers() {
+    fn shaped<'a>(elements: &mut [i32], dims: &'a [u64]) -> CallBuffer<'a> {
+        CallBuffer { dims, ..call_buffer(elements) }
+    }
+    // `x` differs along the inner axis only, and `y` is not in its result's memory.
+    let call = accumulate_call(&[4]).batched(&[0]).unwrap().batched(&[]).unwrap();
+    let description = &call.encode().unwrap();
+    let digest = &Digest::of(description).to_string().into_bytes();
+    for backend in [Backend::Interpret, Backend::Cpu(tilecall_runtime::Processor::Host)] {
+        let (mut x, mut y): (Vec<_>, Vec<_>) = ((0..30).collect(), (100..160).collect());
+        let (mut totals, mut sums) = (vec![7; 6], vec![0; 60]);
+        let operands = &[shaped(&mut x, &[1, 3, 10]), shaped(&mut y, &[2, 3, 10])];
+        let results = &[shaped(&mut totals, &[2, 3]), shaped(&mut sums, &[2, 3, 10])];
+        let whole = Invocation { description, digest, operands, results, may_tune: false };
+        let crooked = &[shaped(&mut x, &[3, 1, 10]), operands[1]];
+        // SAFETY: the buffers are arrays that outlive the calls.
+        let refusal = unsafe {
+            whole.run(backend).unwrap();
+            Invocation { operands: crooked, ..whole }.run(backend).unwrap_err()
+        };
+        assert!(refusal.to_string().contains("operand 1 must begin with the batch's axes"));
+        let expected: Vec<i32> = (0..60).map(|at| 100 + at + at % 30).collect();
+        assert_eq!(sums, expected);
+        assert_eq!(totals, expected.chunks(10).map(|it| it.iter().sum()).collect::<Vec<i32>>());
+        assert!(y.into_iter().eq(100..160));
+    }
+}
+
+#[test]
 fn wrong_buffers_are_refused() {
     let (description, mut arrays) = (accumulate_call(&[4]).encode().unwrap(), Arrays::before());
     let [x, y, total] = [&mut arrays.x, &mut arrays.y, &mut arrays.total].map(|it| call_buffer(it));
@@ -177,7 +208,8 @@ fn a_description_that_is_wrong_says_how() {
     let sum = "/kernels/0/blocks/0/insts/13";
     let cases = [
         ("", "format", json!(2), "it has format 2"),
-        ("", "batch", json!(4), "unknown field `batch`"),
+        ("", "mesh", json!(4), "unknown field `mesh`"),
+        ("", "batch", json!([{"operands": [1]}]), "there is no operand 1"),
         ("", "candidates", json!([]), "no candidate"),
         ("", "metadata", json!("abc"), "not hexadecimal"),
         ("", "tuning_key", json!(7), "expected a string"),

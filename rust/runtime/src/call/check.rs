@@ -2,8 +2,10 @@
 
 use tilecall_ir::Element;
 
-use super::{Alias, Binding, BufferType, Call, Candidate};
+use super::{Alias, BatchAxis, Binding, BufferType, Call, Candidate};
 use crate::launch::check_grid;
+
+const MAX_BATCH_AXES: usize = 32;
 
 pub fn check(call: &Call) -> Result<(), String> {
     if call.candidates.is_empty() {
@@ -25,6 +27,19 @@ pub fn check(call: &Call) -> Result<(), String> {
         }
         if call.aliases[..position].iter().any(|it| it.operand == operand || it.result == result) {
             return Err(format!("operand {operand} or result {result} is aliased twice"));
+        }
+    }
+    if call.batch.len() > MAX_BATCH_AXES {
+        return Err(format!("it has more than {MAX_BATCH_AXES} batch axes"));
+    }
+    for (position, BatchAxis { operands }) in call.batch.iter().enumerate() {
+        operands.iter().try_for_each(|&index| find(&call.operands, "operand", index).map(drop))?;
+        if operands.is_empty() && call.results.is_empty() {
+            return Err(format!("no buffer has batch axis {position}"));
+        }
+        if let Some(alias) = call.aliases.iter().find(|it| !operands.contains(&it.operand)) {
+            let operand = alias.operand;
+            return Err(format!("operand {operand} is aliased, and lacks batch axis {position}"));
         }
     }
     call.candidates.iter().enumerate().try_for_each(|(position, candidate)| {

@@ -9,7 +9,7 @@ use tilecall_ir::DType;
 
 use super::names::Named;
 use super::portable_kernel::PortableKernel;
-use super::{Alias, Binding, BufferType, Call, Candidate};
+use super::{Alias, BatchAxis, Binding, BufferType, Call, Candidate};
 use crate::{Options, Program};
 
 const FORMAT: u64 = 1;
@@ -35,6 +35,8 @@ struct StoredCall {
     results: Vec<StoredBuffer>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     aliases: Vec<StoredAlias>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    batch: Vec<StoredBatchAxis>,
     candidates: Vec<StoredCandidate>,
     kernels: Vec<PortableKernel>,
 }
@@ -51,6 +53,12 @@ struct StoredBuffer {
 struct StoredAlias {
     operand: usize,
     result: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredBatchAxis {
+    operands: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,6 +117,9 @@ pub fn write(call: &Call) -> Result<Vec<u8>, String> {
         operands: call.operands.iter().map(StoredBuffer::new).collect(),
         results: call.results.iter().map(StoredBuffer::new).collect(),
         aliases,
+        batch: (call.batch.iter())
+            .map(|axis| StoredBatchAxis { operands: axis.operands.clone() })
+            .collect(),
         candidates,
         kernels: programs.iter().map(|program| PortableKernel::new(program.kernel())).collect(),
     };
@@ -144,6 +155,7 @@ pub fn read(bytes: &[u8]) -> Result<Call, String> {
         aliases: (stored.aliases.iter())
             .map(|&StoredAlias { operand, result }| Alias { operand, result })
             .collect(),
+        batch: stored.batch.into_iter().map(|it| BatchAxis { operands: it.operands }).collect(),
         candidates: (stored.candidates.into_iter().map(|candidate| candidate.read(&programs)))
             .collect::<Result<_, _>>()?,
     })

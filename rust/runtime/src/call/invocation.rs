@@ -1,13 +1,16 @@
 //! Runs a described call on XLA's buffers.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use smallvec::SmallVec;
 
-use super::{Binding, BufferType, Call, Candidate};
+use super::batch::Batch;
+use super::{Alias, Binding, BufferType, Call, Candidate};
 use crate::cache::Cache;
-use crate::{Access, Arg, Backend, Buffer, Choice, Contender, Digest, Error, Launch, tune};
+use crate::cuda::Queue;
+use crate::{
+    Access, Arg, Backend, Buffer, Choice, Contender, Digest, Error, Launch, Program, tune,
+};
 
 /// XLA does not say when it frees a program, so decoded calls are kept by recency.
 const CAPACITY: usize = 2048;
@@ -17,16 +20,18 @@ static DECODED: Cache<([u8; 64], usize), Decoded> = Cache::new(CAPACITY);
 
 struct Decoded {
     call: Call,
-    /// The stream that the code was last loaded for.
-    loaded_for: AtomicUsize,
+    /// What each candidate launches, which serves a whole batch.
+    programs: Vec<Program>,
     choice: Choice,
 }
 
 /// A dense array that XLA hands to a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CallBuffer {
+pub struct CallBuffer<'a> {
     pub address: u64,
     pub ty: BufferType,
+    /// The lengths of its axes. They may be left out unless it has batch axes.
+    pub dims: &'a [u64],
 }
 
 /// One execution of a custom call.
@@ -36,15 +41,17 @@ pub struct Invocation<'a> {
     pub description: &'a [u8],
     /// The description's [`Digest`], as it prints.
     pub digest: &'a [u8],
-    pub operands: &'a [CallBuffer],
-    pub results: &'a [CallBuffer],
+    pub operands: &'a [CallBuffer<'a>],
+    pub results: &'a [CallBuffer<'a>],
     /// If not, a call with several candidates is refused.
     pub may_tune: bool,
 }
 
 /// One candidate's view of the buffers.
-#[derive(Default)]
-struct Bound {
+struct Bound<'a> {
+    program: &'a Program,
+    candidate: &'a Candidate,
+    grid: [u32; 3],
     args: SmallVec<[Arg; 32]>,
     zeroed: SmallVec<[Buffer; 4]>,
 }
@@ -56,36 +63,34 @@ impl Invocation<'_> {
     /// Each buffer must be as large as its type says, and otherwise as for [`Launch::run`]. The
     /// results, and the operands that they alias, must be writable.
     pub unsafe fn run(&self, backend: Backend) -> Result<(), Error> {
-        let Decoded { call, choice, .. } = &*self.decoded()?;
-        self.check(call)?;
+        let decoded = &*self.decoded()?;
+        let batch = self.check(&decoded.call)?;
         // SAFETY: the caller vouches for the buffers, which are as the description expects.
         unsafe {
-            let candidate = self.choose(call, choice, backend)?;
-            self.bind(call, candidate).launch(candidate).run(backend)
+            self.copy_aliased(&decoded.call, backend)?;
+            let chosen = self.choose(decoded, &batch, backend)?;
+            if backend == Backend::Interpret && !decoded.call.batch.is_empty() {
+                return self.interpret_each(&decoded.call, chosen, &batch);
+            }
+            self.bind_batch(decoded, chosen, &batch).launch().run(backend)
         }
     }
 
     /// Loads the code of a call with one candidate, so that [`Self::run`] need not do so under
     /// capture. No buffer is touched.
     ///
+    /// Returns whether that code serves every execution of the description. A batch's may not.
+    ///
     /// # Safety
     /// The stream must be alive.
-    pub unsafe fn load(&self, backend: Backend) -> Result<(), Error> {
-        let Decoded { call, loaded_for, .. } = &*self.decoded()?;
-        let stream = if let Backend::Cuda(stream) = backend { Some(stream.handle) } else { None };
-        // XLA asks before every execution. If the answer is stale, `run` loads the code itself.
-        if stream == Some(loaded_for.load(Ordering::Relaxed)) {
-            return Ok(());
-        }
-        self.check(call)?;
-        if let [candidate] = &call.candidates[..]
-            && !candidate.grid.contains(&0)
-        {
+    pub unsafe fn load(&self, backend: Backend) -> Result<bool, Error> {
+        let decoded = &*self.decoded()?;
+        let bound = self.bind_batch(decoded, 0, &self.check(&decoded.call)?);
+        if decoded.programs.len() == 1 && !bound.launch().is_empty() {
             // SAFETY: the caller vouches for the stream.
-            unsafe { self.bind(call, candidate).launch(candidate).load(backend) }?;
+            unsafe { bound.launch().load(backend) }?;
         }
-        loaded_for.store(stream.unwrap_or(usize::MAX), Ordering::Relaxed);
-        Ok(())
+        Ok(decoded.call.batch.is_empty())
     }
 
     fn decoded(&self) -> Result<Arc<Decoded>, Error> {
@@ -96,58 +101,115 @@ impl Invocation<'_> {
                 return Err(mismatch());
             }
             let call = Call::decode(self.description)?;
-            Ok(Decoded {
-                call,
-                loaded_for: AtomicUsize::new(usize::MAX),
-                choice: Choice::default(),
-            })
+            Ok(Decoded { programs: call.batched_programs()?, call, choice: Choice::default() })
         })
     }
 
-    fn check(&self, call: &Call) -> Result<(), Error> {
+    fn check<'b>(&'b self, call: &'b Call) -> Result<Batch<'b>, Error> {
         let refuse = |problem| Error::Invalid(format!("call `{}`: {problem}", call.name));
         if call.candidates.len() > 1 && !self.may_tune {
             return Err(refuse("it has several candidates, and its target cannot tune".into()));
         }
-        check_buffers("operand", &call.operands, self.operands).map_err(refuse)?;
-        check_buffers("result", &call.results, self.results).map_err(refuse)?;
-        for alias in &call.aliases {
+        let batch = Batch::new(call, self.operands, self.results).map_err(refuse)?;
+        if let Some(alias) = self.parted_aliases(call).next().filter(|_| call.batch.is_empty()) {
+            return Err(refuse(format!(
+                "result {} must share operand {}'s memory; declare the alias to XLA as well",
+                alias.result, alias.operand
+            )));
+        }
+        Ok(batch)
+    }
+
+    /// The aliases whose two buffers are not one.
+    fn parted_aliases<'b>(&'b self, call: &'b Call) -> impl Iterator<Item = &'b Alias> {
+        call.aliases.iter().filter(|alias| {
             let (operand, result) = (self.operands[alias.operand], self.results[alias.result]);
-            if operand.address != result.address && result.ty.elements > 0 {
-                return Err(refuse(format!(
-                    "result {} must share operand {}'s memory; declare the alias to XLA as well",
-                    alias.result, alias.operand
-                )));
+            operand.address != result.address && result.ty.elements > 0
+        })
+    }
+
+    /// XLA forgets a call's aliases when it cuts a batch into shards.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], and the buffers must have been checked.
+    unsafe fn copy_aliased(&self, call: &Call, backend: Backend) -> Result<(), Error> {
+        for alias in self.parted_aliases(call) {
+            let from = self.operands[alias.operand].address;
+            let to = self.results[alias.result].with_access(Access::Output);
+            // SAFETY: the caller vouches for the stream and the buffers, which have one size.
+            unsafe {
+                match backend {
+                    Backend::Cuda(stream) => {
+                        Queue::enter(stream)?.copy(from, to.start, to.bytes())?
+                    }
+                    _ => std::ptr::copy(from as *const u8, to.start as *mut u8, to.bytes()),
+                }
             }
         }
         Ok(())
     }
 
+    /// The position of the candidate to run.
+    ///
     /// # Safety
-    /// As for [`Self::run`], and the buffers must have been checked.
-    unsafe fn choose<'c>(
+    /// As for [`Self::run`].
+    unsafe fn choose(
         &self,
-        call: &'c Call,
-        choice: &Choice,
+        decoded: &Decoded,
+        batch: &Batch,
         backend: Backend,
-    ) -> Result<&'c Candidate, Error> {
-        let candidates = &call.candidates;
-        let Some(key) = call.tuning_key.as_ref().filter(|_| candidates.len() > 1) else {
-            return Ok(&candidates[0]);
+    ) -> Result<usize, Error> {
+        let candidates = &decoded.call.candidates;
+        let Some(key) = decoded.call.tuning_key.as_ref().filter(|_| candidates.len() > 1) else {
+            return Ok(0);
         };
         let tune = || {
-            let bound: Vec<Bound> = candidates.iter().map(|it| self.bind(call, it)).collect();
-            let contenders: Vec<Contender> = (candidates.iter().zip(&bound))
-                .map(|(it, bound)| Contender { config: &it.config, launch: bound.launch(it) })
+            let bound: Vec<Bound> =
+                (0..candidates.len()).map(|at| self.bind_batch(decoded, at, batch)).collect();
+            let contenders: Vec<Contender> = (bound.iter())
+                .map(|bound| Contender { config: &bound.candidate.config, launch: bound.launch() })
                 .collect();
             // SAFETY: the caller vouches for the buffers.
             Ok(unsafe { tune(key, &contenders, backend) }?.0)
         };
         // SAFETY: the caller vouches for the stream.
-        Ok(&candidates[unsafe { choice.get_or_tune(backend, tune) }?])
+        unsafe { decoded.choice.get_or_tune(backend, tune) }
     }
 
-    fn bind(&self, call: &Call, candidate: &Candidate) -> Bound {
+    /// Runs the examples one by one, so that the debugger holds each to its own part of a buffer.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn interpret_each(
+        &self,
+        call: &Call,
+        chosen: usize,
+        batch: &Batch,
+    ) -> Result<(), Error> {
+        (0..batch.size()).try_for_each(|example| {
+            let position = batch.position(example);
+            let [operands, results] = &batch.example(&position);
+            let bound = Invocation { operands, results, ..*self }.bind(call, chosen);
+            // SAFETY: these are parts of the buffers that the caller vouches for.
+            let mut outcome = unsafe { bound.launch().run(Backend::Interpret) };
+            if let Err(Error::Kernel { message, .. }) = &mut outcome {
+                *message += &format!("\n  in example {position:?} of the batch");
+            }
+            outcome
+        })
+    }
+
+    fn bind_batch<'c>(&self, decoded: &'c Decoded, chosen: usize, batch: &Batch) -> Bound<'c> {
+        let mut bound = self.bind(&decoded.call, chosen);
+        if !decoded.call.batch.is_empty() {
+            (bound.program, bound.grid) = (&decoded.programs[chosen], batch.grid(bound.candidate));
+            bound.args.extend(batch.hidden_args(bound.candidate));
+        }
+        bound
+    }
+
+    fn bind<'c>(&self, call: &'c Call, chosen: usize) -> Bound<'c> {
+        let candidate = &call.candidates[chosen];
         let result = |index: usize| {
             let has_values = candidate.zeroed.contains(&index)
                 || call.aliases.iter().any(|alias| alias.result == index);
@@ -158,48 +220,27 @@ impl Invocation<'_> {
             Some(alias) => result(alias.result),
             None => self.operands[index].with_access(Access::Input),
         };
-        let mut bound = Bound::default();
-        bound.args.extend(candidate.bindings.iter().map(|binding| match *binding {
+        let args = candidate.bindings.iter().map(|binding| match *binding {
             Binding::Scalar(bits) => Arg::Scalar(bits),
             Binding::Operand(index) => Arg::Buffer(operand(index)),
             Binding::Result(index) => Arg::Buffer(result(index)),
-        }));
-        bound.zeroed.extend(candidate.zeroed.iter().map(|&index| result(index)));
-        bound
+        });
+        let zeroed = candidate.zeroed.iter().map(|&index| result(index)).collect();
+        let Candidate { ref program, grid, .. } = *candidate;
+        Bound { program, candidate, grid, args: args.collect(), zeroed }
     }
 }
 
-impl Bound {
-    fn launch<'a>(&'a self, candidate: &'a Candidate) -> Launch<'a> {
-        let Candidate { ref program, options, grid, .. } = *candidate;
-        Launch { program, options, grid, args: &self.args, zeroed: &self.zeroed }
+impl Bound<'_> {
+    fn launch(&self) -> Launch<'_> {
+        let Self { program, candidate, grid, ref args, ref zeroed } = *self;
+        Launch { program, options: candidate.options, grid, args, zeroed }
     }
 }
 
-impl CallBuffer {
+impl CallBuffer<'_> {
     fn with_access(&self, access: Access) -> Buffer {
-        Buffer::contiguous(
-            self.address,
-            self.ty.elements * u64::from(self.ty.dtype.bytes()),
-            access,
-        )
+        let bytes = self.ty.elements.saturating_mul(self.ty.dtype.bytes().into());
+        Buffer::contiguous(self.address, bytes, access)
     }
-}
-
-fn check_buffers(kind: &str, expected: &[BufferType], given: &[CallBuffer]) -> Result<(), String> {
-    if expected.len() != given.len() {
-        return Err(format!("it takes {} {kind}s and got {}", expected.len(), given.len()));
-    }
-    for (index, (expected, CallBuffer { address, ty })) in expected.iter().zip(given).enumerate() {
-        if expected != ty {
-            return Err(format!(
-                "{kind} {index} must hold {} elements of {}, and holds {} of {}",
-                expected.elements, expected.dtype, ty.elements, ty.dtype
-            ));
-        }
-        if *address == 0 && ty.elements > 0 {
-            return Err(format!("{kind} {index} is a null pointer"));
-        }
-    }
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! A custom call as plain data: what a program compiled by XLA carries.
 
+mod batch;
 mod check;
 mod format;
 mod invocation;
@@ -24,6 +25,8 @@ pub struct Call {
     pub operands: Vec<BufferType>,
     pub results: Vec<BufferType>,
     pub aliases: Vec<Alias>,
+    /// Outermost first: see [`Call::batched`]. The other fields describe one example.
+    pub batch: Vec<BatchAxis>,
     /// At least one. With several, the first execution times them.
     pub candidates: Vec<Candidate>,
 }
@@ -39,6 +42,13 @@ pub struct BufferType {
 pub struct Alias {
     pub operand: usize,
     pub result: usize,
+}
+
+/// An axis of a batch of examples. Every result has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BatchAxis {
+    /// The operands that differ along it, in ascending order.
+    pub operands: Vec<usize>,
 }
 
 /// One way to compute the call's results.
@@ -62,6 +72,29 @@ pub enum Binding {
     Scalar(u64),
     Operand(usize),
     Result(usize),
+}
+
+impl Candidate {
+    /// Makes the kernel load each number that is bound to an operand, which must hold one element.
+    /// The number is converted to the parameter's type.
+    pub fn load_numbers(&mut self, operands: &[BufferType]) -> Result<(), Error> {
+        let (mut numbers, mut pointers) = (Vec::new(), Vec::new());
+        let params = self.bindings.iter_mut().zip(self.program.params()).enumerate();
+        for (position, (binding, param)) in params {
+            if let (Binding::Operand(index), None) = (*binding, param.element.pointee())
+                && let Some(&BufferType { dtype, elements: 1 }) = operands.get(index)
+            {
+                numbers.push((position, dtype));
+                pointers.push(std::mem::replace(binding, Binding::Scalar(0)));
+            }
+        }
+        if !numbers.is_empty() {
+            let kernel = tilecall_passes::load_arguments(self.program.kernel(), &numbers);
+            self.program = Program::new(kernel)?;
+            self.bindings.extend(pointers);
+        }
+        Ok(())
+    }
 }
 
 impl Call {

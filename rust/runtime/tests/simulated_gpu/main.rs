@@ -214,7 +214,7 @@ fn a_described_call_loads_ahead_and_is_captured_with_its_zeroing() {
     let arrays = gpu.upload(&Arrays::before());
     let [operands, results] = [(0, 8), (2, 1)].map(|(position, elements)| {
         let ty = BufferType { dtype: DType::I32, elements };
-        [CallBuffer { address: arrays.buffers[position].address, ty }]
+        [CallBuffer { address: arrays.buffers[position].address, ty, dims: &[] }]
     });
     let description = include_bytes!("../golden/total.json");
     let digest = &Digest::of(description).to_string().into_bytes();

@@ -1,0 +1,57 @@
+//! Puts instructions in front of a kernel, whose results stand in for some of its values.
+
+use rustc_hash::FxHashMap;
+use tilecall_ir::{Builder, DType, Element, Inst, Kernel, MemoryHints, Op, Type, Value};
+
+pub(crate) struct Prologue {
+    /// Appends to the prologue. New parameters go after the kernel's own.
+    pub out: Builder,
+    /// Every instruction of the original kernel, nested ones included.
+    pub original: Vec<Inst>,
+    body: Vec<Inst>,
+    replacements: FxHashMap<Value, Value>,
+}
+
+impl Prologue {
+    pub fn new(kernel: &Kernel) -> Self {
+        let mut out = Builder::new(kernel.clone());
+        let body = std::mem::take(&mut out.kernel[Kernel::BODY].insts);
+        Self { out, original: kernel.walk(Kernel::BODY), body, replacements: FxHashMap::default() }
+    }
+
+    /// The original instructions use `new` instead of `old`. Those of the prologue are left alone.
+    pub fn replace(&mut self, old: Value, new: Value) {
+        self.replacements.insert(old, new);
+    }
+
+    pub fn finish(self) -> Kernel {
+        let mut kernel = self.out.kernel;
+        let replace = |value: &mut Value| *value = *self.replacements.get(value).unwrap_or(value);
+        for inst in self.original {
+            kernel[inst].args.iter_mut().for_each(replace);
+            for block in kernel[inst].blocks.clone() {
+                kernel[block].yields.iter_mut().for_each(replace);
+            }
+        }
+        kernel[Kernel::BODY].insts.extend(self.body);
+        kernel
+    }
+}
+
+/// A kernel that loads some of its numbers instead of being given them.
+///
+/// Each pair is a number parameter's position and the type that it has in memory. It adds a pointer
+/// parameter at the end, and the number parameter is no longer read.
+pub fn load_arguments(kernel: &Kernel, numbers: &[(usize, DType)]) -> Kernel {
+    let mut prologue = Prologue::new(kernel);
+    for &(position, stored) in numbers {
+        let (param, out) = (&kernel.params()[position], &mut prologue.out);
+        let pointer =
+            out.kernel.add_param(&param.name, Type::scalar(Element::Pointer(stored)), false);
+        let args = [pointer, out.constant(DType::Bool, 1), out.constant(stored, 0)];
+        let loaded = out.value(Op::Load(MemoryHints::default()), &args, Type::scalar(stored));
+        let number = out.cast(loaded, kernel.ty(param.value).element.storage());
+        prologue.replace(param.value, number);
+    }
+    prologue.finish()
+}
