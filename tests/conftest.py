@@ -16,6 +16,7 @@ KERNEL_TESTS = Path(__file__).parent / "kernels"
 
 # JAX would otherwise take most of the GPU's memory, once in each test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # Tests must neither fill the user's cache folder nor find their work done in it.
 os.environ["TILECALL_CACHE_SIZE"] = "0"
 

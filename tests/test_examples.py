@@ -14,7 +14,17 @@ def test_demo(platform, capsys):
     assert capsys.readouterr().out.count("matches jax.numpy") == 3
 
 
-@pytest.mark.parametrize("page", ["docs/debugging.md", "docs/jax.md", "docs/launching.md", "docs/tuning.md"])
+@pytest.mark.parametrize("name", ["softmax", "matmul", "attention", "transformer"])
+def test_example(name, platform, capsys, monkeypatch):
+    """Each compares itself with plain JAX or NumPy."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
+    assert "match" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "page", ["docs/debugging.md", "docs/jax.md", "docs/launching.md", "docs/tuning.md"]
+)
 def test_page(page, tmp_path):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
     assert blocks

@@ -31,7 +31,21 @@ def in_place(**changes):
         ({"out_shape": [X, X]}, TypeError, "leave `out_ptr` for 2 outputs"),
         ({"x_ptr": 1}, TypeError, "more than one value for `x_ptr`"),
         ({"BLOKC": 8}, TypeError, "`BLOKC`; did you mean `BLOCK`"),
-        ({"convention": "0.3"}, TypeError, "no parameter or option `convention`"),
+        ({"convention": 0.3}, ValueError, "`convention` must be '0.3' or '0.4'"),
+        ({"out_shape": ABSENT, "out_shap": X}, TypeError, "`out_shap`; did you mean `out_shape`"),
+        ({"grid": ABSENT, "gird": 1}, TypeError, "`gird`; did you mean `grid`"),
+        ({"kernel": ABSENT, "kernal": add}, TypeError, "`kernal`; did you mean `kernel`"),
+        ({"zeroed_output": [0]}, TypeError, "did you mean `zeroed_outputs`"),
+        ({"grid": ABSENT}, TypeError, "needs a `grid`"),
+        ({"grid": True}, TypeError, "the grid .*not True"),
+        ({"cost_estimate": {"flop": 1}}, ValueError, "not `flop`; did you mean `flops`"),
+        ({"cost_estimate": {"flops": -1}}, ValueError, "`flops` of `cost_estimate`"),
+        ({"cost_estimate": {"flops": "1"}}, TypeError, "`flops` of `cost_estimate`"),
+        ({"cost_estimate": 5}, TypeError, "`cost_estimate` must be a dictionary"),
+        ({"backend_options": {"maxreg": 9}}, ValueError, "`maxreg`; did you mean `maxnreg`"),
+        ({"backend_options": {"num_warps": 8}, "num_warps": 4}, ValueError, "4 as a keyword"),
+        ({"custom_call_target_name": "mine"}, NotImplementedError, "`custom_call_target_name`"),
+        ({"compute_capability": 9.0}, TypeError, "`compute_capability` must be like 90"),
         ({"n": {}}, TypeError, "argument `n` .*cannot take a `dict`"),
         ({"BLOCK": np.arange(8)}, TypeError, "argument `BLOCK` .*known when compiling"),
         ({"BLOCK": 12}, tc.CompilationError, "power of two"),
@@ -51,7 +65,9 @@ def in_place(**changes):
         ({"zeroed_outputs": lambda meta: [-1]}, ValueError, "`zeroed_outputs` .*output -1"),
         ({"zeroed_outputs": 0}, TypeError, "`zeroed_outputs` .*a sequence"),
         ({"zeroed_outputs": ["out_ptr"]}, TypeError, "`zeroed_outputs` .*integers"),
-        ({"input_output_aliases": {0: 0}}, TypeError, "no parameter of its own"),
+        ({"input_output_aliases": {0: 0}, "convention": "0.4"}, TypeError, "has no parameter of"),
+        (in_place(input_output_aliases={0: 0}, convention="0.3"), TypeError, "has a parameter of"),
+        ({"input_output_aliases": {2: 0}}, ValueError, "input 2, .*0.3, only arrays count"),
         (in_place(input_output_aliases={0: 0}, BLOCK=ABSENT), TypeError, "missing .*`BLOCK`"),
         (in_place(input_output_aliases=[0]), TypeError, "must be a dictionary"),
         (in_place(input_output_aliases={2: 0}), ValueError, "input 2, and there are 2"),
@@ -83,10 +99,8 @@ def test_a_traced_value_where_a_number_is_needed(name, error, message):
 
 
 def test_refs_keys_and_symbolic_shapes():
-    with pytest.raises(NotImplementedError, match=r"argument `x_ptr` .*Refs"):
-        call(jax.new_ref(jnp.ones(8)))
-    with pytest.raises(NotImplementedError, match=r"argument `x_ptr` .*Refs"):
-        jax.eval_shape(lambda x: call(jax.new_ref(x)), X)
+    with pytest.raises(ValueError, match="`x_ptr`, a Ref"):
+        call(jax.new_ref(jnp.ones(8)), **in_place(input_output_aliases={0: 0}))
     with pytest.raises(TypeError, match=r"argument `x_ptr` .*key"):
         call(jax.random.key(0))
     with pytest.raises(NotImplementedError, match=r"argument `x_ptr` .*constant integers"):
@@ -94,9 +108,7 @@ def test_refs_keys_and_symbolic_shapes():
 
 
 def test_transformations_say_what_to_do():
-    with pytest.raises(NotImplementedError, match=r"kernel `add` .*jax\.custom_vjp"):
+    with pytest.raises(NotImplementedError, match=r"(?s)kernel `add` .*jax\.custom_vjp"):
         jax.grad(lambda x: call(x).sum())(jnp.ones(8))
-    with pytest.raises(NotImplementedError, match=r"`jax\.vmap` of kernel `add`"):
-        jax.vmap(call)(jnp.ones((2, 8)))
     with pytest.raises(NotImplementedError, match="runs on cuda and cpu, not on tpu"):
         jax.jit(call).trace(X).lower(lowering_platforms=("tpu",))

@@ -57,6 +57,11 @@ impl<'py> Descriptor<'py> {
                 return Err(PyValueError::new_err(reason));
             }
         };
+        // `tilecall.call` rounds the base itself, and passes on a descriptor without this.
+        let rounds = object.getattr_opt(intern!(py, "round_f32_to_tf32"))?;
+        if rounds.map_or(Ok(false), |rounds| rounds.is_truthy())? {
+            return Err(PyValueError::new_err("only `tilecall.call` has `round_f32_to_tf32`"));
+        }
         let block_shape = block.iter().map(|&length| length as u32).collect();
         let base = object.getattr(intern!(py, "base"))?;
         Ok(Self { base, shape, strides, block_shape, padding })

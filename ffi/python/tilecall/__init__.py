@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import _native, language
+from . import _jax_hook, _native, language, utils
 from ._autotune import Autotuner, Config, autotune
 from ._descriptor import TensorDescriptor
 from ._errors import CompilationError, KernelError, OutOfResources
@@ -11,11 +11,15 @@ from ._jit import JITFunction, jit
 from ._runtime import cache_info
 from ._sizes import cdiv, next_power_of_2, strides_from_shape
 from ._winners import Tuning, load_winners, save_winners, tunings, unpin_winners
+from .utils import get_compute_capability, get_serialized_metadata
 
 __version__ = _native.VERSION
+__version_info__ = tuple(map(int, __version__.partition("-")[0].split(".")))
+CUSTOM_CALL_TARGET_NAME = _native.XLA_TARGET
 
-# `call` and `triton_call` are left out, so that `import *` does not need JAX.
+# `call`, `export` and `triton_call` are left out, so that `import *` does not need JAX.
 __all__ = [
+    "CUSTOM_CALL_TARGET_NAME",
     "Autotuner",
     "CompilationError",
     "Config",
@@ -28,6 +32,8 @@ __all__ = [
     "autotune",
     "cache_info",
     "cdiv",
+    "get_compute_capability",
+    "get_serialized_metadata",
     "heuristics",
     "jit",
     "language",
@@ -37,20 +43,26 @@ __all__ = [
     "strides_from_shape",
     "tunings",
     "unpin_winners",
+    "utils",
 ]
 
 if TYPE_CHECKING:
     from ._call import call as call
+    from ._export import export as export
 
     triton_call = call
 else:
 
     def __getattr__(name: str) -> Any:
-        if name not in ("call", "triton_call"):
+        if name not in ("call", "export", "triton_call"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
             from ._call import call
+            from ._export import export
         except ModuleNotFoundError as error:
             raise ImportError(f"`tilecall.{name}` needs JAX; run `pip install jax`") from error
-        globals().update(call=call, triton_call=call)
-        return call
+        globals().update(call=call, export=export, triton_call=call)
+        return globals()[name]
+
+
+_jax_hook.install()

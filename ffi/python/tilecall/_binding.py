@@ -1,7 +1,7 @@
 """Gives each of a kernel's run-time parameters a scalar, an operand or a result of the custom call.
 
-The rules are those of jax-triton 0.4. Buffers are not simply "the inputs, then the outputs": an
-output can come before an input, and an aliased output has no parameter of its own.
+Buffers are not simply "the inputs, then the outputs": an output can come before an input, and an
+aliased output has a parameter of its own only in the old convention, jax-triton 0.3's.
 """
 
 import operator
@@ -18,34 +18,50 @@ from ._kernel import Kernel, Named
 from ._source import Parameter
 
 _ARRAYS = (jax.Array, np.ndarray)
+_ONLY_BATCH = "only the batch of a `jax.vmap` may be symbolic"
+_TF32_BITS = {"exponent_bits": 8, "mantissa_bits": 10}
+
+
+def is_ref(value: object) -> bool:
+    return isinstance(value, jax.Ref)
+
+
+def unbound_parameters(kernel: Kernel, given: Named) -> list[Parameter]:
+    """The run-time parameters that can take outputs."""
+    bound = given.keys() | kernel._supplied
+    parameters = (each for each in kernel._jit._parameters if not each.is_constexpr)
+    return [each for each in parameters if each.is_variadic or each.name not in bound]
 
 
 class Binding:
+    """It keeps no array: those are added to `arrays`, one for each operand."""
+
     def __init__(
-        self, kernel: Kernel, given: Named, outputs: list[Any], aliases: Mapping[int, int]
+        self,
+        kernel: Kernel,
+        given: Named,
+        outputs: list[Any],
+        aliases: Mapping[int, int],
+        is_old: bool,
+        arrays: list[Any],
     ) -> None:
-        self._kernel = kernel
+        self._kernel, self._is_old = kernel, is_old
         self.named = dict(given)
         """The arguments, with a slot in place of each array and for each output."""
-        self.arrays: list[Any] = []
         self.operands: list[Slot] = []
-        self._outputs = outputs
+        self.refs: list[int] = []
+        """The operands that are Refs."""
         self.results = [self._result(index, output) for index, output in enumerate(outputs)]
         # What the keys of `input_output_aliases` count: each one's parameter, and its slot if any.
         self._leaves: list[tuple[str, Slot | None]] = []
 
-        unbound = []
         for parameter in kernel._jit._parameters:
-            name = parameter.name
-            if parameter.is_constexpr:
-                continue
-            if name in given:
-                self.named[name] = self._place(name, given[name])
-            if parameter.is_variadic or not (name in given or name in kernel._supplied):
-                unbound.append(parameter)
+            if parameter.name in given and not parameter.is_constexpr:
+                name = parameter.name
+                self.named[name] = self._place(name, given[name], arrays)
         self.aliases = self._check_aliases(aliases) if aliases else ()
         """Pairs of an operand and a result."""
-        self._bind_results(unbound)
+        self._bind_results(unbound_parameters(kernel, given), outputs)
 
     def _about(self, subject: str) -> str:
         return f"{subject} of kernel `{self._kernel.__name__}`"
@@ -55,7 +71,7 @@ class Binding:
             shape = tuple(map(operator.index, array.shape))
         except TypeError as error:
             subject = self._about(f"argument `{name}`")
-            reason = f"its shape {array.shape} is not made of constant integers"
+            reason = f"its shape {array.shape} is not made of constant integers; {_ONLY_BATCH}"
             raise NotImplementedError(f"{subject}: {reason}") from error
         dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
         return Slot(shape, dtype, index, is_result)
@@ -74,41 +90,64 @@ class Binding:
             raise ValueError(f"{self._about('`out_shape`')} has a negative length: {slot}")
         return slot
 
-    def _place(self, name: str, value: Any) -> Any:
+    def _place(self, name: str, value: Any, arrays: list[Any]) -> Any:
         if value is None:
             return None
         slot = None
         if type(value) is int:
             pass  # The commonest, and the checks below are slow.
+        elif is_ref(value):
+            # The kernel must see its own writes, however many parameters have the Ref.
+            slot = next((self.operands[i] for i in self.refs if arrays[i] is value), None)
+            if slot is None:
+                slot = self._add_operand(name, value, arrays)
+                self.refs.append(slot.index)
         elif isinstance(value, _ARRAYS):
-            slot = self._slot(name, value, len(self.operands), False)
-            self.arrays.append(value)
-            self.operands.append(slot)
+            slot = self._add_operand(name, value, arrays)
         elif isinstance(value, tuple | list):
-            items = [self._place(name, item) for item in value]
+            items = [self._place(name, item, arrays) for item in value]
             return value._make(items) if hasattr(value, "_make") else tuple(items)
         elif is_descriptor(value):
-            return with_base(value, self._place(name, value.base))
-        elif isinstance(value, jax.Ref):
-            raise NotImplementedError(
-                f"{self._about(f'argument `{name}`')}: Refs are not supported; pass an array, and "
-                "name it in `input_output_aliases`"
-            )
-        self._leaves.append((name, slot))
+            return with_base(value, self._place(name, self._base(name, value), arrays))
+        elif is_ref(getattr(value, "ref", None)):
+            subject = self._about(f"argument `{name}`")
+            raise NotImplementedError(f"{subject} is a view of a Ref; pass the whole Ref")
+        elif jax.export.is_symbolic_dim(value):
+            subject = self._about(f"argument `{name}`")
+            raise NotImplementedError(f"{subject} is the symbolic size {value}; {_ONLY_BATCH}")
+        if slot or not self._is_old:
+            self._leaves.append((name, slot))
         return slot or value
+
+    def _add_operand(self, name: str, array: Any, arrays: list[Any]) -> Slot:
+        self.operands.append(self._slot(name, array, len(arrays), False))
+        arrays.append(array)
+        return self.operands[-1]
+
+    def _base(self, name: str, descriptor: Any) -> Any:
+        base = descriptor.base
+        if not getattr(descriptor, "round_f32_to_tf32", False):
+            return base
+        if is_ref(base) or base.dtype != np.float32:
+            subject = self._about(f"argument `{name}`")
+            raise TypeError(f"{subject}: `round_f32_to_tf32` needs an array of float32")
+        return jax.lax.reduce_precision(base, **_TF32_BITS)
 
     def _check_aliases(self, aliases: Mapping[int, int]) -> tuple[tuple[int, int], ...]:
         subject = self._about("`input_output_aliases`")
-        if not isinstance(aliases, Mapping):
-            raise TypeError(f"{subject} must be a dictionary, not {aliases!r}")
         names = ", ".join(f"{index} is `{name}`" for index, (name, _) in enumerate(self._leaves))
+        counted = "as in jax-triton 0.3, only arrays count" if self._is_old else "scalars count"
+        hint = f" ({counted}: {names})" if names else ""
         pairs: list[tuple[int, int]] = []
         for key, value in aliases.items():
-            hint = f" (scalars count: {names})" if names else ""
             name, operand = self._leaves[_index(subject, key, "input", len(self._leaves), hint)]
             result = self.results[_index(subject, value, "output", len(self.results))]
             if operand is None:
                 raise ValueError(f"{subject} names input {key}, which is not an array{hint}")
+            if operand.index in self.refs:
+                raise ValueError(
+                    f"{subject} names `{name}`, a Ref, which is written in place anyway"
+                )
             if (operand.shape, operand.dtype) != (result.shape, result.dtype):
                 raise ValueError(
                     f"{subject} pairs `{name}`, which is {operand}, with output {value}, which is "
@@ -119,9 +158,9 @@ class Binding:
             pairs.append((operand.index, result.index))
         return tuple(sorted(pairs))
 
-    def _bind_results(self, parameters: list[Parameter]) -> None:
+    def _bind_results(self, parameters: list[Parameter], outputs: list[Any]) -> None:
         """Outputs go to the parameters left over, and to those with defaults only as needed."""
-        aliased = {result for _, result in self.aliases}
+        aliased = set() if self._is_old else {result for _, result in self.aliases}
         fresh = [result for result in self.results if result.index not in aliased]
         unbound = [parameter.name for parameter in parameters if not parameter.is_variadic]
         optional = [name for name in unbound if name in self._kernel._jit._namespaces.defaults]
@@ -130,37 +169,40 @@ class Binding:
         if spare > len(optional) or (spare < 0 and not variadic):
             raise self._miscount([name for name in unbound if name not in optional], len(fresh))
         defaulted = optional[len(optional) - spare :] if spare > 0 else []
-        values = map(self._argument, fresh)
+        values = (_argument(outputs[result.index], result) for result in fresh)
         for name in [parameter.name for parameter in parameters]:
             if name == variadic:
                 self.named[name] = (*self.named.get(name, ()), *islice(values, max(0, -spare)))
             elif name not in defaulted:
                 self.named[name] = next(values)
 
-    def _argument(self, result: Slot) -> Any:
-        output = self._outputs[result.index]
-        return with_base(output, result) if is_descriptor(output) else result
-
     def _miscount(self, required: list[str], fresh: int) -> Exception:
         left = ", ".join(f"`{name}`" for name in required) or "no parameter"
-        outputs = f"{fresh} output{'s' * (fresh != 1)}{' without an alias' * bool(self.aliases)}"
+        unaliased = " without an alias" * (fresh < len(self.results))
+        outputs = f"{fresh} output{'s' * (fresh != 1)}{unaliased}"
         remedy = "pass each input, and list each output in `out_shape`"
-        if self.aliases and len(required) == len(self.results):
-            remedy = (
-                "an aliased output has no parameter of its own, as it had in jax-triton 0.3: "
-                "the kernel writes through the input's"
-            )
+        if self.aliases:
+            has = "has a" if self._is_old else "has no"
+            remedy += f". In this convention an aliased output {has} parameter of its own"
         return TypeError(f"{self._about('the arguments')} leave {left} for {outputs}; {remedy}")
 
     def zeroed(self, indices: Any, more: list[int]) -> tuple[int, ...]:
-        """The results to zero: the caller's `indices`, checked, and some `more`."""
+        """The results to zero: the caller's `indices`, checked, and some `more`.
+
+        The Refs are counted after the outputs.
+        """
         if type(indices) is tuple and not indices and not more:
             return ()
         subject = self._about("`zeroed_outputs`")
         if not hasattr(indices, "__iter__"):
             raise TypeError(f"{subject} must be a sequence of indices, not {indices!r}")
-        checked = [_index(subject, index, "output", len(self.results)) for index in indices]
+        count = len(self.results) + len(self.refs)
+        checked = [_index(subject, index, "output", count) for index in indices]
         return tuple(sorted({*checked, *more}))
+
+
+def _argument(output: Any, result: Slot) -> Any:
+    return with_base(output, result) if is_descriptor(output) else result
 
 
 def _index(subject: str, index: Any, noun: str, count: int, hint: str = "") -> int:

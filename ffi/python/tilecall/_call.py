@@ -1,46 +1,78 @@
-"""`tilecall.call`: resolves a kernel and its arguments into a custom call, while JAX traces."""
+"""`tilecall.call`: runs a kernel as a custom call."""
 
 import functools
-import json
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import inspect
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 import jax
+import numpy as np
 
-from . import _jax, _native
-from ._arrays import Slot
-from ._autotune import labels
+from . import _conventions, _jax, _keywords, _native
 from ._binding import Binding
+from ._descriptor import is_descriptor
 from ._foreign import adopt
-from ._kernel import Grid, Named
+from ._kernel import Grid, Kernel, Named
 from ._lru import Lru
+from ._resolver import Resolver, Zeroed
 
-_functions: Lru[Callable[..., Sequence[jax.Array]]] = Lru(1024)
+_SHAPED = (_jax.ArrayImpl, np.ndarray, jax.ShapeDtypeStruct, jax.Ref)
+
+
+class _Options(NamedTuple):
+    """The arguments of `call` that are plain data."""
+
+    out_shape: Any
+    out_type: Any
+    input_output_aliases: Mapping[int, int] | None
+    name: str
+    compute_capability: int | None
+    backend_options: Mapping[str, Any] | None
+    has_side_effect: bool
+    cost_estimate: Mapping[str, int] | None
+    serialized_metadata: bytes
+    convention: str | None
+    custom_call_target_name: str | None
+    is_x64: bool
+
+
+class _Known(NamedTuple):
+    resolver: Resolver
+    order: list[int]
+    """Each operand's position among the outline's arrays."""
+    kernel: Any
+    """Kept because the outline holds its address."""
+
+
+_known: Lru[_Known] = Lru(1024)
 
 
 def call(
     *args: Any,
-    kernel: Any,
-    grid: Grid,
+    kernel: Any = None,
+    grid: Grid | None = None,
     out_shape: Any = None,
     out_type: Any = None,
     input_output_aliases: Mapping[int, int] | None = None,
-    zeroed_outputs: Sequence[int] | Callable[[Named], Sequence[int]] = (),
+    zeroed_outputs: Zeroed = (),
     name: str = "",
     compute_capability: int | None = None,
+    backend_options: Mapping[str, Any] | None = None,
     has_side_effect: bool = False,
     cost_estimate: Mapping[str, int] | None = None,
     serialized_metadata: bytes = b"",
+    convention: Literal["0.3", "0.4"] | None = None,
+    custom_call_target_name: str | None = None,
     **meta: Any,
 ) -> Any:
     """Runs a kernel on JAX arrays, as an XLA custom call, and returns its outputs.
 
     Args:
-      *args: the kernel's inputs: arrays, Python numbers, None and tuples of them. The parameters
-        that get no value receive the outputs, in order.
+      *args: the kernel's inputs: arrays, Refs, numbers, None, descriptors and tuples of them. The
+        parameters that get no value receive the outputs, in order.
       kernel: a `tilecall.jit` function, perhaps inside `autotune` and `heuristics`. Triton's
-        decorators serve too.
-      grid: up to three lengths, or a function from the arguments by name to them.
+        decorators serve too. Required.
+      grid: up to three lengths, or a function from the arguments by name to them. Required.
       out_shape: an object with a shape and a dtype, or a pytree of them. The result has the same
         structure. `out_type` is another name for it.
       input_output_aliases: maps an input's position, scalars counted, to the output that starts as
@@ -49,72 +81,94 @@ def call(
       name: the call's name in jaxprs and messages; by default the kernel's. A parameter called
         `name` that has no other value gets it too.
       compute_capability: what `tl.target_info` reports, such as 90; by default that of JAX's GPU.
+      backend_options: options such as `maxnreg`, as a dictionary.
       has_side_effect: whether to run the call even if its results are unused.
       cost_estimate: `flops` and `bytes_accessed`, for XLA's scheduler.
       serialized_metadata: bytes to carry in the call's description.
+      convention: the version of jax-triton to bind arguments as. By default it is 0.4, unless the
+        arguments fit only 0.3.
+      custom_call_target_name: accepted if it names jax-triton's own target.
       **meta: more of the kernel's arguments, and options such as `num_warps` and `num_stages`.
     """
-    kernel = adopt(kernel)
-    if (out_shape is None) == (out_type is None):
-        raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
-    if not isinstance(name, str) or not isinstance(serialized_metadata, bytes):
-        raise TypeError("`name` must be a string, and `serialized_metadata` must be bytes")
-    if not isinstance(compute_capability, int | None):
-        raise TypeError(f"`compute_capability` must be like 90, not {compute_capability!r}")
-    jit, tuner = kernel._jit, kernel._tuner
-    if tuner:  # As in jax-triton, the configurations' options win over the caller's.
-        for option in ("num_warps", "num_stages", "num_ctas"):
-            meta.pop(option, None)
-    outputs, structure = jax.tree_util.tree_flatten(out_type if out_shape is None else out_shape)
-    given = jit._name_arguments(args, meta)
-    if name and "name" in jit.arg_names and "name" not in {*jit._namespaces.defaults, *given}:
-        given["name"] = name
-    binding = Binding(kernel, given, outputs, input_output_aliases or {})
-    capability = compute_capability or _default_capability()
-
-    def prepare(named: Named) -> _native.Prepared:
-        return _native.prepare(jit, grid, named, for_xla=True, capability=capability)
-
-    def zeroed(named: Named) -> tuple[int, ...]:
-        indices = zeroed_outputs
-        if callable(indices):
-            indices = indices(jit._namespaces.defaults | named)
-        reset = [named.get(name) for name in tuner.reset_to_zero] if tuner else []
-        reset = [getattr(argument, "base", argument) for argument in reset]  # For descriptors.
-        results = [slot.index for slot in reset if isinstance(slot, Slot) and slot.is_result]
-        return binding.zeroed(indices, results)
-
-    candidates = kernel._candidates(binding.named, prepare)
-    zeroes = [zeroed(candidate.named) for candidate in candidates]
-    tuning_key = tuner._tuning_key(candidates) if tuner and len(candidates) > 1 else None
-    cost = json.dumps(dict(cost_estimate), sort_keys=True) if cost_estimate else None
-    name, aliases = name or kernel.__name__, binding.aliases
-    results = tuple([(slot.shape, slot.dtype) for slot in binding.results])
-    key = (
-        *[candidate.prepared.key for candidate in candidates],
-        *zeroes,
-        *[(slot.shape, slot.dtype) for slot in binding.operands],
-        *(results, aliases, tuning_key, name, serialized_metadata, has_side_effect, cost),
+    options = (
+        out_shape,
+        out_type,
+        input_output_aliases,
+        name,
+        compute_capability,
+        backend_options,
+        has_side_effect,
+        cost_estimate,
+        serialized_metadata,
+        convention,
+        custom_call_target_name,
+        jax.enable_x64.value,
     )
-    function = _functions.get(key)
-    if function is None:
-        prepared = [candidate.prepared for candidate in candidates]
-        target, description, digest = _native.describe(
-            name,
-            serialized_metadata,
-            binding.operands,
-            binding.results,
-            aliases,
-            list(zip(labels(candidates), prepared, zeroes, strict=True)),
-            tuning_key,
-        )
-        function = _jax.as_function(
-            _jax.CustomCall(
-                name, target, description, digest, results, aliases, bool(has_side_effect), cost
-            )
-        )
-        _functions.put(key, function)
-    return jax.tree_util.tree_unflatten(structure, function(*binding.arrays))
+    # Outside `jax.jit` this runs at every call, and binding takes longer than JAX's dispatch.
+    outline = _native.outline((kernel, args, meta), options, _SHAPED)
+    if outline and (known := _known.get(outline[0])) and grid is not None:
+        function = known.resolver.function(adopt(kernel), grid, zeroed_outputs)
+        return function(*map(outline[1].__getitem__, known.order))
+
+    if kernel is None:
+        raise _keywords.missing_kernel(meta)
+    ours = adopt(kernel)
+    _keywords.check_spelling(ours._jit, meta, _KEYWORDS)
+    if grid is None:
+        raise TypeError("`tilecall.call` needs a `grid`")
+    resolver, arrays = _bind(ours, args, meta, _Options(*options))
+    function = resolver.function(ours, grid, zeroed_outputs)
+    if outline:
+        positions = {id(array): position for position, array in enumerate(outline[1])}
+        if all(id(array) in positions for array in arrays):
+            _known.put(outline[0], _Known(resolver, [positions[id(a)] for a in arrays], kernel))
+    return function(*arrays)
+
+
+_KEYWORDS = inspect.getfullargspec(call).kwonlyargs
+
+
+def _bind(
+    kernel: Kernel, args: tuple[Any, ...], meta: Named, options: _Options
+) -> tuple[Resolver, list[Any]]:
+    """Checks a call's arguments, and takes the arrays out of them."""
+    jit, name, capability = kernel._jit, options.name, options.compute_capability
+    if (options.out_shape is None) == (options.out_type is None):
+        raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
+    if not isinstance(name, str) or not isinstance(options.serialized_metadata, bytes):
+        raise TypeError("`name` must be a string, and `serialized_metadata` must be bytes")
+    if capability is not None and not (type(capability) is int and 10 <= capability < 10_000):
+        raise TypeError(f"`compute_capability` must be like 90, not {capability!r}")
+    aliases = {} if options.input_output_aliases is None else options.input_output_aliases
+    if not isinstance(aliases, Mapping):
+        raise TypeError(f"`input_output_aliases` must be a dictionary, not {aliases!r}")
+    _keywords.check_target(options.custom_call_target_name)
+
+    meta = _keywords.with_backend_options(meta, options.backend_options)
+    if kernel._tuner:  # As in jax-triton, the configurations' options win over the caller's.
+        tuned = ("num_warps", "num_stages", "num_ctas")
+        meta = {option: value for option, value in meta.items() if option not in tuned}
+    is_free = "name" in jit.arg_names[len(args) :] and "name" not in jit._namespaces.defaults
+    if name and is_free:
+        meta = meta | {"name": name}
+    out = options.out_type if options.out_shape is None else options.out_shape
+    outputs, structure = jax.tree_util.tree_flatten(out, is_leaf=is_descriptor)
+    given, reading = _conventions.read(
+        kernel, args, meta, len(outputs), aliases, options.convention
+    )
+    arrays: list[Any] = []
+    resolver = Resolver(
+        Binding(kernel, given, outputs, aliases, reading.is_old, arrays),
+        reading,
+        structure,
+        tuple(map(_jax.varying_axes, outputs)),
+        name or kernel.__name__,
+        options.serialized_metadata,
+        capability or _default_capability(),
+        bool(options.has_side_effect),
+        _keywords.read_cost(options.cost_estimate),
+    )
+    return resolver, arrays
 
 
 @functools.cache

@@ -119,6 +119,10 @@ def adopt(kernel: Any) -> Kernel:
     if isinstance(kernel, Kernel):
         return kernel
     classes = class_names(type(kernel))
+    if "GluonJITFunction" in classes:
+        raise NotImplementedError(
+            f"`{kernel.__name__}` is written in Gluon, which tilecall does not compile"
+        )
     if classes & _JIT_CLASSES:
         return _jit_function(kernel)
     if "Heuristics" in classes:

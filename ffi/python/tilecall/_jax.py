@@ -1,42 +1,31 @@
 """The JAX primitive behind `tilecall.call`. All use of JAX's private API is in this module."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import json
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import jax
-from jax._src import dispatch, effects
+from jax._src import core, dispatch, effects
+from jax._src.array import ArrayImpl as ArrayImpl
+from jax._src.interpreters.mlir import lower_with_sharding_in_types
 from jax.core import ShapedArray
 from jax.extend.core import Effect, Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import ManualAxisType, NamedSharding, PartitionSpec, get_abstract_mesh
+from jax.sharding import AxisType, ManualAxisType, NamedSharding, PartitionSpec, get_abstract_mesh
 
-from . import _native
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class CustomCall:
-    """The primitive's one parameter: plain data, so that equal calls share JAX's caches."""
-
-    name: str
-    target: str
-    description: bytes = dataclasses.field(compare=False)
-    digest: str
-    results: tuple[tuple[tuple[int, ...], Any], ...]
-    """The shape and dtype of each result."""
-    aliases: tuple[tuple[int, int], ...]
-    has_side_effect: bool
-    cost_estimate: str | None
-
-    def __repr__(self) -> str:
-        return f"{self.name}#{self.digest[:12]}"
+from . import _native, _partitioning
+from ._custom_call import CustomCall, batched
 
 
+@dataclasses.dataclass(frozen=True)
 class SideEffect(Effect):
     """Keeps a call whose results nothing uses."""
 
+    __module__ = "tilecall"  # Exported programs hold this class's name.
 
-_SIDE_EFFECT = SideEffect()
+
 for _allowed in (
     "lowerable_effects",
     "control_flow_allowed_effects",
@@ -47,23 +36,114 @@ for _allowed in (
     getattr(effects, _allowed).add_type(SideEffect)
 
 
+def varying_axes(output: Any) -> frozenset[Any]:
+    """The axes of a `shard_map` that an array, or a description of one, varies along."""
+    kind = getattr(getattr(output, "aval", output), "manual_axis_type", None)
+    return frozenset(kind.varying if kind else ())
+
+
+def _batch_lengths(call: CustomCall, operands: Sequence[Any]) -> list[Any]:
+    return [operands[members[0]].shape[axis] for axis, members in enumerate(call.batch)]
+
+
 def _abstract_eval(*operands: Any, call: CustomCall) -> tuple[list[Any], set[Effect]]:
+    meshes = [get_abstract_mesh(), *(operand.sharding.mesh for operand in operands)]
+    mesh = next((mesh for mesh in meshes if not mesh.empty), meshes[0])
+    spec = [
+        next(filter(None, (operands[index].sharding.spec[axis] for index in members)), None)
+        for axis, members in enumerate(call.batch)
+    ]
+    specs = {result: operands[operand].sharding.spec for operand, result in call.aliases}
     # Under `shard_map`, a result can differ between the devices that any operand differs between.
-    axes = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
-    varying = ManualAxisType(varying=axes)
-    whole = NamedSharding(get_abstract_mesh(), PartitionSpec())
-    results = [ShapedArray(*r, sharding=whole, manual_axis_type=varying) for r in call.results]
-    return results, {_SIDE_EFFECT} if call.has_side_effect else set()
+    varying = frozenset().union(*map(varying_axes, operands))
+    results = [
+        ShapedArray(
+            (*_batch_lengths(call, operands), *result.shape),
+            result.dtype,
+            sharding=NamedSharding(mesh, specs.get(index, PartitionSpec(*spec))),
+            manual_axis_type=ManualAxisType(varying=varying | result.varying),
+        )
+        for index, result in enumerate(call.results)
+    ]
+    return results, {SideEffect()} if call.has_side_effect else set()
+
+
+def _batch(axis: Any, operands: Any, dims: Any, *, call: CustomCall) -> tuple[Any, list[Any]]:
+    members = {index for index, dim in enumerate(dims) if dim is not None}
+    if not members:
+        return primitive.bind(*operands, call=call), [None] * len(call.results)
+    # Each example writes its own copy of an aliased operand.
+    members.update(operand for operand, _ in call.aliases)
+    inner = call.batched_operands
+
+    def arrange(index: int, operand: Any) -> Any:
+        if index not in members:
+            return jax.lax.expand_dims(operand, [0]) if index in inner else operand
+        operand = batching.bdim_at_front(operand, dims[index], axis.size, axis.explicit_mesh_axis)
+        lacked = [] if index in inner else range(1, 1 + len(call.batch))
+        return jax.lax.expand_dims(operand, lacked) if lacked else operand
+
+    arranged = [arrange(index, operand) for index, operand in enumerate(operands)]
+    results = primitive.bind(*arranged, call=batched(call, frozenset(members)))
+    return results, [0] * len(results)
+
+
+def _plan_partitioning(context: Any, call: CustomCall) -> _partitioning.Plan | None:
+    """None where the batch cannot be sharded."""
+    shapes = [aval.shape for aval in context.avals_in]
+    lengths = _batch_lengths(call, context.avals_in)
+    # XLA would drop the side effect from the shards.
+    if not lengths or call.has_side_effect or not core.is_constant_shape(lengths) or 0 in lengths:
+        return None
+    axis_context = context.module_context.axis_context
+    devices = getattr(axis_context, "num_devices", 1)
+    if mesh := getattr(axis_context, "mesh", None):
+        devices = math.prod(n for a, n in mesh.shape.items() if a not in axis_context.manual_axes)
+    sharding, axes = context.avals_out[0].sharding, len(lengths)
+    if not sharding.mesh.empty and AxisType.Auto not in sharding.mesh.axis_types:
+        axes = max((axis + 1 for axis in range(axes) if sharding.spec[axis]), default=0)
+    return _partitioning.plan(call, shapes, axes, devices) if axes and devices > 1 else None
 
 
 def _lower(context: Any, *operands: Any, call: CustomCall) -> Any:
+    if plan := _plan_partitioning(context, call):
+        typed = _with_typed_shardings(context, operands, context.avals_in)
+        results = _emit(
+            context.replace(
+                avals_in=_with_shapes(context.avals_in, plan.operands),
+                avals_out=_with_shapes(context.avals_out, plan.results),
+            ),
+            plan.call,
+            [_partitioning.arrange(plan, *each) for each in enumerate(typed)],
+            _partitioning.attributes(plan),
+        )
+        results = map(_partitioning.reshape, results, [aval.shape for aval in context.avals_out])
+    else:
+        results = _emit(context, call, operands, None)
+    return _with_typed_shardings(context, results, context.avals_out)
+
+
+def _with_typed_shardings(context: Any, values: Iterable[Any], avals: Sequence[Any]) -> list[Any]:
+    return [
+        lower_with_sharding_in_types(context, *pair) for pair in zip(values, avals, strict=True)
+    ]
+
+
+def _with_shapes(avals: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    return [ShapedArray(shape, aval.dtype) for aval, shape in zip(avals, shapes, strict=True)]
+
+
+def _emit(context: Any, call: CustomCall, operands: Sequence[Any], extra: Any) -> Any:
     attributes: dict[str, Any] = {"description": call.description, "digest": call.digest}
-    if call.cost_estimate is not None:
-        attributes["cost_estimate_json"] = call.cost_estimate
+    examples = math.prod(_batch_lengths(call, context.avals_in))
+    if call.cost and isinstance(examples, int):
+        attributes["cost_estimate_json"] = json.dumps({k: n * examples for k, n in call.cost})
     rule = jax.ffi.ffi_lowering(
-        call.target,
+        # Some versions of XLA refuse to capture a call that queues no work.
+        _native.XLA_TUNING_TARGET if examples == 0 else call.target,
         operand_output_aliases=dict(call.aliases),
         has_side_effect=call.has_side_effect,
+        extra_attributes=extra,
     )
     return rule(context, *operands, **attributes)
 
@@ -75,39 +155,37 @@ def _refuse_platform(context: Any, *operands: Any, call: CustomCall) -> NoReturn
 
 def _refuse_derivative(*args: Any, call: CustomCall) -> NoReturn:
     raise NotImplementedError(
-        f"kernel `{call.name}` cannot be differentiated; wrap its `tilecall.call` in a "
-        "`jax.custom_vjp` whose backward function calls a kernel for the gradient"
+        f"""kernel `{call.name}` cannot be differentiated; give its call a gradient:
+
+    @jax.custom_vjp
+    def f(x):
+        return tilecall.call(x, kernel=forward_kernel, ...)
+
+    def forward(x):
+        return f(x), x  # The result, and what `backward` needs.
+
+    def backward(x, g):
+        return (tilecall.call(x, g, kernel=backward_kernel, ...),)
+
+    f.defvjp(forward, backward)
+
+If it needs none, pass its inputs through `jax.lax.stop_gradient`."""
     )
 
 
-def _refuse_batching(*args: Any, call: CustomCall) -> NoReturn:
-    raise NotImplementedError(
-        f"`jax.vmap` of kernel `{call.name}` is not supported; give the batch a grid axis, or "
-        "wrap the `tilecall.call` in `jax.custom_batching.sequential_vmap`"
-    )
-
-
-_primitive = Primitive("tilecall")
-_primitive.multiple_results = True
-_primitive.def_effectful_abstract_eval(_abstract_eval)
-dispatch.simple_impl(_primitive)
-mlir.register_lowering(_primitive, _lower, platform="cpu")
-mlir.register_lowering(_primitive, _lower, platform="cuda")
-mlir.register_lowering(_primitive, _refuse_platform)
-ad.primitive_jvps[_primitive] = _refuse_derivative
-batching.primitive_batchers[_primitive] = _refuse_batching
+primitive = Primitive("tilecall")
+primitive.multiple_results = True
+primitive.def_effectful_abstract_eval(_abstract_eval)
+dispatch.simple_impl(primitive)
+mlir.register_lowering(primitive, _lower, platform="cpu")
+mlir.register_lowering(primitive, _lower, platform="cuda")
+mlir.register_lowering(primitive, _refuse_platform)
+ad.primitive_jvps[primitive] = _refuse_derivative
+batching.fancy_primitive_batchers[primitive] = _batch
 
 # JAX holds back a platform's handlers until its plugin loads, which may be never.
 for _target, _platform, _stages in _native.xla_handlers():
     _capsules = {stage: jax.ffi.pycapsule(address) for stage, address in _stages}
     jax.ffi.register_ffi_target(_target, _capsules, platform=_platform)
-
-
-def as_function(call: CustomCall) -> Callable[..., Sequence[jax.Array]]:
-    """A function of the operands. It dispatches fast alone, and leaves one equation in a trace."""
-
-    def bind(*operands: Any) -> Any:
-        return _primitive.bind(*operands, call=call)
-
-    bind.__name__ = bind.__qualname__ = "tilecall"
-    return jax.jit(bind, inline=True)
+for _target in (_native.XLA_TARGET, _native.XLA_TUNING_TARGET):
+    jax.ffi.register_ffi_target_as_batch_partitionable(_target)

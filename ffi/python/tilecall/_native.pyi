@@ -7,6 +7,8 @@ from ._jit import JITFunction
 from ._source import Namespaces, Parameter
 
 VERSION: str
+XLA_TARGET: str
+XLA_TUNING_TARGET: str
 MAX_TILE_ELEMENTS: int
 
 class Function:
@@ -92,6 +94,7 @@ def describe(
 ) -> tuple[str, bytes, str]: ...
 def batch(description: bytes, operands: Sequence[int]) -> tuple[str, bytes, str]: ...
 def metadata(description: bytes) -> bytes: ...
+def compute_capability(device: int) -> int: ...
 def written_operands(prepared: Prepared) -> list[int]: ...
 def outline(
     arguments: object, options: object, shaped: tuple[type, ...]

@@ -42,6 +42,7 @@ pub fn batch(
     has_depth: bool,
     pointers: &[BatchedPointer],
 ) -> Result<Kernel, String> {
+    let kernel = &one_example(kernel, pointers)?;
     let mut prologue = Prologue::new(kernel);
     let out = &mut prologue.out;
     let mut example = out.value(Op::ProgramId(2), &[], Type::scalar(DType::I32));
@@ -63,18 +64,34 @@ pub fn batch(
         let moved = move_pointer(&mut prologue.out, kernel, pointer, &indices);
         prologue.replace(kernel.params()[pointer.param].value, moved);
     }
-    let origins = PointerOrigins::new(kernel);
     for inst in prologue.original.clone() {
+        match &kernel[inst].op {
+            Op::ProgramId(2) => prologue.replace(kernel[inst].results[0], program),
+            Op::NumPrograms(2) => prologue.replace(kernel[inst].results[0], depth),
+            Op::InlineAsm(asm) if asm.text.contains("ctaid.z") => {
+                return Err("its assembly reads the grid's last axis, which holds the batch; use \
+                            `tl.program_id` and `tl.num_programs`"
+                    .into());
+            }
+            _ => {}
+        }
+    }
+    Ok(prologue.finish())
+}
+
+/// The kernel for one example alone, or why there can be none.
+///
+/// Its author could count on the alignment of a whole buffer, and an example's may be less.
+pub fn one_example(kernel: &Kernel, pointers: &[BatchedPointer]) -> Result<Kernel, String> {
+    let (origins, mut relaxed) = (PointerOrigins::new(kernel), kernel.clone());
+    for inst in kernel.walk(Kernel::BODY) {
         let data = &kernel[inst];
         let sources = || pointers.iter().filter(|it| origins.of(data.args[0]).may_be(it.param));
         match &data.op {
-            Op::ProgramId(2) => prologue.replace(data.results[0], program),
-            Op::NumPrograms(2) => prologue.replace(data.results[0], depth),
-            // The author could count on a buffer's alignment, and an example's may be less.
             Op::Hint(Hint::MultipleOf, figures) => {
                 let most = sources().map(|it| alignment(kernel, it)).min().unwrap_or(u32::MAX);
                 let figures = figures.iter().map(|&figure| figure.min(most)).collect();
-                prologue.out.kernel[inst].op = Op::Hint(Hint::MultipleOf, figures);
+                relaxed[inst].op = Op::Hint(Hint::MultipleOf, figures);
             }
             Op::Bitcast if !origins.of(data.args[0]).is_unknown() => {
                 if let Some(wide) = kernel.ty(data.results[0]).element.pointee()
@@ -87,15 +104,10 @@ pub fn batch(
                     ));
                 }
             }
-            Op::InlineAsm(asm) if asm.text.contains("ctaid.z") => {
-                return Err("its assembly reads the grid's last axis, which holds the batch; use \
-                            `tl.program_id` and `tl.num_programs`"
-                    .into());
-            }
             _ => {}
         }
     }
-    Ok(prologue.finish())
+    Ok(relaxed)
 }
 
 fn hidden(out: &mut Builder, name: String, dtype: DType) -> Value {

@@ -7,7 +7,7 @@ mod origins;
 mod prologue;
 mod simplify;
 
-pub use batch::{BatchedPointer, batch};
+pub use batch::{BatchedPointer, batch, one_example};
 pub use doubts::Doubts;
 pub use index::{AxisFacts, IndexAnalysis};
 pub use origins::{Origins, PointerOrigins};

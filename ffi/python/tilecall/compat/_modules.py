@@ -7,9 +7,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from .. import _errors, _native, language
+from .. import _errors, _native, language, utils
 from .._descriptor import TensorDescriptor
-from .._sizes import cdiv, next_power_of_2, strides_from_shape
+from .._sizes import cdiv, next_power_of_2
 from ..language._constexpr import unwrap
 from ..language._members import Builtin
 from . import _autotune, _driver, _jit, _knobs, _tensors, _testing
@@ -117,8 +117,12 @@ def _table() -> dict[str, Members | ModuleType]:
         "get_int_dtype": _get_int_dtype,
         "must_use_result": must_use_result,
     }
-    jax_utils = sizes | {"strides_from_shape": strides_from_shape}
-    jax_call = {"triton_call": _triton_call, "get_compute_capability": _driver.capability}
+    jax_utils = {name: getattr(utils, name) for name in utils.__all__}
+    jax_call = jax_utils | {
+        "CUSTOM_CALL_TARGET_NAME": _native.XLA_TARGET,
+        "TensorDescriptor": TensorDescriptor,
+        "triton_call": _triton_call,
+    }
     return {
         "triton": {
             **sizes,
@@ -160,7 +164,7 @@ def _table() -> dict[str, Members | ModuleType]:
         ),
         "triton.tools": {},
         "triton.tools.tensor_descriptor": {"TensorDescriptor": TensorDescriptor},
-        "jax_triton": jax_utils | jax_call,
+        "jax_triton": jax_call | {"__version_info__": (0, 4, 0)},
         "jax_triton.triton_lib": jax_call,
         "jax_triton.utils": jax_utils,
     }

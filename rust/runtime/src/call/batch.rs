@@ -4,6 +4,7 @@
 //! from the buffers, because XLA may hand each device a shard.
 
 use smallvec::SmallVec;
+use tilecall_ir::Kernel;
 use tilecall_passes::BatchedPointer;
 
 use super::{BatchAxis, Binding, BufferType, Call, CallBuffer, Candidate};
@@ -27,21 +28,34 @@ impl Call {
 
     /// For each candidate of a checked call, the program that runs the whole batch.
     pub(super) fn batched_programs(&self) -> Result<Vec<Program>, Error> {
-        let program = |candidate: &Candidate| {
-            if self.batch.is_empty() {
-                return Ok(candidate.program.clone());
-            }
-            let pointers = candidate.bindings.iter().enumerate().filter_map(|(param, &binding)| {
-                let axes: Vec<usize> = self.axes_of(binding).collect();
-                let elements = self.buffer_type(binding)?.elements;
-                (!axes.is_empty()).then_some(BatchedPointer { param, axes, elements })
-            });
-            let (kernel, pointers) = (candidate.program.kernel(), pointers.collect::<Vec<_>>());
-            tilecall_passes::batch(kernel, self.batch.len(), candidate.grid[2] != 1, &pointers)
-                .map_err(|why| format!("kernel `{}` cannot be batched: {why}", kernel.name))
-                .map_or_else(|problem| Err(Error::Invalid(problem)), Program::new)
+        let program = |candidate: &Candidate| match self.batch.len() {
+            0 => Ok(candidate.program.clone()),
+            axes => self.rewrite(candidate, |kernel, pointers| {
+                tilecall_passes::batch(kernel, axes, candidate.grid[2] != 1, pointers)
+            }),
         };
         self.candidates.iter().map(program).collect()
+    }
+
+    /// The program that runs any one example of a checked call.
+    pub(super) fn example_program(&self, candidate: &Candidate) -> Result<Program, Error> {
+        self.rewrite(candidate, tilecall_passes::one_example)
+    }
+
+    fn rewrite(
+        &self,
+        candidate: &Candidate,
+        pass: impl FnOnce(&Kernel, &[BatchedPointer]) -> Result<Kernel, String>,
+    ) -> Result<Program, Error> {
+        let pointers = candidate.bindings.iter().enumerate().filter_map(|(param, &binding)| {
+            let axes: Vec<usize> = self.axes_of(binding).collect();
+            let elements = self.buffer_type(binding)?.elements;
+            (!axes.is_empty()).then_some(BatchedPointer { param, axes, elements })
+        });
+        let kernel = candidate.program.kernel();
+        Program::new(pass(kernel, &pointers.collect::<Vec<_>>()).map_err(|problem| {
+            Error::Invalid(format!("kernel `{}` cannot be batched: {problem}", kernel.name))
+        })?)
     }
 
     /// The batch axes along which a parameter's value changes.

@@ -186,10 +186,12 @@ impl Invocation<'_> {
         chosen: usize,
         batch: &Batch,
     ) -> Result<(), Error> {
+        let program = &call.example_program(&call.candidates[chosen])?;
         (0..batch.size()).try_for_each(|example| {
             let position = batch.position(example);
             let [operands, results] = &batch.example(&position);
             let bound = Invocation { operands, results, ..*self }.bind(call, chosen);
+            let bound = Bound { program, ..bound };
             // SAFETY: these are parts of the buffers that the caller vouches for.
             let mut outcome = unsafe { bound.launch().run(Backend::Interpret) };
             if let Err(Error::Kernel { message, .. }) = &mut outcome {

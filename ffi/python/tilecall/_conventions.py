@@ -1,0 +1,106 @@
+"""The two ways in which jax-triton has bound arguments, and how to tell which one a call follows.
+
+In 0.3, positional arguments are flattened, keywords are constants, an aliased output has a
+parameter of its own, and floats are `float64`. Only the count of parameters left for the outputs
+can give that away, and it says nothing about floats.
+"""
+
+import copy
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+
+from ._arrays import is_array
+from ._binding import is_ref, unbound_parameters
+from ._descriptor import is_descriptor
+from ._jit import JITFunction
+from ._kernel import Kernel, Named
+
+
+class Reading(NamedTuple):
+    """How a call's arguments are taken."""
+
+    is_old: bool
+    constants: frozenset[str] = frozenset()
+    """The parameters that are constants though not annotated so."""
+    doubles: frozenset[str] = frozenset()
+    """The parameters that are `float64` though not annotated so."""
+    remark: str = ""
+    """What may explain a failure to compile."""
+
+    def apply(self, jit: JITFunction) -> JITFunction:
+        if not self.constants and not self.doubles:
+            return jit
+        return _annotated(jit, jit._function, self.constants, self.doubles)
+
+
+@functools.lru_cache(256)
+def _annotated(
+    jit: JITFunction, source: object, constants: frozenset[str], doubles: frozenset[str]
+) -> JITFunction:
+    """A copy with more annotations. `source` is in the cache's key because it can be replaced."""
+    other = copy.copy(jit)
+    other._parameters = [
+        each._replace(
+            is_constexpr=each.is_constexpr or each.name in constants,
+            dtype="fp64" if each.name in doubles else each.dtype,
+        )
+        for each in jit._parameters
+    ]
+    other.src = jit.src
+    return other
+
+
+def read(
+    kernel: Kernel,
+    args: tuple[Any, ...],
+    meta: Named,
+    outputs: int,
+    aliases: Mapping[int, int],
+    convention: str | None,
+) -> tuple[Named, Reading]:
+    """The arguments by name, and how to take them."""
+    if convention not in (None, "0.3", "0.4"):
+        raise ValueError(f"`convention` must be '0.3' or '0.4', not {convention!r}")
+    jit = kernel._jit
+    plain = {p.name for p in jit._parameters if not (p.is_constexpr or p.dtype)}
+    keywords = {name for name, value in meta.items() if not _holds_arrays(value)}
+    constants = frozenset(plain & (keywords | kernel._supplied))
+    if convention == "0.3":
+        given = jit._name_arguments(_flattened(args), meta)
+        doubles = {name for name, value in given.items() if isinstance(value, float)}
+        return given, Reading(True, constants, frozenset(doubles & plain - constants))
+
+    fresh = outputs - len(aliases)
+    if convention is None and not _leaves_room(kernel, args, meta, fresh):
+        flat = _flattened(args)
+        if _leaves_room(kernel, flat, meta, outputs):
+            remark = "The arguments fit only jax-triton 0.3's convention, and were bound by that."
+            return jit._name_arguments(flat, meta), Reading(True, constants, remark=remark)
+    names = ", ".join(f"`{name}`" for name in sorted(constants))
+    remark = f'If {names} should be constant, as in jax-triton 0.3, pass `convention="0.3"`.'
+    return jit._name_arguments(args, meta), Reading(False, remark=remark if constants else "")
+
+
+def _flattened(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(jax.tree_util.tree_leaves(args, is_leaf=is_descriptor))
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_holds_arrays, value))
+    return is_array(value) or is_descriptor(value) or is_ref(value)
+
+
+def _leaves_room(kernel: Kernel, args: tuple[Any, ...], meta: Named, outputs: int) -> bool:
+    """Whether the parameters that get no value can be given that many outputs."""
+    try:
+        unbound = unbound_parameters(kernel, kernel._jit._name_arguments(args, meta))
+    except TypeError:
+        return False
+    defaults = kernel._jit._namespaces.defaults
+    required = sum(not (each.is_variadic or each.name in defaults) for each in unbound)
+    is_variadic = any(each.is_variadic for each in unbound)
+    return required <= outputs and (is_variadic or outputs <= len(unbound))

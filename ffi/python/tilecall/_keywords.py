@@ -1,0 +1,76 @@
+"""Checks the keywords of `tilecall.call` that are not the kernel's arguments."""
+
+import numbers
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from . import _native
+from ._jit import JITFunction
+from ._kernel import Named
+from ._objects import suggest
+
+_COSTS = ["bytes_accessed", "flops"]
+# Advice to Triton's compiler, which changes no result.
+_WITHOUT_EFFECT = ["launch_pdl", "ptx_options", "ptx_version", "sanitize_overflow"]
+_TARGETS = ("triton_kernel_call", "triton_kernel_call_ffi", _native.XLA_TARGET)
+
+
+def missing_kernel(meta: Named) -> TypeError:
+    for name in meta:
+        if hint := suggest(name, ["kernel"]):
+            return TypeError(f"`tilecall.call` has no argument `{name}`{hint}")
+    return TypeError("`tilecall.call` needs a `kernel`")
+
+
+def check_spelling(jit: JITFunction, meta: Named, keywords: Collection[str]) -> None:
+    known = [*jit.arg_names, *_native.Function.OPTIONS]
+    for name in meta:
+        if name not in known:
+            raise TypeError(
+                f"kernel `{jit.__name__}` has no parameter or option `{name}`"
+                + suggest(name, [*keywords, *known])
+            )
+
+
+def check_target(name: str | None) -> None:
+    if name is not None and name not in _TARGETS:
+        raise NotImplementedError(
+            f"`custom_call_target_name` is {name!r}, and only tilecall's handler can run the call"
+        )
+
+
+def read_cost(estimate: Any) -> tuple[tuple[str, int], ...]:
+    if estimate is None:
+        return ()
+    if not isinstance(estimate, Mapping):
+        raise TypeError(f"`cost_estimate` must be a dictionary, not {estimate!r}")
+    for key, value in estimate.items():
+        if key not in _COSTS:
+            known = "`flops` and `bytes_accessed`"
+            raise ValueError(
+                f"`cost_estimate` takes {known}, not `{key}`{suggest(str(key), _COSTS)}"
+            )
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError(f"`{key}` of `cost_estimate` must be a number, not {value!r}")
+        if not 0 <= float(value) < 2**63:
+            raise ValueError(f"`{key}` of `cost_estimate` must be a count, not {value}")
+    return tuple((key, int(estimate[key])) for key in _COSTS if key in estimate)
+
+
+def with_backend_options(meta: Named, options: Any) -> Named:
+    """The call's keywords, and the options that it gave in a dictionary."""
+    if options is None:
+        return meta
+    if not isinstance(options, Mapping):
+        raise TypeError(f"`backend_options` must be a dictionary, not {options!r}")
+    known, merged = [*_native.Function.OPTIONS, *_WITHOUT_EFFECT], dict(meta)
+    for name, value in options.items():
+        if name not in known:
+            raise ValueError(f"`backend_options` has no option `{name}`{suggest(str(name), known)}")
+        if meta.get(name) not in (None, value):
+            raise ValueError(
+                f"`{name}` is {meta[name]!r} as a keyword, and {value!r} in `backend_options`"
+            )
+        if name not in _WITHOUT_EFFECT:
+            merged[name] = value
+    return merged

@@ -1,0 +1,100 @@
+"""Shapes a batched call so that XLA can run it on each device's shard of the batch.
+
+XLA's batch partitioner needs no Python callback, so such a program can be exported and cached. It
+cuts the first `axes` axes of every operand alike, except an operand of lower rank, which each
+device gets whole. So:
+
+- An operand that all examples share is flattened, and `axes` is made at least 2, if need be by a
+  first axis of length 1.
+- An operand that lacks only some axes is repeated along those, just enough for each device to get
+  one copy.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import sdy, stablehlo
+
+from ._custom_call import CustomCall, batched
+
+Shape = tuple[int, ...]
+
+
+class Plan(NamedTuple):
+    call: CustomCall
+    axes: int
+    """How many of the first axes may be cut."""
+    lengths: Shape
+    operands: list[Shape]
+    results: list[Shape]
+
+
+def plan(call: CustomCall, operands: Sequence[Shape], axes: int, devices: int) -> Plan:
+    """`axes` of the call's batch axes may be cut, among that many devices."""
+    own, rank = call.batched_operands, len(call.batch)
+    lengths = tuple(operands[members[0]][axis] for axis, members in enumerate(call.batch))
+    sizes = [math.prod(shape[rank * (index in own) :]) for index, shape in enumerate(operands)]
+    if axes == 1 and len(own) < len(operands):
+        call, axes, lengths = batched(call, own), 2, (1, *lengths)
+
+    def length(index: int, axis: int) -> int:
+        if index in call.batch[axis]:
+            return lengths[axis]
+        return min(lengths[axis], devices) if axis < axes else 1
+
+    shapes = [
+        (*(length(index, axis) for axis in range(len(lengths)) if index in own), size)
+        for index, size in enumerate(sizes)
+    ]
+    results = [(*lengths, math.prod(result.shape)) for result in call.results]
+    return Plan(call, axes, lengths, shapes, results)
+
+
+def arrange(plan: Plan, index: int, operand: Any) -> Any:
+    """Gives an operand the shape that the plan has for it."""
+    *outer, size = shape = plan.operands[index]
+    once = [
+        n if index in members else 1 for n, members in zip(outer, plan.call.batch, strict=False)
+    ]
+    operand = reshape(operand, (*once, size))
+    if once == outer:
+        return operand
+    repeated = ir.RankedTensorType.get(shape, operand.type.element_type)
+    return stablehlo.broadcast_in_dim(repeated, operand, list(range(len(shape))))
+
+
+def reshape(value: Any, shape: Shape) -> Any:
+    return stablehlo.reshape(ir.RankedTensorType.get(shape, value.type.element_type), value)
+
+
+def attributes(plan: Plan) -> dict[str, Any]:
+    """What tells the partitioner which axes to cut, and Shardy which axes go together."""
+    sizes: list[int] = []
+
+    def factors(*lengths: int) -> list[int]:
+        sizes.extend(lengths)
+        return list(range(len(sizes) - len(lengths), len(sizes)))
+
+    # An axis and the copies along it share their major factor, so a sharding reaches both.
+    along: list[dict[int, list[int]]] = []
+    for axis, length in enumerate(plan.lengths[: plan.axes]):
+        found = {length, *(shape[axis] for shape in plan.operands if len(shape) > 1)}
+        common = math.gcd(*found)
+        shared = factors(common) if common > 1 else []
+        along.append(
+            {n: shared if shared and n == common else shared + factors(n // common) for n in found}
+        )
+
+    def mapping(shape: Shape) -> Any:
+        cut = plan.axes if len(shape) > 1 else 0
+        dims = [along[axis][n] if axis < cut else factors(n) for axis, n in enumerate(shape)]
+        return sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get(dim) for dim in dims])
+
+    operands, results = list(map(mapping, plan.operands)), list(map(mapping, plan.results))
+    count = ir.StringAttr.get(str(plan.axes))
+    return {
+        "mhlo.frontend_attributes": ir.DictAttr.get({"num_batch_dims": count}),
+        "sdy.sharding_rule": sdy.OpShardingRuleAttr.get(sizes, operands, results, is_custom=True),
+    }

@@ -1,0 +1,134 @@
+"""Turns a call whose arguments are bound into a jitted function of its arrays."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from . import _jax, _native
+from ._arrays import Slot
+from ._autotune import labels
+from ._binding import Binding
+from ._conventions import Reading
+from ._custom_call import CustomCall, Result
+from ._errors import CompilationError
+from ._kernel import Candidate, Grid, Kernel, Named
+from ._lru import Lru
+
+Zeroed = Sequence[int] | Callable[[Named], Sequence[int]]
+Function = Callable[..., Any]
+
+_functions: Lru[Function] = Lru(1024)
+
+
+@dataclasses.dataclass
+class Resolver:
+    """What follows from a call's arguments alone, so that it serves every call like it.
+
+    All else can change between two calls, and is asked again: the kernel's source and scope, its
+    decorators, and the caller's functions.
+    """
+
+    binding: Binding
+    reading: Reading
+    structure: Any
+    """The outputs' pytree."""
+    varying: tuple[frozenset[Any], ...]
+    name: str
+    metadata: bytes
+    capability: int | None
+    has_side_effect: bool
+    cost: tuple[tuple[str, int], ...]
+    _latest: tuple[object, Function] | None = None
+
+    def function(self, kernel: Kernel, grid: Grid, zeroed: Zeroed) -> Function:
+        jit, tuner, named = self.reading.apply(kernel._jit), kernel._tuner, self.binding.named
+
+        def prepare(named: Named) -> _native.Prepared:
+            return _native.prepare(jit, grid, named, for_xla=True, capability=self.capability)
+
+        try:
+            candidates = kernel._candidates(named, prepare)
+        except CompilationError as error:
+            if self.reading.remark:
+                error.add_note(self.reading.remark)
+            raise
+        zeroes = [self._zeroed(kernel, candidate.named, zeroed) for candidate in candidates]
+        tuning_key = tuner._tuning_key(candidates) if tuner and len(candidates) > 1 else None
+        key = (*[candidate.prepared.key for candidate in candidates], *zeroes, tuning_key)
+        latest = self._latest
+        if latest is None or latest[0] != key:
+            whole_key = (key, self._identity())
+            function = _functions.get(whole_key)
+            if function is None:
+                function = self._make_function(candidates, zeroes, tuning_key)
+                _functions.put(whole_key, function)
+            latest = self._latest = (key, function)
+        return latest[1]
+
+    def _zeroed(self, kernel: Kernel, named: Named, indices: Zeroed) -> tuple[int, ...]:
+        tuner = kernel._tuner
+        if callable(indices):
+            indices = indices(kernel._jit._namespaces.defaults | named)
+        reset = [named.get(name) for name in tuner.reset_to_zero] if tuner else []
+        reset = [getattr(argument, "base", argument) for argument in reset]  # For descriptors.
+        results = [slot.index for slot in reset if isinstance(slot, Slot) and slot.is_result]
+        return self.binding.zeroed(indices, results)
+
+    def _identity(self) -> tuple[Any, ...]:
+        binding = self.binding
+        types = [(slot.shape, slot.dtype) for slot in binding.operands + binding.results]
+        buffers = (*types, binding.aliases, *binding.refs, self.structure, self.varying)
+        return (buffers, self.name, self.metadata, self.has_side_effect, self.cost)
+
+    def _make_function(
+        self, candidates: list[Candidate], zeroes: list[tuple[int, ...]], tuning_key: str | None
+    ) -> Function:
+        binding, outputs = self.binding, len(self.binding.results)
+        prepared = [candidate.prepared for candidate in candidates]
+        # A Ref that may change is an aliased operand, whose result comes after the outputs.
+        zeroed_refs = {binding.refs[i - outputs] for each in zeroes for i in each if i >= outputs}
+        written = zeroed_refs.union(*map(_native.written_operands, prepared))
+        updated = [ref for ref in binding.refs if ref in written]
+        updates = tuple((ref, outputs + position) for position, ref in enumerate(updated))
+        zeroes = [
+            tuple(i if i < outputs else dict(updates)[binding.refs[i - outputs]] for i in each)
+            for each in zeroes
+        ]
+        slots = binding.results + [binding.operands[ref] for ref in updated]
+        aliases = binding.aliases + updates
+        described = _native.describe(
+            self.name,
+            self.metadata,
+            binding.operands,
+            slots,
+            aliases,
+            list(zip(labels(candidates), prepared, zeroes, strict=True)),
+            tuning_key,
+        )
+        if binding.named.get("debug") is True:
+            print(*dict.fromkeys(each.ir for each in prepared), sep="\n")
+        varying = self.varying + (frozenset(),) * len(updated)
+        results = [Result(s.shape, s.dtype, axes) for s, axes in zip(slots, varying, strict=True)]
+        # A call with no results can only be meant for its effects.
+        has_side_effect = self.has_side_effect or not results
+        call = CustomCall(
+            self.name, *described, tuple(results), aliases, has_side_effect, self.cost
+        )
+        return _jitted(call, self.structure, binding.refs, updates)
+
+
+def _jitted(
+    call: CustomCall, structure: Any, refs: list[int], updates: Sequence[tuple[int, int]]
+) -> Function:
+    """It dispatches fast alone, and leaves no call of its own in a trace."""
+
+    def tilecall(*arrays: Any) -> Any:
+        operands = [array[...] if index in refs else array for index, array in enumerate(arrays)]
+        results = _jax.primitive.bind(*operands, call=call)
+        for operand, result in updates:
+            arrays[operand][...] = results[result]
+        return structure.unflatten(results[: structure.num_leaves])
+
+    return jax.jit(tilecall, inline=True)

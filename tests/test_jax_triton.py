@@ -1,0 +1,280 @@
+"""What jax-triton 0.3 and 0.4 accept, beyond the binding that `test_jax_call.py` covers."""
+
+import re
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sample_kernels import add, blocks, cover, put, triple_plus_one
+
+import tilecall as jt
+import tilecall.language as tl
+from tilecall.compat import _modules
+
+pytestmark = pytest.mark.usefixtures("platform")
+
+
+@pytest.fixture(params=["jitted", "unjitted"])
+def run(request):
+    return lambda f, *args: (jax.jit(f) if request.param == "jitted" else f)(*args)
+
+
+def ramp(n=8):
+    return np.arange(n, dtype=np.float32)
+
+
+# The 0.3 convention
+
+
+@jt.jit
+def old_axpy(a, x_ptr, _, out_ptr, N):
+    at = tl.arange(0, N)
+    tl.store(out_ptr + at, tl.load(out_ptr + at) + a * tl.load(x_ptr + at))
+
+
+@pytest.mark.parametrize("convention", [None, "0.3"])
+def test_an_aliased_output_has_a_parameter_and_only_arrays_count(run, convention):
+    def f(x, y):
+        meta = {"input_output_aliases": {1: 0}, "convention": convention, "N": 8}
+        return jt.triton_call(3, x, y, kernel=old_axpy, out_shape=y, grid=(1,), **meta)
+
+    y = jnp.ones(8)
+    for _ in range(2):
+        assert_array_equal(run(f, ramp(), y), 3 * ramp() + 1)
+
+
+def test_tuples_dissolve_and_none_vanishes():
+    x, meta = ramp(), {"kernel": add, "out_shape": ramp(), "grid": 1, "n": 8}
+    assert_array_equal(jt.triton_call((x, 2 * x), **meta), 3 * x)
+    assert_array_equal(jt.triton_call(x, None, [2 * x], **meta), 3 * x)
+    with pytest.raises(TypeError, match="leave `y_ptr`, `out_ptr` for 1 output"):
+        jt.triton_call((x, 2 * x), convention="0.4", **meta)
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_keywords_are_constants_and_floats_are_doubles(tuned):
+    @jt.jit
+    def fill(value, out_ptr, BLOCK):
+        tl.store(out_ptr + tl.arange(0, BLOCK), value)
+
+    meta = {"kernel": jt.autotune(blocks(4), [])(fill)} if tuned else {"kernel": fill, "BLOCK": 4}
+    meta |= {"out_shape": np.zeros(4), "grid": 1}
+    with jax.enable_x64(True):
+        assert_array_equal(jt.triton_call(0.1, convention="0.3", **meta), [0.1] * 4)
+        with pytest.raises(jt.CompilationError, match=r'`BLOCK` should be .* `convention="0.3"`'):
+            jt.triton_call(0.1, **meta)
+
+
+# Refs
+
+
+def test_a_ref_is_written_in_place(run):
+    kernel = jt.autotune(blocks(4, 8), key=[])(add)
+
+    def f(x, ref):
+        return jt.triton_call(x, ref, ref, 8, kernel=kernel, out_type=(), grid=cover)
+
+    ref = jax.new_ref(jnp.ones(8))
+    for times in (1, 2):
+        assert run(f, ramp(), ref) == ()
+        assert_array_equal(ref[...], times * ramp() + 1)
+
+
+def test_refs_in_a_tuple_beside_an_output_in_a_loop():
+    @jt.jit
+    def count(refs, old_ptr):
+        tl.store(old_ptr, tl.atomic_add(refs[1], tl.load(refs[0])))
+
+    @jax.jit
+    def f(step):
+        refs = jax.new_ref(step), jax.new_ref(10)
+        body = lambda *_: (None, jt.triton_call(refs, kernel=count, out_type=step, grid=1))  # noqa: E731
+        return jax.lax.scan(body, None, length=3)[1], refs[1][...]
+
+    seen, last = f(5)
+    assert (seen.tolist(), last) == ([10, 15, 20], 25)
+
+
+def test_a_ref_can_be_zeroed_and_not_sliced():
+    ref, meta = jax.new_ref(jnp.ones(3)), {"kernel": put, "out_type": (), "grid": 1}
+    jt.triton_call(ref, 7.0, zeroed_outputs=[0], **meta)
+    assert_array_equal(ref[...], [7, 0, 0])
+    with pytest.raises(NotImplementedError, match=r"`out_ptr` .*a view of a Ref"):
+        jax.jit(lambda ref: jt.triton_call(ref.at[1:], 7.0, **meta))(ref)
+
+
+# Scalars
+
+
+def test_a_traced_scalar_arrives_as_a_value_with_one_compilation():
+    @jt.jit
+    def descend(w_ptr, lr: tl.float32, steps: tl.int32, is_on: tl.int1):
+        at = tl.arange(0, 8)
+        for _ in range(steps):
+            if is_on:
+                tl.store(w_ptr + at, tl.load(w_ptr + at) - lr)
+
+    @jax.jit
+    def f(w, *scalars):
+        return jt.call(w, *scalars, kernel=descend, out_type=w, grid=1, input_output_aliases={0: 0})
+
+    assert_array_equal(f(ramp(), 0.5, 1, True), ramp() - 0.5)
+    compiles = jt.cache_info().compiles
+    assert_array_equal(f(ramp(), 0.25, 16, True), ramp() - 4)
+    assert_array_equal(f(ramp(), 0.25, 3, False), ramp())
+    assert (jt.cache_info().compiles, f._cache_size()) == (compiles, 1)
+    with pytest.raises(TypeError, match=r"`steps` .*annotated as a number \(i32\).*float32\[\]"):
+        f(ramp(), 0.5, 1.5, True)
+    with pytest.raises(TypeError, match=r"`lr` .*annotated as a number .*float32\[8\]"):
+        f(ramp(), ramp(), 1, True)
+
+
+# Descriptors
+
+
+@jt.jit
+def corner(source, out_ptr):
+    at = tl.arange(0, 4)[:, None] * 4 + tl.arange(0, 4)[None, :]
+    tl.store(out_ptr + at, source.load([0, 0]))
+
+
+def read_corner(source):
+    return jt.triton_call(source, kernel=corner, out_type=np.zeros((4, 4), np.float32), grid=1)
+
+
+def test_a_descriptor_is_a_pytree(run):
+    x = jnp.asarray(ramp(24).reshape(3, 8))
+    expected = np.pad(x[:, :4], [(0, 1), (0, 0)], constant_values=np.nan)
+    for source in (
+        jt.TensorDescriptor.from_array(x, [4, 4], padding="nan"),
+        jt.TensorDescriptor(x, (3, 8), (8, 1), (4, 4), None, "nan"),
+    ):
+        assert jax.tree.leaves(source) == [x]
+        assert_array_equal(run(read_corner, source), expected)
+
+
+def test_a_descriptor_can_round_to_tf32():
+    x = np.full((4, 4), 1 + 3 * 2**-12, np.float32)
+    source = jt.TensorDescriptor.from_array(x, [4, 4], round_f32_to_tf32=True)
+    assert_array_equal(read_corner(source), np.full((4, 4), 1 + 2**-10))
+    with pytest.raises(ValueError, match=r"only `tilecall\.call` has `round_f32_to_tf32`"):
+        corner[1](source, x.copy())
+
+
+def test_gluon_is_refused_by_name():
+    with pytest.raises(NotImplementedError, match="Gluon"):
+        jt.TensorDescriptor.from_array(ramp(), [8], layout=object())
+    base = type("JITFunction", (), {"__module__": "triton.runtime.jit"})
+    gluon = type("GluonJITFunction", (base,), {"__module__": "triton.experimental.gluon._runtime"})
+    kernel = gluon()
+    kernel.__name__ = "mine"
+    with pytest.raises(NotImplementedError, match="`mine` is written in Gluon"):
+        jt.triton_call(kernel=kernel, out_type=(), grid=1)
+
+
+# Options and helpers
+
+
+def description(**options):
+    def f(x):
+        meta = {"input_output_aliases": {0: 0}, "BLOCK": 8, **options}
+        return jt.triton_call(x, 8, kernel=triple_plus_one, out_type=x, grid=1, **meta)
+
+    assert_array_equal(f(ramp()), 3 * ramp() + 1)
+    escaped = re.search(r'description = "(.*?)"', jax.jit(f).lower(ramp()).as_text())[1]
+    return escaped.replace("\\22", '"').encode()
+
+
+def test_options_reach_the_description():
+    assert description(backend_options={"maxnreg": 64, "enable_fp_fusion": False}) == description(
+        maxnreg=64, enable_fp_fusion=False
+    )
+    assert b'"max_registers":64' in description(maxnreg=64)
+    assert description() == description(
+        num_ctas=2,
+        num_warps=None,
+        debug=False,
+        compute_capability=80,
+        backend_options={"launch_pdl": True},
+        custom_call_target_name="triton_kernel_call",
+    )
+    assert jt.get_serialized_metadata(description(serialized_metadata=b"\0\xff")) == b"\0\xff"
+
+
+def test_debug_prints_the_ir_and_compiles_assertions(capsys):
+    @jt.jit
+    def checked(value, out_ptr):
+        tl.device_assert(value > 0, "not positive")
+        tl.store(out_ptr, value)
+
+    assert jt.triton_call(3, kernel=checked, out_type=jnp.int32(0), grid=1, debug=True) == 3
+    assert "not positive" in capsys.readouterr().out
+
+
+def test_a_kernel_is_told_the_compute_capability():
+    @jt.jit
+    def is_hopper(out_ptr):
+        tl.store(out_ptr, tl.target_info.cuda_capability_geq(9, 0))
+
+    meta = {"kernel": is_hopper, "out_type": jnp.bool(0), "grid": 1}
+    assert [jt.triton_call(compute_capability=it, **meta) for it in (80, 90)] == [False, True]
+
+
+@pytest.mark.parametrize("module", [jt, _modules.build()["jax_triton"]], ids=["tilecall", "compat"])
+def test_the_helpers(module, platform):
+    assert module.utils.cdiv(9, 4) == module.cdiv(9, 4) == 3
+    assert module.utils.next_power_of_2(9) == module.next_power_of_2(9) == 16
+    assert module.strides_from_shape((2, 3, 4)) == (12, 4, 1)
+    assert ".".join(map(str, module.__version_info__)) == module.__version__
+    assert module.TensorDescriptor is jt.TensorDescriptor
+    assert module.get_serialized_metadata is jt.get_serialized_metadata
+    f = jax.jit(lambda x: module.triton_call(x, x, kernel=add, out_type=x, grid=1, n=8))
+    assert f"@{module.CUSTOM_CALL_TARGET_NAME}(" in f.lower(ramp()).as_text()
+    if platform == "cuda":
+        expected = jax.devices("cuda")[0].compute_capability.replace(".", "")
+        assert module.get_compute_capability(0) == int(expected)
+
+
+# An unjitted call is looked up, and must notice whatever has changed
+
+
+def test_a_repeated_call_notices_its_grid_its_scope_and_its_decorators():
+    state = types.SimpleNamespace(programs=1, value=1, shift=0, zeroed=[0])
+
+    @jt.jit
+    def mark(out_ptr, SHIFT: tl.constexpr):
+        tl.store(out_ptr + tl.program_id(0), state.value + SHIFT)
+
+    kernel = jt.heuristics({"SHIFT": lambda _: state.shift})(mark)
+
+    def both():
+        meta = {"out_type": np.zeros(2, np.int32), "zeroed_outputs": state.zeroed}
+        meta["grid"] = lambda _: state.programs
+        plain = jt.call(kernel=mark, SHIFT=state.shift, **meta)
+        assert_array_equal(jt.call(kernel=kernel, **meta), plain)
+        return plain.tolist()
+
+    assert both() == both() == [1, 0]
+    for change, expected in [("programs", [1, 1]), ("value", [2, 2]), ("shift", [3, 3])]:
+        vars(state)[change] += 1
+        assert both() == expected
+    mark.src = mark.src.replace("+ SHIFT", "- SHIFT")
+    assert both() == [1, 1]
+
+
+def test_a_repeated_call_notices_its_arguments():
+    def f(x, y, out=None):
+        out = x if out is None else out
+        return jt.call(y_ptr=y, x_ptr=x, kernel=add, out_type=out, grid=1, n=4)
+
+    x, y = jnp.arange(4), 10 * jnp.arange(4)
+    for _ in range(2):
+        assert [f(*pair)[1] for pair in [(x, x), (x, y), (y, y)]] == [2, 11, 20]
+        assert f(x, x, x.astype("float16")).dtype == "float16"
+        assert [type(f(x, x, kind([x]))) for kind in (list, tuple)] == [list, tuple]
+        assert f(np.ones(4), np.ones(4)).dtype == "float32"
+        with jax.enable_x64(True):
+            assert f(np.ones(4), np.ones(4)).dtype == "float64"
