@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ KERNEL_TESTS = Path(__file__).parent / "kernels"
 # JAX would otherwise take most of the GPU's memory, once in each test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+# NumPy's idle BLAS threads spin, on cores that other test processes need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Tests must neither fill the user's cache folder nor find their work done in it.
 os.environ["TILECALL_CACHE_SIZE"] = "0"
 
@@ -33,8 +36,11 @@ def find_ptxas():
 
 
 def assemble(path):
-    target = re.search(r"^\.target\s+(\w+)", path.read_text(), re.MULTILINE)[1]
-    command = [find_ptxas(), f"--gpu-name={target}", "--output-file", os.devnull, path]
+    ptx = path.read_text()
+    target = re.search(r"^\.target\s+(\w+)", ptx, re.MULTILINE)[1]
+    # Optimising takes most of the time, and bears on the verdict only where registers are pinned.
+    level = 3 if re.search("wgmma|maxnreg", ptx) else 0
+    command = [find_ptxas(), f"--gpu-name={target}", f"-O{level}", "-o", os.devnull, path]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         pytest.fail(f"ptxas refused {path}:\n{result.stderr}", pytrace=False)
@@ -95,4 +101,7 @@ def backend(request, monkeypatch, assembled_ptx):
     monkeypatch.setenv("TILECALL_BACKEND", name)
     if target:
         monkeypatch.setenv("TILECALL_EMULATE_TARGET", target)
+        if "TILECALL_EMULATE_SEED" not in os.environ:
+            # Each test has a schedule of its own, and the same one every time.
+            monkeypatch.setenv("TILECALL_EMULATE_SEED", str(zlib.crc32(request.node.name.encode())))
     return backend

@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import (
@@ -14,6 +15,7 @@ from support import (
     F32,
     F64,
     FLOATS,
+    FP8,
     I8,
     I16,
     I32,
@@ -119,7 +121,7 @@ def comparisons(a_ptr, b_ptr, out_ptr, picked_ptr):
     store_rows(picked_ptr, (tl.where(a < b, a, b),))
 
 
-@cases("dtype", [BOOL, *INTEGERS, *FLOATS])
+@cases("dtype", [BOOL, *INTEGERS, *FLOATS, *FP8])
 def test_comparisons_and_where(dtype):
     a, b = edge_pairs(dtype)
     out, picked = unwritten((6, 1024), BOOL), unwritten(1024, dtype)
@@ -133,14 +135,15 @@ def test_comparisons_and_where(dtype):
 @tc.jit
 def logic(a_ptr, b_ptr, out_ptr):
     a, b = load_pair(a_ptr, b_ptr)
-    store_rows(out_ptr, (a & b, a | b, a ^ b, ~a, a and b, a or b, not a, a + b, a * b))
+    numbers = (a + b, a * b, a - b, tl.minimum(a, b), tl.maximum(a, b))
+    store_rows(out_ptr, (a & b, a | b, a ^ b, ~a, a and b, a or b, not a, *numbers))
 
 
 def test_bools():
     a, b = edge_pairs(BOOL)
-    out = unwritten((9, 1024), BOOL)
+    out = unwritten((12, 1024), BOOL)
     logic[(1,)](a, b, out)
-    assert_same(out, [a & b, a | b, a ^ b, ~a, a & b, a | b, ~a, a ^ b, a & b])
+    assert_same(out, [a & b, a | b, a ^ b, ~a, a & b, a | b, ~a, a ^ b, a & b, a ^ b, a & b, a | b])
 
 
 @tc.jit
@@ -184,6 +187,23 @@ def test_float_operators(dtype):
 
 
 @tc.jit
+def fp8_operators(a_ptr, b_ptr, out_ptr):
+    a, b = load_pair(a_ptr, b_ptr)
+    store_rows(out_ptr, (a + b, a - b, a * b, -a, tl.fma(a, b, a), tl.abs(a)))
+
+
+@cases("dtype", FP8)
+def test_fp8_operators_round_once_and_saturate(dtype):
+    a, b = edge_pairs(dtype)
+    out = unwritten((6, 1024), dtype)
+    fp8_operators[(1,)](a, b, out)
+    a, b, most = a.astype(F64), b.astype(F64), float(ml_dtypes.finfo(dtype).max)
+    exact = {"+": a + b, "-": a - b, "*": a * b, "negate": 0 - a, "fma": a * b + a}
+    saturated = {name: values.clip(-most, most) for name, values in exact.items()}
+    assert_rows(out, saturated | {"abs": np.abs(a)})
+
+
+@tc.jit
 def exact_functions(a_ptr, b_ptr, out_ptr):
     a, b = load_pair(a_ptr, b_ptr)
     store_rows(out_ptr, (tl.div_rn(a, b), tl.sqrt_rn(a), tl.floor(a), tl.ceil(a)))
@@ -215,6 +235,20 @@ def test_fma_rounds_once_and_fusion_can_be_turned_off(dtype):
     residue = [float(x * y + z) for x, y, z in triples]
     clamped = np.clip(a.astype(F64), -0.5, 1)
     assert_rows(out, {"fma": residue, "apart": np.zeros(1024), "clamp": clamped})
+
+
+@cases("dtype", FLOATS)
+def test_fma_and_clamp_of_edge_values(dtype):
+    a, b = edge_pairs(dtype)
+    # With these addends a result is infinite, NaN or the product, so float64 rounds it once.
+    for addend in (-0.0, 0.0, np.inf, np.nan):
+        out = unwritten((3, 1024), dtype)
+        fused[(1,)](a, b, np.full(1024, addend, dtype), out, enable_fp_fusion=False)
+        x, y = a.astype(F64), b.astype(F64)
+        exact = np.isfinite(x) & np.isfinite(y) & (x != 0) & (y != 0)
+        once = np.where(exact, x * y if addend == 0 else addend, x * y + addend)
+        apart, clamped = a * b + dtype.type(addend), np.fmin(np.fmax(x, -0.5), 1)
+        assert_rows(out, {"fma": once, "apart": apart, "clamp": clamped})
 
 
 def each(function):

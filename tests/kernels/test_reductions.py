@@ -8,6 +8,7 @@ from support import (
     F32,
     F64,
     FLOATS,
+    FP8,
     I8,
     I16,
     I32,
@@ -21,6 +22,7 @@ from support import (
     assert_rows,
     assert_same,
     cases,
+    edge_pairs,
     edge_values,
     is_float,
     positions,
@@ -103,6 +105,37 @@ def test_reductions_of_special_values(dtype):
     with np.errstate(invalid="ignore"):
         sums = np.cumsum(x, 1)[:, -1]
     assert_rows(out, {"max": np.fmax.reduce(x, 1), "min": np.fmin.reduce(x, 1), "sum": sums})
+
+
+@tc.jit
+def special_scans(x_ptr, out_ptr, index_ptr):
+    x = tl.load(x_ptr + positions((8, 64)))
+    store_rows(out_ptr, (tl.cumsum(x, 1), tl.cumprod(x, 1)))
+    store_rows(index_ptr, (tl.argmax(x, 1), tl.argmin(x, 1)))
+
+
+@cases("dtype", FLOATS)
+def test_scans_and_positions_of_special_values(dtype):
+    x = np.ones((8, 64))
+    x[0], x[1], x[2], x[7] = -0.0, -np.inf, np.inf, float(edge_values(dtype)[1])
+    x[3, 0], x[4, 9:11], x[5, [3, 40]], x[6, 33] = np.nan, (np.nan, 3), (np.inf, -np.inf), -0.0
+    out, indices = unwritten((2, 8, 64), F32 if dtype == BF16 else dtype), unwritten((2, 8), I32)
+    special_scans[(1,)](x.astype(dtype), out, indices)
+    with np.errstate(invalid="ignore"):
+        assert_rows(out, {"cumsum": x.cumsum(1), "cumprod": x.cumprod(1)})
+    assert_rows(indices, {"argmax": np.nanargmax(x, 1), "argmin": np.nanargmin(x, 1)})
+
+
+@cases("dtype", INTEGERS)
+def test_reductions_of_integer_limits(dtype):
+    x = np.stack(edge_pairs(dtype), 1).reshape(32, 64)
+    x[:2] = [[np.iinfo(dtype).min], [np.iinfo(dtype).max]]
+    sums, indices = unwritten(32, SUM_TYPES.get(dtype, dtype)), unwritten((2, 32), I32)
+    tops = unwritten((2, 32), MAX_TYPES.get(dtype, dtype))
+    reductions[(1,)](x, x, sums, tops, indices, SHAPE=x.shape, AXIS=1)
+    assert_same(sums, x.sum(1, sums.dtype), "sum")
+    assert_same(tops, [x.max(1), x.min(1)], "max and min")
+    assert_same(indices, [x.argmax(1), x.argmin(1)], "argmax and argmin")
 
 
 @tc.jit
@@ -192,13 +225,13 @@ def sorts(x_ptr, out_ptr, top_ptr, SHAPE: tl.constexpr, K: tl.constexpr, DOWN: t
     x = tl.load(x_ptr + positions(SHAPE))
     store_rows(out_ptr, (tl.sort(x, descending=DOWN),))
     if K > 1:
-        store_rows(top_ptr, (tl.topk(x, K).to(x.dtype),))
+        store_rows(top_ptr, (tl.topk(x, K).to(top_ptr.dtype.element_ty),))
 
 
 @sampled(
     24,
     shape=[shape for shape in SHAPES if np.prod(shape) <= 1024],
-    dtype=INTEGERS + FLOATS,
+    dtype=[BOOL, *INTEGERS, *FLOATS, *FP8],
     descending=[False, True],
     warps=WARPS,
 )
@@ -207,7 +240,9 @@ def test_sort_and_topk(shape, dtype, descending, warps):
     edges = edge_values(dtype)[: x.size // 2]
     x.reshape(-1)[: edges.size] = edges
     k = shape[-1] // 4 if descending else 0
-    out, top = unwritten(shape, dtype), unwritten((*shape[:-1], max(k, 1)), dtype)
+    # `topk` widens, and a cast back to fp8 would saturate.
+    out = unwritten(shape, dtype)
+    top = unwritten((*shape[:-1], max(k, 1)), F32 if dtype in FP8 else dtype)
     sorts[(1,)](x, out, top, SHAPE=shape, K=k, DOWN=descending, num_warps=warps)
     x = exact(x, dtype)
     ascending = np.take_along_axis(x, np.lexsort((~np.signbit(x), x)), -1)

@@ -65,7 +65,7 @@ pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
         unsafe { zero(launch) };
         return Ok(());
     }
-    let name = launch.program.name();
+    let (name, schedule) = (launch.program.name(), schedule()?);
     let code = kernels::gpu_code(launch, target, target.shared_limit())?;
     let kernel = &code.kernel;
     let parse = || {
@@ -94,6 +94,7 @@ pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
             memory: &memory,
             print: Some(&|text| print!("{text}")),
             cancelled: Some(&should_stop),
+            schedule,
             ..tilecall_emulator::Launch::new(&kernel.entry, part.grid, kernel.threads)
         };
         catch_panic(|| {
@@ -106,6 +107,18 @@ pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
             })
         })
     })
+}
+
+/// The schedule that `TILECALL_EMULATE_SEED` picks. Odd seeds complete copies early.
+#[cfg(feature = "emulator")]
+fn schedule() -> Result<tilecall_emulator::Schedule, Error> {
+    use tilecall_emulator::Completion::{Early, Late};
+
+    let text = crate::backend::setting("TILECALL_EMULATE_SEED").unwrap_or("0".into());
+    let seed = text.parse().map_err(|_| {
+        Error::Invalid(format!("TILECALL_EMULATE_SEED must be a whole number, not `{text}`"))
+    })?;
+    Ok(tilecall_emulator::Schedule { seed, completion: if seed % 2 == 1 { Early } else { Late } })
 }
 
 /// # Safety
