@@ -38,7 +38,7 @@ pub fn compile_gpu(
     loop {
         let plan = tracing::debug_span!("plan")
             .in_scope(|| Plan::new(&analyses, options.num_stages, most_stages));
-        let context = llvm::Context::create();
+        let context = llvm::new_context();
         let (function, mut compiled) = tracing::debug_span!("lower")
             .in_scope(|| lower::lower(&context, &analyses, &plan, options))?;
         if compiled.shared_bytes <= options.shared_limit {

@@ -26,7 +26,7 @@ pub use run::{CpuArgument, CpuFault, CpuKernel, Halt, Supervisor};
 use tilecall_ir::{Kernel, LaunchFacts, Op, Probe};
 
 use crate::CompileError;
-use crate::llvm::{Context, jit};
+use crate::llvm::{jit, new_context};
 
 /// Everything that LLVM makes a kernel's object code from.
 #[derive(Clone, Copy, Hash)]
@@ -63,7 +63,7 @@ pub fn compile_cpu_with(
     }
     let kernel = tilecall_passes::simplify(kernel, facts);
     let plan = tracing::debug_span!("plan").in_scope(|| plan::Plan::new(&kernel, facts))?;
-    let (context, machine) = (Context::create(), options.processor.machine());
+    let (context, machine) = (new_context(), options.processor.machine());
     let (module, needs) = tracing::debug_span!("lower")
         .in_scope(|| lower::lower(&context, &plan, &machine, options.fp_fusion));
     let (bitcode, processor, features) =

@@ -14,3 +14,17 @@ pub use inkwell::context::Context;
 pub use inkwell::values::InstructionOpcode as Opcode;
 pub use inkwell::{FloatPredicate, IntPredicate};
 pub use ptx::to_ptx;
+
+/// A context in which to compile one kernel. The first call sets LLVM's global options.
+pub fn new_context() -> Context {
+    static CONFIGURED: std::sync::Once = std::sync::Once::new();
+    CONFIGURED.call_once(|| {
+        // Straight-line strength reduction can take seconds on unrolled code, and shortens no SASS.
+        let words = [c"tilecall".as_ptr(), c"-opt-disable=slsr".as_ptr()];
+        // SAFETY: the strings are static, and nothing compiles before this has returned.
+        unsafe {
+            inkwell::llvm_sys::support::LLVMParseCommandLineOptions(2, words.as_ptr(), c"".as_ptr())
+        };
+    });
+    Context::create()
+}
