@@ -84,7 +84,8 @@ def loops_with_dots(ptx):
     [(name, "sm_90", i) for name, work in WORKLOADS.items() for i in range(len(work.configs))]
     + [(name, "sm_80", 0) for name in WORKLOADS if name not in SPILLS_ON_SM_80],
 )
-def test_nothing_spills_and_no_wgmma_is_serialized(name, target, choice, tmp_path):
+def test_nothing_spills_and_no_wgmma_is_serialized(name, target, choice, tmp_path, monkeypatch):
+    monkeypatch.delenv("TILECALL_DUMP_DIR")  # It is assembled here, so the fixture need not.
     ptx, path = compile_ptx(name, target, choice), tmp_path / "kernel.ptx"
     path.write_text(ptx)
     gpu = re.search(r"(?m)^\.target\s+(\w+)", ptx)[1]

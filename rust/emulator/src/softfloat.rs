@@ -156,7 +156,7 @@ impl Format {
     }
 
     /// The value of the low bits of a register.
-    #[inline]
+    #[inline(always)]
     pub fn decode(self, bits: u64) -> f64 {
         let single = |bits: u64| f64::from(f32::from_bits(bits as u32));
         match self {
@@ -184,18 +184,39 @@ impl Format {
         f64::from_bits(value.to_bits() | (bits & self.sign_bit()) << (64 - self.bits()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encode(self, value: f64, rounding: Rounding) -> u64 {
         match self {
             Self::F64 => value.to_bits(),
             _ if value.is_nan() => self.nan(),
             Self::F32 if rounding == Rounding::NearestEven => (value as f32).to_bits().into(),
+            _ if rounding == Rounding::NearestEven => self.nearest(value),
             _ if value.is_infinite() => self.assemble(value < 0.0, self.infinity()),
             _ => self.round(Exact::of(value), rounding),
         }
     }
 
+    /// The usual rounding to a narrow format, done on the bits of the `f64`.
+    #[inline(always)]
+    fn nearest(self, value: f64) -> u64 {
+        let (bits, dropped) = (value.abs().to_bits(), 52 - self.fraction_bits());
+        let least_normal = ((1024 - self.bias()) as u64) << 52;
+        let magnitude = if bits < least_normal {
+            // The last place of this power of two is the format's least subnormal.
+            let anchor = least_normal + (u64::from(dropped) << 52);
+            (value.abs() + f64::from_bits(anchor)).to_bits() - anchor
+        } else {
+            let rebiased = bits - least_normal + (1 << 52);
+            (rebiased + (1 << (dropped - 1)) - 1 + (rebiased >> dropped & 1)) >> dropped
+        };
+        self.assemble(value.is_sign_negative(), magnitude.min(self.infinity()))
+    }
+
+    #[inline]
     pub fn encode_integer(self, value: i128, rounding: Rounding) -> u64 {
+        if value.unsigned_abs() <= 1 << 53 {
+            return self.encode(value as i64 as f64, rounding);
+        }
         let exact = Exact { negative: value < 0, magnitude: value.unsigned_abs(), exponent: 0 };
         self.round(exact, rounding)
     }
@@ -272,5 +293,26 @@ impl Format {
         let overflows =
             outward || matches!(rounding, Rounding::NearestEven | Rounding::NearestAway);
         self.assemble(negative, bits.min(self.infinity() - u64::from(!overflows)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_rounding_agrees_with_the_exact_one_around_every_tie() {
+        for format in [Format::Tf32, Format::F16, Format::Bf16, Format::E4m3, Format::E5m2] {
+            let value = |magnitude: u64| format.decode(magnitude << format.padding());
+            for magnitude in 1..format.infinity() {
+                let (below, at) = (value(magnitude - 1), value(magnitude));
+                for centre in [at, (below + at) / 2.0, at + (at - below) / 2.0, 3.0 * at] {
+                    for x in [centre.next_down(), centre, -centre, centre.next_up()] {
+                        let exact = format.round(Exact::of(x), Rounding::NearestEven);
+                        assert_eq!(format.nearest(x), exact, "{x:e} to {format:?}");
+                    }
+                }
+            }
+        }
     }
 }

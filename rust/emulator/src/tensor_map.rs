@@ -101,7 +101,7 @@ impl TensorMap {
             format!("the box's sizes {box_dim:?} must be from 1 to 256")
         } else if element_strides.iter().any(|step| !(1..=8).contains(step)) {
             format!("the element strides {element_strides:?} must be from 1 to 8")
-        } else if row % 16 != 0 {
+        } else if !row.is_multiple_of(16) {
             format!("a row of the box has {row} bytes, which is no multiple of 16")
         } else if self.swizzle != Swizzle::None && row > self.span() {
             format!("a row of the box has {row} bytes, more than the swizzle's {}", self.span())

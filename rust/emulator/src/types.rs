@@ -18,6 +18,21 @@ pub fn ones(mut mask: u32) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Runs `f`, compiled for wide vectors if the processor has them. No result depends on that.
+#[inline(always)]
+pub fn vectorised<T>(f: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        #[target_feature(enable = "avx2,fma")]
+        fn wide<T>(f: impl FnOnce() -> T) -> T {
+            f()
+        }
+        // SAFETY: the processor has both features.
+        return unsafe { wide(f) };
+    }
+    f()
+}
+
 /// An integer type, kept as masks so that one branch-free loop serves every width and sign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Int {

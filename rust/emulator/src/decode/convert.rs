@@ -3,7 +3,7 @@
 use super::float::Finish;
 use super::{BAD_TYPE, Decoder, binary, unary};
 use crate::parse::Result;
-use crate::program::{Op, Space, Spread, window};
+use crate::program::{Kernel, Op, Space, Spread, window};
 use crate::softfloat::Format::{self, Bf16, E4m3, E5m2, F16, F32, F64, Tf32};
 use crate::softfloat::Rounding::{self, NearestEven};
 use crate::types::Type::{self, Float, FloatPair, Signed, Unsigned};
@@ -39,6 +39,21 @@ impl FloatCast {
         let value = self.integral.map_or(value, |rounding| to_integral(value, rounding));
         let value = if value.abs() > self.limit { self.limit.copysign(value) } else { value };
         self.finish.apply(self.to, self.to.encode(value, self.rounding))
+    }
+
+    /// The commonest casts get loops of their own, with no choice inside.
+    fn kernel(self) -> Kernel {
+        let is_plain = (self.integral, self.rounding, self.limit)
+            == (None, NearestEven, f64::INFINITY)
+            && !self.flush_source
+            && self.finish == Finish::default();
+        match (self.from, self.to) {
+            (F32, F16) if is_plain => unary(|a| F16.encode(F32.decode(a), NearestEven)),
+            (F32, Bf16) if is_plain => unary(|a| Bf16.encode(F32.decode(a), NearestEven)),
+            (F16, F32) if is_plain => unary(|a| F32.encode(F16.decode(a), NearestEven)),
+            (Bf16, F32) if is_plain => unary(|a| F32.encode(Bf16.decode(a), NearestEven)),
+            _ => unary(move |a| self.apply(a)),
+        }
     }
 }
 
@@ -121,7 +136,7 @@ impl Decoder<'_, '_> {
         };
         let whole = Spread::Whole(source.bits());
         if let Float(_) = to {
-            return self.compute(&[from], whole, unary(move |a| cast.apply(a)));
+            return self.compute(&[from], whole, cast.kernel());
         }
 
         // Each half is converted apart, so that one may be undefined while the other is not.
@@ -133,7 +148,7 @@ impl Decoder<'_, '_> {
                 [self.derive(&[first], Spread::Bitwise, unary(move |a| a >> source.bits())), first]
             }
         };
-        let halves = halves.map(|half| self.derive(&[half], whole, unary(move |a| cast.apply(a))));
+        let halves = halves.map(|half| self.derive(&[half], whole, cast.kernel()));
         let (bits, mask) = (target.bits(), Float(target).int().mask);
         let pack = binary(move |upper, lower| (upper & mask) << bits | lower & mask);
         self.emit_compute(dst, &halves, Spread::Bitwise, pack);

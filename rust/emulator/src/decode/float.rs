@@ -221,6 +221,11 @@ impl Decoder<'_, '_> {
                 result => upper(result),
             });
         }
+        if format == F32 {
+            let flush = move |bits| if finish.flush { F32.flush(bits) } else { bits };
+            let kernel = unary(move |a| flush(F32.encode(f(F32.decode(flush(a))), NearestEven)));
+            return self.compute(&[form.ty], Spread::Whole(32), kernel);
+        }
         self.on_values(form, 1, move |a, _, _| format.encode(f(a), NearestEven))
     }
 
@@ -235,6 +240,11 @@ impl Decoder<'_, '_> {
                 let negative = a.is_sign_negative() != b.is_sign_negative();
                 format.encode(if negative { -magnitude } else { magnitude }, NearestEven)
             });
+        }
+        if format == F32 && !form.finish.flush {
+            let pick = move |a, b| extreme(is_max, keeps_nan, F32.decode(a), F32.decode(b));
+            let kernel = binary(move |a, b| F32.encode(pick(a, b), NearestEven));
+            return self.compute(&[form.ty; 2], Spread::Whole(32), kernel);
         }
         self.on_values(form, 2, move |a, b, _| {
             format.encode(extreme(is_max, keeps_nan, a, b), NearestEven)

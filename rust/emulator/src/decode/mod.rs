@@ -18,7 +18,7 @@ pub use operands::immediate;
 
 use crate::parse::{Builder, Operand, Result};
 use crate::program::{Guard, Kernel, Op, Reg, Spread};
-use crate::types::Type;
+use crate::types::{Type, vectorised};
 
 pub fn decode<'a>(
     builder: &mut Builder<'a>,
@@ -169,9 +169,16 @@ impl<'a> Decoder<'_, 'a> {
 
 fn quaternary(f: impl Fn(u64, u64, u64, u64) -> u64 + Send + Sync + 'static) -> Kernel {
     Box::new(move |out, [a, b, c, d]| {
-        for lane in 0..32 {
-            out[lane] = f(a[lane], b[lane], c[lane], d[lane]);
-        }
+        vectorised(
+            #[inline(always)]
+            || {
+                let mut values = [0; 32];
+                for lane in 0..32 {
+                    values[lane] = f(a[lane], b[lane], c[lane], d[lane]);
+                }
+                *out = values;
+            },
+        )
     })
 }
 

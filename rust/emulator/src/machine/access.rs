@@ -24,7 +24,7 @@ pub struct Who {
 }
 
 impl Who {
-    #[inline]
+    #[inline(always)]
     pub fn actor(self, order: &Order) -> Actor<'_> {
         let actor = match self.whole_warp {
             true => order.whole_warp(self.pc, self.warp, self.lane),
@@ -158,9 +158,25 @@ impl Loaded {
 }
 
 /// Where element `half` of a lane's register lies in an 8 by 8 matrix: its row, and its bit there.
+#[inline]
 fn matrix_element(transposed: bool, lane: usize, half: usize) -> (usize, usize) {
     let (group, pair) = (lane / 4, 2 * (lane % 4) + half);
     if transposed { (pair, 16 * group) } else { (group, 16 * pair) }
+}
+
+/// What each lane gets of an 8 by 8 matrix.
+#[inline]
+fn deal(transposed: bool, row: impl Fn(usize) -> u128) -> Lanes {
+    let (mut rows, mut values) = ([[0; 16]; 8], [0; 32]);
+    (0..8).for_each(|index| rows[index] = row(index).to_le_bytes());
+    for (lane, value) in values.iter_mut().enumerate() {
+        for half in 0..2 {
+            let (row, bit) = matrix_element(transposed, lane, half);
+            let element = u16::from_le_bytes([rows[row][bit / 8], rows[row][bit / 8 + 1]]);
+            *value |= u64::from(element) << (16 * half);
+        }
+    }
+    values
 }
 
 impl Step<'_, '_> {
@@ -173,7 +189,11 @@ impl Step<'_, '_> {
     pub fn addresses(&self, address: Address, lanes: u32) -> Result<Lanes> {
         let bits = address.mask.count_ones();
         let bases = self.warp.registers.read_defined(address.base, lanes, bits, "the address")?;
-        Ok(bases.map(|base| base.wrapping_add(address.offset) & address.mask))
+        let mut addresses = *bases;
+        addresses
+            .iter_mut()
+            .for_each(|base| *base = base.wrapping_add(address.offset) & address.mask);
+        Ok(addresses)
     }
 
     #[inline]
@@ -287,11 +307,15 @@ impl Step<'_, '_> {
     fn matrix_rows(&mut self, transfer: &MatrixTransfer, request: Request) -> Result<Vec<Place>> {
         let lanes = u32::MAX >> (32 - 8 * transfer.regs.len());
         let addresses = self.addresses(transfer.address, lanes)?;
-        let row = |lane: usize| match self.locate(request, addresses[lane], lane)? {
+        let mut row = |lane: usize| match self.locate(request, addresses[lane], lane)? {
             place if place.is_shared() => Ok(place),
             place => Err(Stop::new(OutOfBounds, format!("{place} is not shared")).lane(lane)),
         };
-        ones(lanes).map(row).collect()
+        let mut places = Vec::with_capacity(32);
+        for lane in ones(lanes) {
+            places.push(row(lane)?);
+        }
+        Ok(places)
     }
 
     pub fn load_matrix(&mut self, transfer: &MatrixTransfer) -> Result<()> {
@@ -303,18 +327,13 @@ impl Step<'_, '_> {
             rows[lane] = self.block.memory.read(place, 16);
         }
         for (matrix, &reg) in transfer.regs.iter().enumerate() {
-            let (mut values, mut taint) = ([0; 32], None);
-            for (lane, half) in (0..64).map(|index| (index / 2, index % 2)) {
-                let (row, bit) = matrix_element(transfer.transposed, lane, half);
-                let part = |bits: u128| ((bits >> bit) as u64 & 0xffff) << (16 * half);
-                let Data { bits, undefined } = rows[8 * matrix + row];
-                values[lane] |= part(bits);
-                if undefined != 0 {
-                    let origin = Origin::Load { pc: self.pc, place: places[8 * matrix + row] };
-                    Taint::add(&mut taint, lane, part(undefined), origin);
-                }
-            }
-            self.write(reg, &values, taint.as_deref())?;
+            let rows = &rows[8 * matrix..][..8];
+            let values = deal(transfer.transposed, |row| rows[row].bits);
+            let taint = rows.iter().position(|row| row.undefined != 0).map(|row| Taint {
+                bits: deal(transfer.transposed, |row| rows[row].undefined),
+                origin: Origin::Load { pc: self.pc, place: places[8 * matrix + row] },
+            });
+            self.write(reg, &values, taint.as_ref())?;
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ struct Read {
 
 impl Read {
     /// The lanes that `actor` does not follow.
-    #[inline]
+    #[inline(always)]
     fn unordered(&self, actor: Actor<'_>) -> u32 {
         match self.until {
             Some(phase) if actor.has_seen(phase) => 0,
@@ -101,7 +101,7 @@ impl Cell {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_readable(&self, actor: Actor<'_>) -> Checked {
         if self.has_landed(actor)? {
             return Ok(());

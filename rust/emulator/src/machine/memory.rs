@@ -101,13 +101,13 @@ impl Scratch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, at: usize, length: usize) -> Data {
         let range = at..at + length;
         Data { bits: get(&self.bits[range.clone()]), undefined: get(&self.undefined[range]) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, at: usize, length: usize, data: Data) {
         put(&mut self.bits[at..at + length], data.bits);
         put(&mut self.undefined[at..at + length], data.undefined);
@@ -115,22 +115,26 @@ impl Scratch {
 }
 
 // The arms that look alike give the compiler a constant length, and so a plain move.
-#[inline]
+#[inline(always)]
 fn get(bytes: &[u8]) -> u128 {
     let mut wide = [0; 16];
     match bytes.len() {
+        2 => wide[..2].copy_from_slice(bytes),
         4 => wide[..4].copy_from_slice(bytes),
+        8 => wide[..8].copy_from_slice(bytes),
         16 => wide.copy_from_slice(bytes),
         length => wide[..length].copy_from_slice(bytes),
     }
     u128::from_le_bytes(wide)
 }
 
-#[inline]
+#[inline(always)]
 fn put(bytes: &mut [u8], value: u128) {
     let wide = value.to_le_bytes();
     match bytes.len() {
+        2 => bytes.copy_from_slice(&wide[..2]),
         4 => bytes.copy_from_slice(&wide[..4]),
+        8 => bytes.copy_from_slice(&wide[..8]),
         16 => bytes.copy_from_slice(&wide),
         length => bytes.copy_from_slice(&wide[..length]),
     }

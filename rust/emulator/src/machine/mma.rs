@@ -8,8 +8,9 @@ use super::registers::{Origin, Registers, Taint};
 use super::step::Step;
 use super::stop::Result;
 use crate::program::{Lanes, Mma, Product, Reg};
-use crate::softfloat::{Format, Rounding};
-use crate::types::{Type, ones};
+use crate::softfloat::Format;
+use crate::softfloat::Rounding::NearestEven;
+use crate::types::{Type, ones, vectorised};
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -39,16 +40,33 @@ impl Role {
     }
 }
 
-/// The values of the elements in the low bits. Every element type fits an `f64` exactly.
-#[inline]
-pub fn element_values<const N: usize>(ty: Type, bits: [u64; N]) -> [f64; N] {
-    // The common formats get loops of their own, with no choice inside.
-    match ty {
-        Type::F32 => bits.map(|bits| Format::F32.decode(bits)),
-        Type::Float(Format::F16) => bits.map(|bits| Format::F16.decode(bits)),
-        Type::Float(format) => bits.map(|bits| format.decode(bits)),
-        _ => bits.map(|bits| ty.int().extend(bits) as i64 as f64),
+/// Decodes the low bits of each of `bits`. Every element type fits an `f64` exactly.
+pub fn decode_elements(ty: Type, bits: &[u64], values: &mut [f64]) {
+    #[inline(always)]
+    fn each(bits: &[u64], values: &mut [f64], decode: impl Fn(u64) -> f64) {
+        for (value, &bits) in values.iter_mut().zip(bits) {
+            *value = decode(bits);
+        }
     }
+    // The common formats get loops of their own, with no choice inside.
+    vectorised(
+        #[inline(always)]
+        || match ty {
+            Type::F32 => each(bits, values, |bits| Format::F32.decode(bits)),
+            Type::Float(Format::F16) => each(bits, values, |bits| Format::F16.decode(bits)),
+            Type::Float(Format::Bf16) => each(bits, values, |bits| Format::Bf16.decode(bits)),
+            Type::Float(format) => each(bits, values, |bits| format.decode(bits)),
+            _ => each(bits, values, |bits| ty.int().extend(bits) as i64 as f64),
+        },
+    )
+}
+
+#[inline(always)]
+fn add_multiple(mut sums: [f64; 8], factor: f64, others: [f64; 8]) -> [f64; 8] {
+    for at in 0..8 {
+        sums[at] = factor.mul_add(others[at], sums[at]);
+    }
+    sums
 }
 
 pub struct Matrix {
@@ -63,9 +81,35 @@ impl Matrix {
         Self { columns, values: vec![0.0; rows * columns], undefined: Vec::new() }
     }
 
+    /// Sets elements along a row, or else down a column.
     #[inline]
-    pub fn set(&mut self, (row, column): (usize, usize), value: f64) {
-        self.values[row * self.columns + column] = value;
+    pub fn set_run(&mut self, (row, column): (usize, usize), along_row: bool, values: &[f64]) {
+        let (start, step) = (row * self.columns + column, if along_row { 1 } else { self.columns });
+        for (index, &value) in values.iter().enumerate() {
+            self.values[start + index * step] = value;
+        }
+    }
+
+    /// Calls `f` with each lane and the index of its element. `position` is linear in both of a
+    /// lane's coordinates.
+    #[inline(always)]
+    fn each_lane(
+        columns: usize,
+        position: impl Fn(usize) -> (usize, usize),
+        mut f: impl FnMut(usize, usize),
+    ) {
+        let [first, next_member, next_group] = [0, 1, 4].map(|lane| {
+            let (row, column) = position(lane);
+            row * columns + column
+        });
+        for group in 0..8 {
+            for member in 0..4 {
+                f(
+                    4 * group + member,
+                    first + group * (next_group - first) + member * (next_member - first),
+                );
+            }
+        }
     }
 
     pub fn taint(&mut self, (row, column): (usize, usize), origin: Origin) {
@@ -95,8 +139,12 @@ impl Matrix {
             for slot in 0..packing {
                 let shift = slot as u32 * element.bits;
                 let position = |lane| role.position(packing, lane, register, slot);
-                let values = element_values(ty, registers.peek(reg).map(|bits| bits >> shift));
-                (0..32).for_each(|lane| matrix.set(position(lane), values[lane]));
+                let (mut bits, mut values) = (*registers.peek(reg), [0.0; 32]);
+                bits.iter_mut().for_each(|bits| *bits >>= shift);
+                decode_elements(ty, &bits, &mut values);
+                Self::each_lane(matrix.columns, position, |lane, at| {
+                    matrix.values[at] = values[lane]
+                });
                 for lane in ones(registers.undefined_lanes(reg, u32::MAX)) {
                     if registers.undefined_bits(reg, lane) >> shift & element.mask != 0 {
                         matrix.taint(position(lane), registers.origin(reg));
@@ -113,15 +161,25 @@ impl Matrix {
         let (mut values, mut taint) = ([0; 32], None);
         for slot in 0..packing {
             let shift = slot as u32 * element.bits;
-            for (lane, packed) in values.iter_mut().enumerate() {
-                let (row, column) = Role::Accumulator.position(packing, lane, register, slot);
-                let value = self.values[row * self.columns + column];
-                *packed |= match product.d {
-                    Type::Float(format) => format.encode(value, Rounding::NearestEven) << shift,
-                    _ if product.saturates => value as i32 as u64,
-                    _ => value as i64 as u64,
-                };
-                if let Some(origin) = self.origin((row, column)) {
+            let position = |lane| Role::Accumulator.position(packing, lane, register, slot);
+            let mut sums = [0.0; 32];
+            Self::each_lane(self.columns, position, |lane, at| sums[lane] = self.values[at]);
+            let lanes = values.iter_mut().zip(sums);
+            match product.d {
+                Type::F32 => {
+                    lanes.for_each(|(bits, sum)| *bits = Format::F32.encode(sum, NearestEven))
+                }
+                Type::Float(format) => {
+                    lanes.for_each(|(bits, sum)| *bits |= format.encode(sum, NearestEven) << shift);
+                }
+                _ if product.saturates => lanes.for_each(|(bits, sum)| *bits = sum as i32 as u64),
+                _ => lanes.for_each(|(bits, sum)| *bits = sum as i64 as u64),
+            }
+            if self.undefined.is_empty() {
+                continue;
+            }
+            for lane in 0..32 {
+                if let Some(origin) = self.origin(position(lane)) {
                     Taint::add(&mut taint, lane, element.mask << shift, origin);
                 }
             }
@@ -129,19 +187,37 @@ impl Matrix {
         (values, taint)
     }
 
+    /// Works on 4 by 8 sums at a time, which stay in the host's registers. Every shape divides so.
+    #[inline(always)]
+    fn add_product(&mut self, a: &Self, b: &Self) {
+        let (runs, k) = (self.columns / 8, a.columns);
+        let (all_sums, others) = (self.values.as_chunks_mut::<8>().0, b.values.as_chunks::<8>().0);
+        for (rows, factors) in all_sums.chunks_exact_mut(4 * runs).zip(a.values.chunks_exact(4 * k))
+        {
+            let factors: [&[f64]; 4] = std::array::from_fn(|row| &factors[row * k..][..k]);
+            for run in 0..runs {
+                let mut sums: [[f64; 8]; 4] = std::array::from_fn(|row| rows[row * runs + run]);
+                for inner in 0..k {
+                    let others = others[inner * runs + run];
+                    sums = [
+                        add_multiple(sums[0], factors[0][inner], others),
+                        add_multiple(sums[1], factors[1][inner], others),
+                        add_multiple(sums[2], factors[2][inner], others),
+                        add_multiple(sums[3], factors[3][inner], others),
+                    ];
+                }
+                (0..4).for_each(|row| rows[row * runs + run] = sums[row]);
+            }
+        }
+    }
+
     /// Adds `a * b`. Products of narrow types are exact, and their sum is rounded only at the end.
     pub fn accumulate(&mut self, product: Product, a: &Self, b: &Self) {
         let Product { m, n, k, .. } = product;
-        for (sums, factors) in self.values.chunks_exact_mut(n).zip(a.values.chunks_exact(k)) {
-            for (&factor, row) in factors.iter().zip(b.values.chunks_exact(n)) {
-                let terms = sums.iter_mut().zip(row);
-                if product.a == Type::F64 {
-                    terms.for_each(|(sum, &other)| *sum = factor.mul_add(other, *sum));
-                } else {
-                    terms.for_each(|(sum, &other)| *sum += factor * other);
-                }
-            }
-        }
+        vectorised(
+            #[inline(always)]
+            || self.add_product(a, b),
+        );
         if a.undefined.is_empty() && b.undefined.is_empty() {
             return;
         }

@@ -220,11 +220,16 @@ impl<'a> Registers<'a> {
         values: &Lanes,
         taint: Option<&Taint>,
     ) -> Result<()> {
+        self.claim(pc, reg).map(|()| self.assign(reg, lanes, values, taint))
+    }
+
+    /// Checks and records that the instruction at `pc` writes `reg`.
+    #[inline]
+    fn claim(&mut self, pc: u32, reg: Reg) -> Result<()> {
         let State { named_by, .. } = *self.state(reg);
         if named_by.number > self.finished {
             return Err(self.unfinished(reg, "written", named_by));
         }
-        self.assign(reg, lanes, values, taint);
         let epoch = self.epoch;
         let state = self.state_mut(reg);
         (state.result_of, state.epoch, state.computed_at) = (Ticket::default(), epoch, pc);
@@ -256,6 +261,23 @@ impl<'a> Registers<'a> {
         (spread, kernel): (Spread, &Kernel),
     ) -> Result<()> {
         let [a, b, c, d] = srcs;
+        let is_plain = |src: &Reg| {
+            let state = self.state(*src);
+            *src != dst && state.defined == u32::MAX && state.result_of.number <= self.finished
+        };
+        if lanes == u32::MAX && srcs.iter().all(is_plain) {
+            // Most instructions need no copy of their result.
+            self.claim(pc, dst)?;
+            self.state_mut(dst).defined = u32::MAX;
+            let (below, rest) = self.values.split_at_mut(dst.0 as usize);
+            let (target, above) = rest.split_at_mut(1);
+            let source = |src: Reg| match src.0.checked_sub(dst.0 + 1) {
+                Some(index) => &above[index as usize],
+                None => &below[src.0 as usize],
+            };
+            kernel(&mut target[0], [source(a), source(b), source(c), source(d)]);
+            return Ok(());
+        }
         let mut values = [0; 32];
         kernel(&mut values, [self.read(a)?, self.read(b)?, self.read(c)?, self.read(d)?]);
         let Some(&tainted) = srcs.iter().find(|&&src| self.undefined_lanes(src, lanes) != 0) else {

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::cell::{Cell, Checked};
 
 const PAGE_PIECES: usize = 16;
+const RECENT: usize = 1024;
 
 #[derive(Clone, Copy, Default)]
 struct Piece {
@@ -18,12 +19,19 @@ struct Piece {
     count: u32,
 }
 
-#[derive(Default)]
 pub struct Shadow {
     index: FxHashMap<u64, usize>,
     pages: Vec<[Piece; PAGE_PIECES]>,
     cells: Vec<Cell>,
-    recent: Option<(u64, usize)>,
+    /// The index's latest entries, by the low bits of their page's number. No page has number 0.
+    recent: Box<[(u64, usize); RECENT]>,
+}
+
+impl Default for Shadow {
+    fn default() -> Self {
+        let recent = Box::new([(0, 0); RECENT]);
+        Self { index: FxHashMap::default(), pages: Vec::new(), cells: Vec::new(), recent }
+    }
 }
 
 impl Shadow {
@@ -31,26 +39,29 @@ impl Shadow {
         self.index.clear();
         self.pages.clear();
         self.cells.clear();
-        self.recent = None;
+        self.recent.fill((0, 0));
     }
 
-    #[inline]
+    #[inline(always)]
     fn page(&mut self, number: u64) -> usize {
-        match self.recent {
-            Some((recent, page)) if recent == number => page,
-            _ => {
-                let page = *self.index.entry(number).or_insert_with(|| {
-                    self.pages.push(Default::default());
-                    self.pages.len() - 1
-                });
-                self.recent = Some((number, page));
-                page
-            }
+        match self.recent[number as usize % RECENT] {
+            (recent, page) if recent == number => page,
+            _ => self.look_up(number),
         }
     }
 
+    #[inline(never)]
+    fn look_up(&mut self, number: u64) -> usize {
+        let page = *self.index.entry(number).or_insert_with(|| {
+            self.pages.push(Default::default());
+            self.pages.len() - 1
+        });
+        self.recent[number as usize % RECENT] = (number, page);
+        page
+    }
+
     /// The piece of an access, which lies within one, and the cells that it covers.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, address: u64, length: usize) -> (&mut Piece, &mut [Cell]) {
         let page = self.page(address / (16 * PAGE_PIECES as u64));
         let piece = &mut self.pages[page][address as usize / 16 % PAGE_PIECES];
@@ -94,6 +105,7 @@ impl Shadow {
     }
 }
 
+#[inline(never)]
 fn split(piece: &mut Piece, count: u32, cells: &mut Vec<Cell>) {
     let first = cells.len();
     if piece.count == 0 {

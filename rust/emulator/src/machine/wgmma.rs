@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use super::access::Who;
 use super::memory::{Place, Request};
-use super::mma::{Matrix, Role, element_values};
+use super::mma::{Matrix, Role, decode_elements};
 use super::registers::{Origin, Ticket};
 use super::step::Step;
 use super::stop::{Result, Stop};
@@ -156,7 +156,7 @@ impl Step<'_, '_> {
         let issue = Issue { pc: self.pc, warp, descriptors: [a_bits, b_bits] };
         let ticket = self.block.products.issue(issue)?;
 
-        let mut pieces = Vec::new();
+        let mut pieces = Vec::with_capacity(2 * (product.m + product.n));
         let mut a = match wgmma.a {
             WgmmaA::Shared(a) => self.borrow(a, a_bits, product, Role::A, &mut pieces)?,
             WgmmaA::Registers(_) => Matrix::gather(&self.warp.registers, a_regs, product, Role::A),
@@ -244,14 +244,22 @@ impl Step<'_, '_> {
                 })?;
                 pieces.push(place);
                 let data = self.block.memory.read(place, 16);
-                for slot in 0..run {
+                let position = |slot| {
                     let (outer, inner) =
                         if transposed { (major + slot, minor) } else { (minor, major + slot) };
-                    let position = if is_a { (outer - first, inner) } else { (inner, outer) };
-                    let part = |bits: u128| (bits >> (8 * bytes * slot)) as u64 & element.mask;
-                    matrix.set(position, element_values(ty, [part(data.bits)])[0]);
-                    if data.undefined != 0 && part(data.undefined) != 0 {
-                        matrix.taint(position, Origin::Load { pc: self.pc, place });
+                    if is_a { (outer - first, inner) } else { (inner, outer) }
+                };
+                let part = |bits: u128, slot| {
+                    let (half, shift) = (slot * bytes / 8, 8 * (slot * bytes % 8));
+                    [bits as u64, (bits >> 64) as u64][half % 2] >> shift & element.mask
+                };
+                let (mut bits, mut values) = ([0; 16], [0.0; 16]);
+                (0..run).for_each(|slot| bits[slot] = part(data.bits, slot));
+                decode_elements(ty, &bits[..run], &mut values);
+                matrix.set_run(position(0), is_a != transposed, &values[..run]);
+                if data.undefined != 0 {
+                    for slot in (0..run).filter(|&slot| part(data.undefined, slot) != 0) {
+                        matrix.taint(position(slot), Origin::Load { pc: self.pc, place });
                     }
                 }
             }
