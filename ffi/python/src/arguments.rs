@@ -28,6 +28,8 @@ pub enum Leaf {
     Slot(Binding),
 }
 
+pub type Leaves = SmallVec<[Leaf; 16]>;
+
 impl Leaf {
     /// A slot has no memory: it stands for an aligned buffer that overlaps no other.
     pub fn arg(self) -> Arg {
@@ -54,7 +56,7 @@ pub struct Arguments<'a, 'py> {
     nodes: SmallVec<[Node<'py>; 24]>,
     /// Equal keys give the front end equal arguments.
     pub key: Fingerprint<'py>,
-    pub leaves: SmallVec<[Leaf; 16]>,
+    pub leaves: Leaves,
     /// Where the arrays are, with the first of them.
     place: Option<(Place, Library, &'a Parameter)>,
     /// The first array on that GPU that belongs to another library.
@@ -243,6 +245,16 @@ impl<'a, 'py> Arguments<'a, 'py> {
             }
         }
         Ok(dtype)
+    }
+
+    /// Each parameter's type, or nothing for a constant, if none is a tuple or a descriptor.
+    pub fn elements(&self) -> Option<Vec<Option<Element>>> {
+        let elements = self.nodes.iter().map(|node| match node {
+            Node::Constant(_) => Some(None),
+            Node::RunTime(element) => Some(Some(*element)),
+            Node::Descriptor(..) | Node::Tuple(..) => None,
+        });
+        elements.collect()
     }
 
     pub fn has_memory(&self) -> bool {

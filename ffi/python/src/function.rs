@@ -15,6 +15,7 @@ use crate::dependencies::Dependency;
 use crate::errors::detached;
 use crate::objects::{Kept, Tag};
 use crate::scope::Recorder;
+use crate::shortcut::Shortcuts;
 use crate::signature::{Parameter, Settings, Signature};
 
 /// How many specialisations one function keeps. The least recently used goes first.
@@ -73,6 +74,7 @@ pub struct Function {
     pub source: Source,
     pub signature: Signature,
     pub namespaces: Namespaces,
+    pub shortcuts: Shortcuts,
     cache: Mutex<Cache>,
 }
 
@@ -91,7 +93,13 @@ impl Function {
         let signature = Signature { kernel: name, parameters, positional, debug };
         let (text, file, first_line) = source;
         let source = Source { text, file, first_line };
-        Self { source, signature, namespaces, cache: Mutex::default() }
+        Self {
+            source,
+            signature,
+            namespaces,
+            shortcuts: Shortcuts::default(),
+            cache: Mutex::default(),
+        }
     }
 
     /// The keywords that set options.
@@ -118,6 +126,7 @@ impl Function {
         [globals, cells, defaults, annotations]
             .into_iter()
             .try_for_each(|dict| visit.call(dict))?;
+        self.shortcuts.traverse(&visit)?;
         let Ok(cache) = self.cache.try_lock() else { return Ok(()) };
         for (specialization, _) in cache.entries.values() {
             specialization.key.traverse(&visit)?;
@@ -127,6 +136,7 @@ impl Function {
     }
 
     fn __clear__(&self) {
+        self.shortcuts.clear();
         let _entries = std::mem::take(&mut self.cache().entries);
     }
 }
@@ -184,7 +194,7 @@ impl Function {
 
 impl Specialization {
     /// Asks in the order that the front end did, so no question rests on an answer that changed.
-    fn is_current(&self, py: Python<'_>) -> PyResult<bool> {
+    pub fn is_current(&self, py: Python<'_>) -> PyResult<bool> {
         for dependency in &self.dependencies {
             if !dependency.holds(py)? {
                 return Ok(false);

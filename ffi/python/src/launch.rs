@@ -9,15 +9,18 @@ use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 use tilecall_runtime::{Arg, Backend, Binding, Buffer, Launch, Options, Stream, Target};
 
-use crate::arguments::{Arguments, Leaf};
+use crate::arguments::{Arguments, Leaf, Leaves};
 use crate::errors::{detached, from_runtime};
 use crate::function::{Function, Specialization};
 use crate::grid;
+use crate::shortcut::{Route, Shortcut};
 use crate::signature::{Settings, Values};
 
 /// What a launch is prepared for.
 #[derive(Clone, Copy)]
 enum Purpose {
+    /// To run now, and probably again.
+    Eager,
     /// To run where its arrays are. With none, it is compiled for this GPU, if one is named.
     Run(Option<u32>),
     /// To generate code for this GPU.
@@ -32,12 +35,45 @@ pub struct Plan {
     pub specialization: Arc<Specialization>,
     pub settings: Settings,
     pub grid: [u32; 3],
-    pub leaves: SmallVec<[Leaf; 16]>,
-    /// Only a plan for [`Purpose::Run`] has one.
-    backend: Option<Backend>,
+    pub leaves: Leaves,
+    /// Only a plan that can run has one.
+    pub backend: Option<Backend>,
 }
 
 impl Plan {
+    /// Plans a launch, runs it, and shows the plan to `then`.
+    fn run_eagerly<'py, T>(
+        kernel: &Bound<'py, PyAny>,
+        grid: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+        then: fn(&Self) -> T,
+    ) -> PyResult<T> {
+        let (py, function) = (kernel.py(), Function::of(kernel)?);
+        let Function { signature, namespaces, shortcuts, .. } = function.get();
+        // SAFETY: the caller holds the arguments.
+        let run = |plan: &Self| unsafe { plan.run(py) }.map(|()| then(plan));
+        let the_long_way = |grid: &Bound<'py, PyAny>| {
+            run(&Self::new(kernel, grid, args, keywords, Purpose::Eager)?)
+        };
+
+        let mut leaves = Leaves::new();
+        let Some(route) = shortcuts.find(args, keywords, &mut leaves)? else {
+            return the_long_way(grid);
+        };
+        let Route { specialization, settings, backend } = route;
+        let mut values = Values::new();
+        if grid.is_callable() {
+            signature.bind(args, keywords, namespaces.defaults.bind(py), &mut values)?;
+        }
+        let grid = grid::evaluate(grid, signature, &values, keywords)?;
+        if specialization.is_current(py)? {
+            return run(&Self { specialization, settings, grid, leaves, backend: Some(backend) });
+        }
+        shortcuts.clear();
+        the_long_way(PyTuple::new(py, grid)?.as_any())
+    }
+
     fn new<'py>(
         kernel: &Bound<'py, PyAny>,
         grid: &Bound<'py, PyAny>,
@@ -46,7 +82,7 @@ impl Plan {
         purpose: Purpose,
     ) -> PyResult<Self> {
         let (py, function) = (kernel.py(), Function::of(kernel)?);
-        let Function { signature, namespaces, .. } = function.get();
+        let Function { signature, namespaces, shortcuts, .. } = function.get();
         let mut values = Values::new();
         let settings = signature.bind(args, keywords, namespaces.defaults.bind(py), &mut values)?;
         let mut arguments = Arguments::new(signature, matches!(purpose, Purpose::Describe(_)));
@@ -55,10 +91,12 @@ impl Plan {
         }
         let grid = grid::evaluate(grid, signature, &values, keywords)?;
         let (backend, capability) = match purpose {
-            Purpose::Run(fallback) => {
-                let backend = match fallback.filter(|_| !arguments.has_memory()) {
-                    Some(device) => Backend::CudaOnHost { device },
-                    None => arguments.backend(py)?,
+            Purpose::Eager | Purpose::Run(_) => {
+                let backend = match purpose {
+                    Purpose::Run(Some(device)) if !arguments.has_memory() => {
+                        Backend::CudaOnHost { device }
+                    }
+                    _ => arguments.backend(py)?,
                 };
                 (Some(backend), gpu_of(py, backend)?.map(|gpu| gpu.capability))
             }
@@ -73,13 +111,18 @@ impl Plan {
         };
         options.dot_precision = settings.precision.map_or(options.dot_precision, |(_, it)| it);
         let specialization = Function::specialize(&function, kernel, &mut arguments, &options)?;
-        Ok(Self { specialization, settings, grid, leaves: arguments.leaves, backend })
+        let leaves = std::mem::take(&mut arguments.leaves);
+        let plan = Self { specialization, settings, grid, leaves, backend };
+        if let Purpose::Eager = purpose {
+            shortcuts.add(|| {
+                Shortcut::new(signature, (args, keywords), (&values, &arguments.elements()?), &plan)
+            });
+        }
+        Ok(plan)
     }
 
-    pub fn args(&self) -> SmallVec<[Arg; 16]> {
-        let mut args = SmallVec::new();
-        self.leaves.iter().for_each(|leaf| args.push(leaf.arg()));
-        args
+    pub fn args(&self) -> Vec<Arg> {
+        self.leaves.iter().map(|leaf| leaf.arg()).collect()
     }
 
     pub fn launch<'a>(&'a self, args: &'a [Arg], zeroed: &'a [Buffer]) -> Launch<'a> {
@@ -97,7 +140,8 @@ impl Plan {
     /// # Safety
     /// The arguments that the plan was made from must be alive.
     unsafe fn run(&self, py: Python<'_>) -> PyResult<()> {
-        let (backend, args) = (self.runnable()?, self.args());
+        let (backend, mut args) = (self.runnable()?, SmallVec::<[Arg; 16]>::new());
+        self.leaves.iter().for_each(|leaf| args.push(leaf.arg()));
         let launch = self.launch(&args, &[]);
         // SAFETY: each extent is what its array reports, on the device that `backend` works on. A GPU
         // array's library frees its memory in the order of the current stream, which this launch is
@@ -174,9 +218,7 @@ pub fn launch<'py>(
     args: &Bound<'py, PyTuple>,
     keywords: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<()> {
-    let plan = Plan::new(kernel, grid, args, keywords, Purpose::Run(None))?;
-    // SAFETY: the caller holds the arguments.
-    unsafe { plan.run(kernel.py()) }
+    Plan::run_eagerly(kernel, grid, args, keywords, |_| ())
 }
 
 /// `kernel[grid]`. Unlike a `functools.partial` of [`launch`], it copies no arguments.
@@ -216,9 +258,7 @@ pub fn run<'py>(
     args: &Bound<'py, PyTuple>,
     keywords: &Bound<'py, PyDict>,
 ) -> PyResult<Prepared> {
-    let plan = Plan::new(kernel, grid, args, Some(keywords), Purpose::Run(None))?;
-    // SAFETY: the caller holds the arguments.
-    unsafe { plan.run(kernel.py()) }?;
+    let plan = Plan::run_eagerly(kernel, grid, args, Some(keywords), Plan::clone)?;
     Ok(Prepared { plan, target: None, arguments: None })
 }
 

@@ -7,6 +7,8 @@
 //! 3. [`function`] finds the program for that key, and checks that nothing it was made from has
 //!    changed ([`dependencies`]), or else runs the front end against live Python ([`scope`]);
 //! 4. [`launch`] runs the result, or [`xla`] writes it into a call description.
+//!
+//! An eager launch with the form of a recent one takes a [`shortcut`] past most of that.
 
 mod arguments;
 mod arrays;
@@ -23,6 +25,7 @@ mod outline;
 mod scalars;
 mod scope;
 mod short_bytes;
+mod shortcut;
 mod signals;
 mod signature;
 mod tuning;

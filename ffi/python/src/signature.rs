@@ -22,7 +22,7 @@ pub struct Parameter {
     /// Whether it is `*args`, which takes the remaining positional arguments as a tuple.
     is_variadic: bool,
     /// Whether a keyword of its name also sets an option, as `num_warps` does.
-    is_option: bool,
+    pub is_option: bool,
 }
 
 impl<'py> FromPyObject<'_, 'py> for Parameter {
@@ -219,7 +219,7 @@ impl Signature {
         self.refuse(format!("got more than one value for `{name}`"))
     }
 
-    fn position(&self, key: &Bound<'_, PyAny>, name: &str) -> Option<usize> {
+    pub fn position(&self, key: &Bound<'_, PyAny>, name: &str) -> Option<usize> {
         // Keywords name the last parameters, as a rule.
         let by_address = self.parameters.iter().rposition(|parameter| parameter.key.is(key));
         by_address.or_else(|| self.parameters.iter().position(|parameter| parameter.name == name))
