@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-os.environ |= {"TILECALL_BACKEND": "cpu", "JAX_PLATFORMS": "cpu"}
+os.environ |= {"TILECALL_BACKEND": "cpu", "JAX_PLATFORMS": "cpu", "TILECALL_CACHE_SIZE": "0"}
 
 import jax
 import jax.numpy as jnp

@@ -1,5 +1,6 @@
 """The disk cache, as separate processes use and abuse it."""
 
+import importlib.util
 import json
 import os
 import pty
@@ -124,6 +125,25 @@ def test_other_code_keys_and_processors_are_kept_apart(cache, work, monkeypatch)
     assert work(edit) == COLD
     monkeypatch.setenv("TILECALL_CPU_FEATURES", "baseline")
     assert work() == COLD
+
+
+@pytest.mark.parametrize("backend", ["emulate-sm_80"], indirect=True)
+def test_code_is_tied_to_the_libdevice_that_went_into_it(
+    backend, cache, work, tmp_path, monkeypatch
+):
+    code = """
+@tc.jit
+def sine(x_ptr):
+    tl.store(x_ptr, tl.sin(tl.load(x_ptr)))
+sine.warmup(np.float32, grid=1)
+launch(kernel=triple_plus_one, BLOCK=64)
+"""
+    assert [work(code), work(code)] == [[2, 0, 0], [0, 2, 0]]
+    folders = importlib.util.find_spec("nvidia").submodule_search_locations
+    real = next(path for folder in folders for path in Path(folder).rglob("libdevice.10.bc"))
+    (tmp_path / "other.bc").write_bytes(real.read_bytes() + bytes(4))
+    monkeypatch.setenv("TILECALL_LIBDEVICE", str(tmp_path / "other.bc"))
+    assert work(code) == [1, 1, 0]
 
 
 def test_a_fault_in_loaded_code_names_todays_line(cache, work):

@@ -120,6 +120,20 @@ def test_only_a_pin_makes_a_call_capturable(platform):
     assert not is_capturable(function)
 
 
+def test_a_batched_call_is_reported_and_pinned_as_one_example(platform):
+    kernel, x = tc.autotune(blocks(16, 64), ["n"])(triple_plus_one), jnp.arange(123).reshape(3, 41)
+
+    def one(x):
+        return tc.call(x, 41, kernel=kernel, grid=cover, out_shape=x, input_output_aliases={0: 0})
+
+    function = jax.jit(lambda: jax.vmap(one)(x))
+    assert (function() == 3 * x + 1).all() and not is_capturable(function)
+    tuning = tc.tunings()[-1]
+    assert tuning[:2] == ("triple_plus_one", "n=41, x_ptr=*int32")
+    tuning.pin()
+    assert (function() == 3 * x + 1).all() and is_capturable(function)
+
+
 def test_a_pin_reaches_a_program_that_is_already_compiled(platform):
     kernel = tuned(SLOW, 2)
     compiled = jitted(kernel, 106).lower().compile()

@@ -62,8 +62,7 @@ impl Exchange {
         // SAFETY: a capsule of that name holds a table that lives as long as the process. Every
         // version starts with its number, and one major version has one layout.
         let describe = unsafe {
-            let is_known = table.cast::<u32>().read() == MAJOR_VERSION;
-            is_known.then(|| table.as_ref().describe).flatten()
+            if table.cast::<u32>().read() == MAJOR_VERSION { table.as_ref().describe } else { None }
         };
         Ok(describe.map(|describe| Self { classes, describe }))
     }

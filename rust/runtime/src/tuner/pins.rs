@@ -79,8 +79,8 @@ impl Contest<'_> {
     pub fn pinned(&self, device: &str) -> Pinned {
         let (pins, code) = (lock(&PINS), Some(self.short_code()));
         let applies = |pin: &&Winner| {
-            pin.kernel == self.kernel()
-                && pin.device.as_ref().is_none_or(|its| its == device)
+            alike(&pin.kernel, self.kernel())
+                && pin.device.as_ref().is_none_or(|its| alike(its, device))
                 && alike(&pin.key, self.key)
         };
         let positions = pins

@@ -1,10 +1,11 @@
 //! The disk cache, pins and comparisons, on a GPU. Clearing the memory stands for a new process.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use tilecall_runtime::{
-    CacheKind, Contender, DiskCache, Error, Tuner, Winner, cache_info, clear_caches, pin,
-    set_disk_cache, tunings,
+    CacheKind, Contender, DiskCache, Error, Tuner, Winner, cache_info, clear_caches, interruptible,
+    pin, set_disk_cache, tunings,
 };
 
 use crate::common::{Arrays, accumulate, launch};
@@ -73,6 +74,32 @@ fn under_capture_a_pin_serves_and_the_disk_does_not() {
     assert_eq!(captured_on(&gpus[0]).unwrap(), "slow");
     assert!(matches!(captured_on(&gpus[1]), Err(Error::TuningUnderCapture { .. })));
     assert!(tunings().is_empty());
+}
+
+#[test]
+fn a_device_tunes_while_another_is_held_in_its_trials() {
+    fn tune_gpu(device: i32) {
+        let (program, gpu) = (accumulate(4), Gpu::new(device));
+        let arrays = gpu.upload(&Arrays::before());
+        let contenders = [("slow", 9), ("fast", 3)].map(|(config, grid)| Contender {
+            config,
+            launch: launch(&program, grid, &arrays.args),
+        });
+        assert_eq!(tune_on(&contenders, gpu.backend()).unwrap().winner, "fast");
+    }
+    /// The tuner asks this between trials. A shared lock would hang it.
+    fn tune_the_other() -> bool {
+        if count("flushes") > FLUSHES.load(Ordering::Relaxed) && tunings().is_empty() {
+            std::thread::spawn(|| tune_gpu(1)).join().unwrap();
+        }
+        false
+    }
+    static FLUSHES: AtomicI32 = AtomicI32::new(0);
+
+    let _turn = take_turn();
+    FLUSHES.store(count("flushes"), Ordering::Relaxed);
+    interruptible(tune_the_other, || tune_gpu(0));
+    assert_eq!(Vec::from_iter(tunings().iter().map(|it| &it.device)), ["GPU 1", "GPU 0"]);
 }
 
 #[test]
