@@ -96,8 +96,10 @@ def test_warmup_runs_nothing(x):
 def test_tritons_launch_options(x):
     bump[cover](x, 40, num_ctas=2, launch_pdl=True, maxnreg=64, extern_libs={}, debug=True)
     assert_array_equal(x, 1)
-    with pytest.raises(NotImplementedError, match="`launch_cooperative_grid=True`"):
-        bump[cover](x, 40, launch_cooperative_grid=True)
+    bump[cover](x, 40, launch_cooperative_grid=True, extern_libs={"libdevice": "elsewhere.bc"})
+    assert_array_equal(x, 2)
+    with pytest.raises(NotImplementedError, match=r"`extern_libs=\['mine'\]`"):
+        bump[cover](x, 40, extern_libs={"mine": "mine.bc"})
 
 
 def test_the_default_precision_follows_tritons_variable(monkeypatch):
@@ -258,9 +260,38 @@ def test_what_a_library_puts_into_the_language_reaches_its_kernels(monkeypatch, 
     assert x[0] == 1 and tc.language.abs is not step
 
 
+@triton.jit
+def shifted(out_ptr, n, BY):
+    tl.store(out_ptr + tl.arange(0, BY // 16), n << BY)
+
+
+def test_compile_keeps_to_the_declared_types():
+    source = triton.compiler.ASTSource(shifted, {"out_ptr": "*i64", "n": "i64"}, {"BY": 32})
+    target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
+    compiled, out = triton.compile(source, target, {"num_warps": 2}), np.zeros(2, np.int64)
+    assert ".target sm_80" in compiled.asm["ptx"] and compiled.metadata.num_warps == 2
+    compiled[(1, 1, 1)](out, 5, 32)
+    assert_array_equal(out, 5 << 32)
+
+
 def test_tritons_compiler_is_refused_by_name():
-    with pytest.raises(NotImplementedError, match=r"`triton\.compile`"):
-        triton.compile(bump)
+    with pytest.raises(NotImplementedError, match="not Triton's IR"):
+        triton.compile("kernel.ttir")
+    with pytest.raises(NotImplementedError, match=r"`triton\.compiler\.make_backend`"):
+        triton.compiler.make_backend(None)
+
+
+def test_what_libraries_ask_on_the_host():
+    active = triton.runtime.driver.active
+    assert tl.target_info.is_cuda() == (active.get_current_target().backend == "cuda")
+    assert not tl.target_info.cuda_capability_geq(99) and not tl.target_info.is_hip()
+    assert triton.knobs.runtime.launch_enter_hook is None
+    assert tl.int1.kind() == tl.dtype.KIND.BOOLEAN and tl.float16.codegen_name() == "float16"
+    assert tl.tuple([1, 2]) == (1, 2) and (tl.tensor_descriptor | None) is tl.tensor_descriptor
+    # An A100 has 108 multiprocessors at 1,410 MHz, and NVIDIA rates it at 312 TFLOP/s.
+    rate = triton.testing.get_max_tensorcore_tflops(tl.float16, 1_410_000)
+    count = active.utils.get_device_properties(0)["multiprocessor_count"]
+    assert round(rate / count * 108) == 312
 
 
 def test_jax_triton_takes_the_decorated_kernels(platform, x):

@@ -180,6 +180,17 @@ def test_pytorch_through_tritons_api(python, device):
     with pytest.raises(AssertionError):
         triton.testing.assert_close(x.bfloat16(), x + 0.02)
 
+    @triton.jit
+    def copy(x_ptr, out_ptr, START: tl.constexpr):
+        tl.store(out_ptr + tl.arange(0, 4), tl.load(x_ptr + START + tl.arange(0, 4)))
+
+    codes = torch.tensor([0x78, 0x70, -0x08, 0], dtype=torch.int8, device=DEVICE)
+    decoded = torch.empty(4, device=DEVICE)
+    copy[(1,)](triton.reinterpret(codes, tl.float8e4b15), decoded, 0)
+    assert decoded.tolist() == [1, 0.5, -1, 0]
+    copy[(1,)](x[9:10], out, -3)  # A view leads to all of its storage.
+    assert out[:4].tolist() == [1, 1, 2, 2]
+
     active = triton.runtime.driver.active
     tuned = triton.autotune(mapped.configs, ["n"], do_bench=active.get_benchmarker())(mapped.fn)
     tuned[cover](x, 16, x, double)
@@ -226,6 +237,24 @@ def test_call_takes_what_the_real_triton_made(python):
     assert run(mixed) == list(10 * x + 8)
     double._unsafe_update_src(double.src.replace("2 *", "5 *"))
     assert run(double) == list(5 * x)
+
+    @tl.core.extern
+    def root(x, _semantic=None):
+        table = {(tl.float32,): ("__nv_sqrtf", tl.float32)}
+        return tl.core.extern_elementwise("", "", [x], table, is_pure=True, _semantic=_semantic)
+
+    @tl.core._aggregate
+    class Square:
+        side: tl.tensor
+
+        def __init__(self, side):
+            self.side = side
+
+        @triton.jit
+        def area(self):
+            return self.side * self.side
+
+    assert run(lambda x: root(Square(x).area())) == list(x)
 
     @triton.jit
     def widened(n: tl.int64, out_ptr):

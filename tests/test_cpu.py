@@ -193,3 +193,50 @@ def assemble(x):
 def test_inline_assembly_is_refused():
     with pytest.raises(tc.CompilationError, match="CPU back end does not support inline assembly"):
         assemble[(1,)](np.zeros(1, np.int32))
+
+
+@tc.jit
+def read_around(x, out, STEP: tl.constexpr, N: tl.constexpr):
+    at = tl.arange(0, N)
+    tl.store(out + at, tl.load(x + (at - 1) * STEP, mask=at != 2, other=-1))
+
+
+@every_processor
+@pytest.mark.parametrize(("step", "size"), [(1, 64), (3, 64), (1, 1)])
+def test_stray_loads_can_count_as_masked_off(step, size, features, monkeypatch, capfd):
+    monkeypatch.setenv("TILECALL_CPU_FEATURES", features)
+    monkeypatch.setenv("TILECALL_STRAY_LOADS", "warn")
+    x, out = np.arange(1, 41, dtype=np.int32), np.zeros(size, np.int32)
+    expected = [-1, 1, -1, *x[2 * step :: step], *[-1] * 64][:size]
+    for warnings in (1, 0):
+        read_around[1](x, out, step, size)
+        assert out.tolist() == expected
+        assert capfd.readouterr().err.count("warning: out-of-bounds load: `x`") == warnings
+
+
+def test_skipping_the_bounds_check_silences_loads_and_never_lets_a_store_stray(monkeypatch, capfd):
+    monkeypatch.setenv("TILECALL_SKIP_CHECKS", "bounds")
+    x, out = np.ones(4, np.int32), np.zeros(16, np.int32)
+    read_around[1](x, out, 2, 4)
+    assert out[:4].tolist() == [-1, 1, -1, -1] and not capfd.readouterr().err
+    with pytest.raises(tc.KernelError, match="out-of-bounds store: `out`"):
+        read_around[1](x, out[:3], 2, 4)
+
+
+@tc.jit
+def meet(arrivals, out):
+    """Every program waits for all the others, as it may on a GPU that holds them all."""
+    tl.atomic_add(arrivals, 1)
+    while tl.atomic_add(arrivals, 0) < tl.num_programs(0):
+        pass
+    tl.store(out + tl.program_id(0), tl.load(arrivals))
+
+
+def test_programs_can_wait_for_later_ones():
+    out = np.zeros(70, np.int32)
+    meet[70](np.zeros(1, np.int32), out)
+    assert out.tolist() == [70] * 70
+    shapes = [jax.ShapeDtypeStruct((size,), jnp.int32) for size in (1, 70)]
+    with jax.default_device(jax.devices("cpu")[0]):
+        _, out = tc.call(kernel=meet, grid=70, out_shape=shapes, zeroed_outputs=[0])
+    assert out.tolist() == [70] * 70

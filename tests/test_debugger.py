@@ -45,7 +45,7 @@ def false_multiple_of_rows(x_ptr, out_ptr):
 @tc.jit
 def false_assumption(x_ptr, out_ptr):
     tl.assume(tl.program_id(0) < 1)
-    tl.store(out_ptr + tl.arange(0, 16), tl.load(x_ptr))
+    tl.store(out_ptr + tl.program_id(0) * 8 + tl.arange(0, 8), tl.load(x_ptr))
 
 
 @tc.jit
@@ -274,3 +274,26 @@ def test_a_race_is_found_between_stores_of_different_widths():
 
     with pytest.raises(tc.KernelError, match=r"but program \(0, 1, 0\) stored 65536"):
         kernel[(1, 4)](np.zeros(2, np.int32))
+
+
+@tc.jit
+def assuming(out_ptr, n, USE: tl.constexpr):
+    tl.assume(n % 2 == 0)
+    if USE == "value":
+        tl.store(out_ptr, n)
+    elif USE == "address":
+        tl.store(out_ptr + n // 4, 3)
+    elif USE == "mask":
+        tl.store(out_ptr, 3, mask=n > 0)
+    else:
+        for _ in range(n):
+            tl.store(out_ptr, 3)
+
+
+def test_a_false_assumption_is_fine_unless_it_can_change_an_access():
+    out = np.zeros(1, np.int32)
+    assuming[1](out, 3, "value")
+    assert out[0] == 3
+    for use in ("address", "mask", "loop"):
+        with pytest.raises(tc.KernelError, match="is false"):
+            assuming[1](out, 3, use)

@@ -277,6 +277,7 @@ def test_an_empty_grid_runs_nothing(grid, backend):
         (2**31, ValueError),
         ((1,) * 4, ValueError),
         (2.0, TypeError),
+        (True, TypeError),
         (None, TypeError),
     ],
     ids=str,
@@ -287,7 +288,21 @@ def test_a_bad_grid_is_refused(grid, error):
             number_programs[form](np.zeros(8, np.int32))
 
 
+def test_an_error_in_a_grid_function_names_the_kernel():
+    with pytest.raises(KeyError, match="in the grid function of kernel `number_programs`"):
+        number_programs[lambda meta: meta["absent"]](np.zeros(8, np.int32))
+
+
+def test_too_few_registers_are_refused_on_the_cpu_too():
+    with pytest.raises(ValueError, match="from 24 to 256"):
+        put[1](floats(), 1, maxnreg=1)
+
+
 # Back ends
+
+
+def test_a_newer_gpu_gets_the_code_for_sm_80():
+    assert ".target sm_80" in put.warmup(floats(), 1, grid=1, target="sm_100").asm["ptx"]
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_90"])
@@ -380,6 +395,10 @@ class Tensor:
     def data_ptr(self):
         return self.array.ctypes.data
 
+    def untyped_storage(self):
+        whole = self.array if self.array.base is None else self.array.base
+        return types.SimpleNamespace(data_ptr=Tensor(whole).data_ptr, nbytes=lambda: whole.nbytes)
+
     def get_device(self):
         return int(self.device.partition(":")[2] or -1)
 
@@ -395,6 +414,12 @@ def test_tensors_are_read_through_their_attributes(monkeypatch):
     x, out = floats(32), floats()
     gather[1](Tensor(x[2::4]), Tensor(out), 4, N=8)
     assert_array_equal(out, x[2::4])
+    # A view leads to all of its storage, except in the debugger.
+    gather[1](Tensor(x[:28:4]), out, 4, N=8)
+    assert_array_equal(out, x[::4])
+    with pytest.raises(tc.KernelError, match="`x_ptr` at offset 28"):
+        gather[1](Tensor(x[4::4]), out, 4, N=8)
+    monkeypatch.setenv("TILECALL_BACKEND", "interpret")
     with pytest.raises(tc.KernelError, match="`x_ptr` at offset 28"):
         gather[1](Tensor(x[:28:4]), out, 4, N=8)
     with pytest.raises(ValueError, match=r"`out_ptr` .*on the CPU, and `x_ptr` is on GPU 1"):

@@ -10,7 +10,7 @@ use pyo3::types::{PyDict, PyTuple};
 use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 use tilecall_ir::DType;
-use tilecall_runtime::{Access, Binding, Buffer};
+use tilecall_runtime::{Access, Backend, Binding, Buffer};
 
 use crate::dlpack;
 use crate::objects::{Library, helpers};
@@ -135,9 +135,20 @@ fn torch_attributes(tensor: &Bound<'_, PyAny>) -> PyResult<(DType, Buffer, Place
     Ok((dtype, buffer, place))
 }
 
-fn torch_memory(_tensor: &Bound<'_, PyAny>, buffer: Buffer, place: Place) -> PyResult<Memory> {
+fn torch_memory(tensor: &Bound<'_, PyAny>, buffer: Buffer, place: Place) -> PyResult<Memory> {
     if buffer.address == 0 && !buffer.is_empty() {
         return Err(PyValueError::new_err("the tensor has no memory behind it"));
+    }
+    if place == Place::Host
+        && !buffer.is_empty()
+        && Backend::from_env().ok() != Some(Backend::Interpret)
+    {
+        let py = tensor.py();
+        // As on a GPU, a view leads to all of its storage. Only the debugger holds it to less.
+        let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
+        let start: u64 = storage.call_method0(intern!(py, "data_ptr"))?.extract()?;
+        let bytes: u64 = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
+        return Ok(Memory::Real(Buffer { start, end: start + bytes, ..buffer }, place));
     }
     Ok(Memory::Real(buffer, place))
 }

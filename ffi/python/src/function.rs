@@ -29,6 +29,7 @@ pub struct Namespaces {
     pub cells: Py<PyDict>,
     pub defaults: Py<PyDict>,
     pub annotations: Py<PyDict>,
+    pub is_plain_python: bool,
 }
 
 /// The front end's work for one set of argument types and constants.
@@ -122,7 +123,7 @@ impl Function {
     // A module's globals hold its kernels, which hold the globals. Clearing those dictionaries
     // breaks every cycle that the cache is not part of.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let Namespaces { globals, cells, defaults, annotations } = &self.namespaces;
+        let Namespaces { globals, cells, defaults, annotations, .. } = &self.namespaces;
         [globals, cells, defaults, annotations]
             .into_iter()
             .try_for_each(|dict| visit.call(dict))?;

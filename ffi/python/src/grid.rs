@@ -20,7 +20,10 @@ pub fn evaluate<'py>(
         for (parameter, value) in signature.parameters.iter().zip(values) {
             named.set_item(&parameter.key, value)?;
         }
-        read(&grid.call1((named,))?)
+        read(&grid.call1((named,)).inspect_err(|error| {
+            let note = format!("in the grid function of kernel `{}`", signature.kernel);
+            let _ = error.add_note(py, note);
+        })?)
     } else {
         read(grid)
     };
@@ -49,7 +52,7 @@ fn read(grid: &Bound<'_, PyAny>) -> PyResult<[u32; 3]> {
 
 fn length(item: &Bound<'_, PyAny>) -> PyResult<u32> {
     let length = item.extract::<i64>().map(i128::from).or_else(|_| item.extract());
-    let length = length.map_err(|_| {
+    let length = length.ok().filter(|_| !item.is_instance_of::<PyBool>()).ok_or_else(|| {
         let found = type_name(item);
         PyTypeError::new_err(format!("each length must be a Python integer, not a `{found}`"))
     })?;

@@ -292,6 +292,10 @@ impl Scope for LiveScope {
         })
     }
 
+    fn is_plain_python(&self) -> bool {
+        self.function.get().namespaces.is_plain_python
+    }
+
     fn print(&self, line: &str) {
         // A closed standard output is no reason to refuse a kernel.
         let _ = self
@@ -358,7 +362,7 @@ impl HostObject for LiveObject {
             let failure = recorder.record().failure.take();
             let is_interrupt =
                 failure.as_ref().is_some_and(|e| !e.is_instance_of::<PyException>(py));
-            let jit = helpers(py)?.call_method1("jit_of_lambda", (&self.object,))?;
+            let jit = helpers(py)?.call_method1("compilable", (&self.object, failure.is_some()))?;
             if jit.is_none() || is_interrupt {
                 recorder.record().failure = failure;
                 return Ok(None);

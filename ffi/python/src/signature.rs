@@ -93,8 +93,8 @@ impl Settings {
             // Advice on how to spread one program, which changes no result.
             "num_ctas" => drop(count("a positive count", |ctas| ctas > 0)?),
             "maxnreg" => {
-                let valid = |registers| (1..=256).contains(&registers);
-                self.options.max_registers = Some(count("from 1 to 256", valid)?);
+                let valid = |registers| (24..=256).contains(&registers);
+                self.options.max_registers = Some(count("from 24 to 256", valid)?);
             }
             "enable_fp_fusion" => self.options.fp_fusion = value.is_truthy()?,
             "debug" => self.debug = value.is_truthy()?,

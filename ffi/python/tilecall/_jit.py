@@ -19,6 +19,8 @@ class JITFunction(Kernel):
     again at each launch.
     """
 
+    _is_plain_python = False
+
     def __init__(
         self,
         fn: Callable[..., Any],
@@ -39,7 +41,7 @@ class JITFunction(Kernel):
         kinds = [parameter.kind for parameter in signature.parameters.values()]
         self.arg_names = list(signature.parameters)
         self._positional = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
-        self._namespaces = _source.read_namespaces(function, signature)
+        self._namespaces = _source.read_namespaces(function, signature, self._is_plain_python)
         unspecialized = [*(do_not_specialize or ()), *(do_not_specialize_on_alignment or ())]
         names = {self._parameter_name(parameter) for parameter in unspecialized}
         self._parameters = [

@@ -108,12 +108,21 @@ def _is_lambda(value: Any) -> bool:
     return isinstance(value, types.FunctionType) and value.__code__.co_name == "<lambda>"
 
 
-def jit_of_lambda(value: Any) -> JITFunction | None:
-    if not _is_lambda(value):
+class _PlainPython(JITFunction):
+    _is_plain_python = True
+
+
+def compilable(value: Any, has_raised: bool) -> JITFunction | None:
+    """What to compile in place of a function that Python could not call, or that raised."""
+    if not isinstance(value, types.FunctionType):
+        return None
+    takes_tiles = value.__name__ == "__init__" or hasattr(value, "_is_constexpr_function")
+    is_plain = hasattr(value, "__triton_builtin__") or (takes_tiles and not has_raised)
+    if not is_plain and not _is_lambda(value):
         return None
     if "_tilecall" not in vars(value):
-        value._tilecall = JITFunction(value)
-    jit: JITFunction = value._tilecall
+        vars(value)["_tilecall"] = (_PlainPython if is_plain else JITFunction)(value)
+    jit: JITFunction = vars(value)["_tilecall"]
     return jit
 
 

@@ -35,6 +35,8 @@ class Namespaces(NamedTuple):
     cells: dict[str, CellType]
     defaults: dict[str, Any]
     annotations: dict[str, Any]
+    is_plain_python: bool
+    """Whether constants stay constant in the function, as they would if Python ran it."""
 
 
 def ir_name(number: dtype) -> str:
@@ -61,13 +63,14 @@ def read_source(fn: FunctionType) -> tuple[str, int]:
     )
 
 
-def read_namespaces(fn: FunctionType, signature: inspect.Signature) -> Namespaces:
+def read_namespaces(fn: FunctionType, signature: inspect.Signature, is_plain: bool) -> Namespaces:
     parameters = signature.parameters.values()
     return Namespaces(
         fn.__globals__,
         dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True)),
         {p.name: p.default for p in parameters if p.default is not p.empty},
         {p.name: p.annotation for p in parameters if p.annotation is not p.empty},
+        is_plain,
     )
 
 

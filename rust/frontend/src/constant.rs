@@ -65,7 +65,8 @@ pub trait HostObject: Send + Sync + std::any::Any {
         Err(format!("{} cannot be called in a kernel", self.describe()).into())
     }
 
-    /// The object as a function to compile, for a call that the host cannot make. A lambda has one.
+    /// The object as a function to compile, for a call that the host cannot make. A lambda has one,
+    /// and so has a function that is marked `tl.core.builtin`.
     fn function(&self) -> Result<Option<Function>, HostError> {
         Ok(None)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tilecall_ir::{DType, DotPrecision, Element, Kernel, Type};
 
+use crate::builtins::Encoding;
 use crate::emit::Emitter;
 use crate::eval::Evaluator;
 use crate::object::Object;
@@ -22,6 +23,7 @@ pub enum Argument {
         specialize: bool,
     },
     Tuple(Vec<Argument>),
+    /// If its one field is a pointer called `float8e4b15`, the kernel sees a pointer to that dtype.
     NamedTuple(Arc<Fields>, Vec<Argument>),
     /// A tensor descriptor made on the host. With `n` axes in `block_shape`, it becomes `1 + 2n`
     /// parameters: the base pointer, `n` lengths (`i32`) and `n` strides in elements (`i64`).
@@ -106,7 +108,13 @@ fn declare(ir: &mut Emitter, name: &str, argument: &Argument) -> Result<Object, 
         Argument::NamedTuple(fields, items) => {
             let items = fields.names.iter().zip(items);
             let items = items.map(|(field, item)| declare(ir, &format!("{name}.{field}"), item));
-            Object::named_tuple(Some(fields.clone()), items.collect::<Result<_, _>>()?)
+            let items: Vec<_> = items.collect::<Result<_, _>>()?;
+            match (&fields.names[..], &items[..]) {
+                ([field], &[Object::Tensor(array)]) if field == "float8e4b15" => {
+                    Encoding::FP8E4B15.pointer()?.reinterpret(ir, array)
+                }
+                _ => Object::named_tuple(Some(fields.clone()), items),
+            }
         }
         Argument::Descriptor { dtype, block_shape, padding } => {
             let base = Type::scalar(Element::Pointer(*dtype));

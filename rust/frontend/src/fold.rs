@@ -131,7 +131,8 @@ pub fn unary(op: UnaryOp, x: &Object) -> Result<Option<Object>> {
 /// `bool(x)`, or `None` for a run-time value.
 pub fn truth(x: &Object) -> Result<Option<bool>> {
     Ok(Some(match x {
-        Object::Tensor(_) => return Ok(None),
+        Object::Tensor(_) | Object::Encoded(..) => return Ok(None),
+        Object::Dict(entries) => !entries.is_empty(),
         Object::None => false,
         Object::Bool(value) => *value,
         Object::Int(value) => *value != 0,
@@ -164,6 +165,9 @@ pub fn equal(a: &Object, b: &Object) -> Result<bool> {
         {
             let message = "this comparison needs a run-time value at compile time";
             Err(Error::invalid(message, "compare the items one by one with `==`"))
+        }
+        (Object::Dict(_), Object::Dict(_)) => {
+            Err(Error::unsupported("comparing dicts", "compare their values"))
         }
         (Object::Tuple(a), Object::Tuple(b)) => {
             Ok(a.items.len() == b.items.len() && first_difference(&a.items, &b.items)?.is_none())
@@ -275,4 +279,17 @@ pub fn parse_int(text: &str, radix: u32) -> Option<i128> {
     let (digits, radix) = prefixed.unwrap_or((digits, if radix == 0 { 10 } else { radix }));
     let magnitude = (2..=36).contains(&radix).then(|| u128::from_str_radix(digits, radix))?.ok()?;
     i128::try_from(magnitude).ok().map(|magnitude| if negative { -magnitude } else { magnitude })
+}
+
+/// The value for `key`. As in Python, the last of equal keys counts.
+pub fn entry<'a>(entries: &'a [[Object; 2]], key: &Object) -> Result<Option<&'a Object>> {
+    if !key.values().is_empty() {
+        return Err(Error::invalid("the key of a dict must be constant", "choose with `tl.where`"));
+    }
+    for [own, value] in entries.iter().rev() {
+        if equal(own, key)? {
+            return Ok(Some(value));
+        }
+    }
+    Ok(None)
 }

@@ -86,6 +86,13 @@ pub fn repr(kernel: &Kernel, object: &Object) -> String {
             (None, items) => format!("({})", items.join(", ")),
         },
         Object::TupleClass(fields) => fields.class.clone(),
+        Object::Dict(entries) => {
+            let entries: Vec<_> = entries.iter().map(|entry| list(entry).join(": ")).collect();
+            format!("{{{}}}", entries.join(", "))
+        }
+        Object::Instance(instance) => repr(kernel, &instance.state),
+        Object::Encoded(value, encoding) => encoding.name(&kernel.ty(*value).shape),
+        Object::EncodedType(encoding, shape) => encoding.name(shape),
         Object::Slice(bounds) => format!("slice({})", list(&bounds[..]).join(", ")),
         Object::Range(range) => format!("range({})", list(&range.bounds).join(", ")),
         Object::Module(module) => module.path().into(),
@@ -111,7 +118,10 @@ pub fn describe(kernel: &Kernel, object: &Object) -> String {
         Object::None => text,
         Object::Bool(_) | Object::Int(_) | Object::Float(_) => format!("the constant {text}"),
         Object::Str(_) => format!("the string {text}"),
-        Object::Type(_) | Object::BlockPointerType(_) => format!("the type {text}"),
+        Object::Type(_) | Object::BlockPointerType(_) | Object::EncodedType(..) => {
+            format!("the type {text}")
+        }
+        Object::Encoded(..) => format!("a run-time {text}"),
         Object::Tuple(_) => format!("the tuple {text}"),
         Object::Module(_) => format!("the module `{text}`"),
         Object::Function(_) | Object::Closure(_) => format!("the function `{text}`"),

@@ -37,6 +37,12 @@ pub trait Scope: Send + Sync {
         Ok(None)
     }
 
+    /// Whether the function is plain Python that works on tiles while compiling, as those marked
+    /// `tl.core.builtin` are. Its constants then stay constant, and its loops are unrolled.
+    fn is_plain_python(&self) -> bool {
+        false
+    }
+
     /// Receives each line that `tl.static_print` writes while this scope's kernel is compiled.
     fn print(&self, line: &str) {
         tracing::info!("{line}");

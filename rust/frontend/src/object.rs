@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tilecall_ir::{Type, Value};
+use tilecall_ir::{Shape, Type, Value};
 
-use crate::builtins::Method;
+use crate::builtins::{Encoding, Method};
 use crate::emit::Window;
 use crate::error::Result;
-use crate::eval::Closure;
+use crate::eval::{Closure, Instance};
 use crate::{Builtin, Constant, Error, Fields, Function, HostObject, Module, limits};
 
 #[derive(Clone)]
@@ -24,6 +24,10 @@ pub enum Object {
     BlockPointerType(Type),
     Tuple(Rc<Tuple>),
     TupleClass(Arc<Fields>),
+    /// Keys and values, all constant.
+    Dict(Rc<[[Object; 2]]>),
+    /// An instance of an aggregate class.
+    Instance(Rc<Instance>),
     /// `start:stop:step`
     Slice(Rc<[Object; 3]>),
     Range(Rc<Range>),
@@ -42,6 +46,9 @@ pub enum Object {
     Tensor(Value),
     /// A block pointer or a tensor descriptor.
     Window(Rc<Window>),
+    /// A run-time value of a type that the IR lacks, as the bits that stand for it.
+    Encoded(Value, Encoding),
+    EncodedType(Encoding, Shape),
 }
 
 pub struct Tuple {
@@ -65,8 +72,7 @@ impl Object {
 
     pub fn named_tuple(fields: Option<Arc<Fields>>, items: Vec<Object>) -> Result<Self> {
         let weight = items.iter().map(Self::weight).sum::<usize>();
-        let inner = |item: &Self| if let Self::Tuple(tuple) = item { tuple.depth } else { 0 };
-        let depth = 1 + items.iter().map(inner).max().unwrap_or(0);
+        let depth = 1 + items.iter().map(Self::depth).max().unwrap_or(0);
         if weight > limits::TUPLE_ITEMS || depth > limits::TUPLE_DEPTH {
             return Err(Self::tuple_too_large());
         }
@@ -77,6 +83,24 @@ impl Object {
             return Err(Error::invalid(message, "give one item for each field"));
         }
         Ok(Self::Tuple(Rc::new(Tuple { items, fields, weight, depth })))
+    }
+
+    fn depth(&self) -> usize {
+        match self {
+            Self::Tuple(tuple) => tuple.depth,
+            Self::Instance(instance) => instance.state.depth(),
+            Self::Dict(entries) => 1 + entries.iter().flatten().map(Self::depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+
+    pub fn dict(entries: Vec<[Object; 2]>) -> Result<Self> {
+        // A tuple of the same items checks the limits.
+        let all = Self::tuple(entries.concat())?;
+        if !all.values().is_empty() || all.hides_values() {
+            return Err(Error::unsupported("a dict of run-time values", "use a named tuple"));
+        }
+        Ok(Self::Dict(entries.into()))
     }
 
     /// A named tuple of a class of its own.
@@ -115,6 +139,8 @@ impl Object {
     pub fn weight(&self) -> usize {
         match self {
             Self::Tuple(tuple) => 1 + tuple.weight,
+            Self::Instance(instance) => instance.state.weight(),
+            Self::Dict(entries) => 1 + entries.iter().flatten().map(Self::weight).sum::<usize>(),
             Self::Str(text) => 1 + text.len() / 16,
             _ => 1,
         }
@@ -187,6 +213,10 @@ impl Object {
             (Host { object: a, .. }, Host { object: b, .. }) => Arc::ptr_eq(a, b),
             (Tensor(a), Tensor(b)) => a == b,
             (Window(a), Window(b)) => a == b,
+            (Dict(a), Dict(b)) => all(a.as_flattened(), b.as_flattened()),
+            (Instance(a), Instance(b)) => a.state.is(&b.state),
+            (Encoded(a, own), Encoded(b, other)) => (a, own) == (b, other),
+            (EncodedType(a, own), EncodedType(b, other)) => (a, own) == (b, other),
             _ => false,
         }
     }
@@ -203,6 +233,8 @@ impl Object {
         match self {
             Self::Tensor(value) => Self::Tensor(change(*value)),
             Self::Window(window) => window.map_values(change).into(),
+            &Self::Encoded(value, encoding) => Self::Encoded(change(value), encoding),
+            Self::Instance(instance) => instance.with_state(instance.state.map_values(change)),
             Self::Tuple(tuple) => {
                 let items = tuple.items.iter().map(|item| item.map_values(change)).collect();
                 Self::Tuple(Rc::new(Tuple { items, fields: tuple.fields.clone(), ..**tuple }))
@@ -225,6 +257,7 @@ impl Object {
     pub fn hides_values(&self) -> bool {
         match self {
             Self::Tuple(tuple) => tuple.items.iter().any(Self::hides_values),
+            Self::Instance(instance) => instance.state.hides_values(),
             _ => matches!(self, Self::Closure(_) | Self::Method(_) | Self::Range(_)),
         }
     }

@@ -14,7 +14,8 @@ pub struct Checks {
     pub bounds: bool,
     /// An access at an address that a 32-bit overflow has changed.
     pub overflow: bool,
-    /// A false `Assume`, or an access at an address that was computed from a false `MultipleOf`.
+    /// A false `Assume` about what addresses depend on, or an access at an address that was
+    /// computed from a false `MultipleOf`.
     pub hints: bool,
     /// A subscript of a tile that is out of range.
     pub indices: bool,

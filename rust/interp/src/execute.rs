@@ -7,19 +7,19 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use tilecall_ir::{CacheModifier, DType, Inst, InstData, Kernel, Op, Value};
+use tilecall_ir::{CacheModifier, DType, Inst, Kernel, Op, Value};
 
 use crate::float::float_value;
 use crate::lanes::{Lanes, NO_ORIGIN, Register, coordinates};
 use crate::machine::Machine;
 use crate::memory::{Outcome, Request};
 use crate::shape::Around;
-use crate::{Event, FaultKind, RunError, arithmetic, cast, dot, shape};
+use crate::{Event, FaultKind, RunError, arithmetic, assumptions, cast, dot, shape};
 
 impl Machine<'_, '_> {
     pub fn execute(&mut self, id: Inst) -> Outcome {
         let inst = &self.kernel[id];
-        let Some(&result) = inst.results.first() else { return self.perform(inst) };
+        let Some(&result) = inst.results.first() else { return self.perform(id) };
         let mut out = take(&mut self.registers[result.index()]);
         out.marks.clear();
         let outcome = self.compute(id, &mut out);
@@ -144,7 +144,8 @@ impl Machine<'_, '_> {
     }
 
     /// Runs an instruction that has no result.
-    fn perform(&mut self, inst: &InstData) -> Outcome {
+    fn perform(&mut self, id: Inst) -> Outcome {
+        let inst = &self.kernel[id];
         let data = |at: usize| &self.registers[inst.args[at].index()].data;
         match &inst.op {
             Op::Store(_) => {
@@ -157,7 +158,10 @@ impl Machine<'_, '_> {
                 }
             }
             Op::Assume if self.debugger.checks.hints && data(0).bits(0) == 0 => {
-                return Err((0, FaultKind::FalseAssumption));
+                let matters = || assumptions::matters(self.kernel, inst.args[0]);
+                if *self.plans[id.index()].matters.get_or_insert_with(matters) {
+                    return Err((0, FaultKind::FalseAssumption));
+                }
             }
             Op::Barrier | Op::Assume => {}
             op => unreachable!("{op} has a result"),

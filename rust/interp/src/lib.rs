@@ -5,9 +5,11 @@
 //! refused even when it lands in another one. [`debug`] adds the stricter [`Checks`].
 
 mod arithmetic;
+mod assumptions;
 mod cast;
 mod combine;
 mod debugger;
+mod directed;
 mod dot;
 mod error;
 mod execute;

@@ -7,6 +7,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2};
 
 use tilecall_ir::DType;
 
+use crate::directed::Directed;
 use crate::float::{float_bits, float_value};
 use crate::lanes::{Lanes, with_width};
 
@@ -22,6 +23,7 @@ enum Body {
     /// Integer operands and results are converted to and from `f64`.
     One(fn(f64) -> f64),
     Two(fn(f64, f64) -> f64),
+    Directed(Directed),
     /// On the operands' bits.
     Bits(usize, fn([u64; 3]) -> u64),
 }
@@ -31,13 +33,15 @@ impl Function {
     pub fn find(symbol: &str, dtypes: &[DType]) -> Option<Self> {
         let name = symbol.strip_prefix("__nv_")?;
         let (&result, given) = dtypes.split_last()?;
-        let body = on_bits(name).or_else(|| conversion(name)).or_else(|| {
+        let directed = || Directed::find(name).map(Body::Directed);
+        let body = on_bits(name).or_else(|| conversion(name)).or_else(directed).or_else(|| {
             let name = name.strip_prefix("fast_").unwrap_or(name);
             math(name).or_else(|| math(name.strip_suffix('f')?))
         })?;
         let arity = match body {
             Body::One(_) => 1,
             Body::Two(_) => 2,
+            Body::Directed(directed) => directed.arity(),
             Body::Bits(arity, _) => arity,
         };
         let operands = || std::array::from_fn(|at| given[at.min(arity - 1)]);
@@ -65,6 +69,7 @@ impl Function {
         let value = match self.body {
             Body::One(f) => f(number(0)),
             Body::Two(f) => f(number(0), number(1)),
+            Body::Directed(directed) => directed.apply(number(0), number(1), self.result),
             Body::Bits(_, f) => return f(bits),
         };
         match self.result {

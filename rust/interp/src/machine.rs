@@ -25,6 +25,8 @@ pub struct Plan {
     lanewise: bool,
     work: usize,
     pub function: Option<Function>,
+    /// For an `Assume` that has been false, whether that is a fault.
+    pub matters: Option<bool>,
 }
 
 /// Each value has a register of its own, which keeps its memory from one program to the next.

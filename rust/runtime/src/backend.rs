@@ -60,11 +60,12 @@ fn processor() -> Result<Processor, Error> {
     }
 }
 
-/// The target with a name such as `sm_90`.
+/// The target whose code runs on the GPU with a name such as `sm_90` or `sm_100`.
 pub fn parse_target(name: &str) -> Result<Target, Error> {
-    Target::ALL.into_iter().find(|target| target.to_string() == name).ok_or_else(|| {
+    let capability = name.strip_prefix("sm_").and_then(|digits| digits.parse().ok());
+    capability.and_then(Target::for_capability).ok_or_else(|| {
         let known = Target::ALL.map(|target| target.to_string()).join(", ");
-        Error::Invalid(format!("unknown target `{name}`; use one of {known}"))
+        Error::Invalid(format!("unknown target `{name}`; use one of {known}, or a later one"))
     })
 }
 

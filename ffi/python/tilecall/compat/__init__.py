@@ -15,6 +15,8 @@ from . import _modules
 __all__ = ["install"]
 
 _lock = threading.RLock()
+# Asking CUDA whether there is a GPU would break the children of a later fork.
+_NVIDIA_DEVICE = "/dev/nvidiactl"
 
 
 class _Distribution(importlib.metadata.Distribution):
@@ -65,7 +67,11 @@ def install() -> None:
         sys.modules.update(modules)
         if _FINDER not in sys.meta_path:
             sys.meta_path.insert(0, _FINDER)
+        # Kernels that were only ever run on a GPU may read a little past their tensors.
+        os.environ.setdefault("TILECALL_STRAY_LOADS", "warn")
         _hide_from_torch_compile()
+        if os.path.exists(_NVIDIA_DEVICE):
+            _let_torch_compile_fall_back()
 
 
 def _hide_from_torch_compile() -> None:
@@ -78,3 +84,12 @@ def _hide_from_torch_compile() -> None:
     has_triton = getattr(sys.modules.get("torch.utils._triton"), "has_triton", None)
     if forget := getattr(has_triton, "cache_clear", None):
         forget()
+
+
+def _let_torch_compile_fall_back() -> None:
+    """On a GPU, Inductor needs Triton's compiler. So PyTorch is to warn, and run such functions as
+    they are, since libraries put `torch.compile` on helpers that their users cannot edit."""
+    if "TORCHDYNAMO_SUPPRESS_ERRORS" not in os.environ:
+        os.environ["TORCHDYNAMO_SUPPRESS_ERRORS"] = "1"
+        if config := sys.modules.get("torch._dynamo.config"):
+            config.suppress_errors = True  # type: ignore[attr-defined]

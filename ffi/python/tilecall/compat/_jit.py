@@ -1,5 +1,6 @@
 """`triton.jit`, with the attributes that libraries read, and what its launches return."""
 
+import ast
 import contextlib
 import functools
 import hashlib
@@ -18,13 +19,20 @@ from . import _driver, _knobs
 from ._tensors import MockTensor
 
 # Options that change no result: Triton's compiler takes them as advice.
-_ADVICE = ("launch_pdl", "num_ctas", "ptx_options", "ptx_version", "sanitize_overflow")
+_ADVICE = (
+    "launch_cooperative_grid",
+    "launch_pdl",
+    "max_num_imprecise_acc_default",
+    "num_ctas",
+    "ptx_options",
+    "ptx_version",
+    "sanitize_overflow",
+)
 # Options that are supported only with these values.
 _FIXED: Named = {
     "enable_reflect_ftz": True,
     "extern_libs": None,
     "ir_override": None,
-    "launch_cooperative_grid": False,
 }
 _TRITONS_OPTIONS = frozenset((*_ADVICE, *_FIXED))
 
@@ -131,6 +139,9 @@ class JITFunction(KernelInterface, _jit.JITFunction):
         """
         return hashlib.sha256("\0".join(_sources(self, set())).encode()).hexdigest()
 
+    def parse(self) -> ast.Module:
+        return ast.parse(self.src)
+
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
 
@@ -139,6 +150,8 @@ class JITFunction(KernelInterface, _jit.JITFunction):
             self._remove_tritons_options(kwargs)
         if precision := _knobs.language.fp32_default:
             kwargs.setdefault("default_dot_input_precision", precision)
+        if not _knobs.language.default_fp_fusion:
+            kwargs.setdefault("enable_fp_fusion", False)
         if isinstance(warmup, Trial):
             warmup.prepared = _native.prepare(self, grid, self._name_arguments(args, kwargs))
             return CompiledKernel(self, warmup.prepared.without_arrays())
@@ -154,6 +167,8 @@ class JITFunction(KernelInterface, _jit.JITFunction):
     def _remove_tritons_options(self, kwargs: Named) -> None:
         for name in _TRITONS_OPTIONS.intersection(kwargs).difference(self.arg_names):
             value = kwargs.pop(name)
+            if name == "extern_libs":  # Naming another copy of libdevice is advice too.
+                value = [library for library in dict(value or {}) if library != "libdevice"]
             if name in _FIXED and bool(value) != bool(_FIXED[name]):
                 subject = f"`{name}={value!r}` of kernel `{self.__name__}`"
                 raise NotImplementedError(f"{subject} is not supported")

@@ -9,7 +9,7 @@ from .. import _native
 
 
 class Setting:
-    """A flag if its default is `False`, and otherwise a string. An assigned value hides it."""
+    """A flag if its default is one, and otherwise a string. An assigned value hides it."""
 
     def __init__(self, variable: str, default: Any = False) -> None:
         self._variable, self._default = variable, default
@@ -18,7 +18,8 @@ class Setting:
         text = _native.getenv(self._variable)
         if not text:
             return self._default
-        return text.lower() in ("1", "true", "on", "yes", "y") if self._default is False else text
+        is_flag = isinstance(self._default, bool)
+        return text.lower() in ("1", "true", "on", "yes", "y") if is_flag else text
 
 
 class Group:
@@ -41,13 +42,28 @@ class Cache(Group):
     dir = Setting("TRITON_CACHE_DIR", os.path.expanduser("~/.triton/cache"))
 
 
+class Compilation(Group):
+    allow_non_constexpr_globals = Setting("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS")
+    always_compile = Setting("TRITON_ALWAYS_COMPILE")
+    disable_line_info = Setting("TRITON_DISABLE_LINE_INFO")
+    front_end_debugging = Setting("TRITON_FRONT_END_DEBUGGING")
+
+
+class Nvidia(Group):
+    libdevice_path = Setting("TRITON_LIBDEVICE_PATH", None)
+
+
 class Language(Group):
+    default_fp_fusion = Setting("TRITON_DEFAULT_FP_FUSION", True)
     fp32_default = Setting("TRITON_F32_DEFAULT", None)
 
 
 class Runtime(Group):
     debug = Setting("TRITON_DEBUG")
     interpret = Setting("TRITON_INTERPRET")
+    # Libraries ask whether a profiler has set these. They are never called.
+    launch_enter_hook = launch_exit_hook = jit_cache_hook = jit_post_compile_hook = None
 
 
 autotuning, cache, language, runtime = Autotuning(), Cache(), Language(), Runtime()
+compilation, nvidia = Compilation(), Nvidia()

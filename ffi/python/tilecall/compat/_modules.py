@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -12,24 +13,15 @@ from .._descriptor import TensorDescriptor
 from .._sizes import cdiv, next_power_of_2
 from ..language._constexpr import unwrap
 from ..language._members import Builtin
-from . import _autotune, _driver, _jit, _knobs, _tensors, _testing
+from . import _autotune, _compile, _driver, _jit, _knobs, _language, _tensors, _testing
 
-VERSIONS = {"triton": "3.6.0", "jax_triton": "0.4.0"}
+VERSIONS = {"triton": os.environ.get("TILECALL_TRITON_VERSION") or "3.6.0", "jax_triton": "0.4.0"}
 
 Members = dict[str, Any]
 
 
 class PTXASError(_errors.Error):
     """Never raised: the driver assembles tilecall's code."""
-
-
-def constexpr_function(fn: Any) -> Any:
-    """A kernel can call any Python function on constants."""
-    return fn
-
-
-def must_use_result(fn: Any, message: object = True) -> Any:
-    return (lambda fn: fn) if isinstance(fn, str) else fn
 
 
 def set_allocator(allocator: Callable[[int, int, int | None], Any]) -> None:
@@ -43,19 +35,6 @@ def _refused(name: str) -> Any:
         raise NotImplementedError(f"`{name}` is part of Triton's compiler, which tilecall lacks")
 
     return type(name.rpartition(".")[2], (), {"__new__": refuse})
-
-
-def _builtin(fn: Callable[..., Any]) -> Any:
-    """Such a function builds Triton's IR. Only the kernels that call it are refused."""
-    return _refused(f"{fn.__module__}.{fn.__name__}")
-
-
-def _get_int_dtype(bitwidth: int, signed: bool) -> language.dtype:
-    return language.dtype(f"{'' if signed or bitwidth == 1 else 'u'}int{bitwidth}")
-
-
-def _log2(n: int) -> int:
-    return max(0, int(n).bit_length() - 1)
 
 
 @functools.cache
@@ -81,7 +60,7 @@ def _table() -> dict[str, Members | ModuleType]:
     jit = (
         _pick(_jit, "JITFunction KernelInterface KernelParam jit")
         | _pick(_tensors, "MockTensor TensorWrapper reinterpret")
-        | {"constexpr_function": constexpr_function}
+        | {"constexpr_function": _language.constexpr_function, "JITCallable": _jit.JITFunction}
     )
     tuning = _pick(_autotune, "Autotuner Config Heuristics autotune heuristics")
     run_errors = {
@@ -97,8 +76,8 @@ def _table() -> dict[str, Members | ModuleType]:
         "UnsupportedLanguageConstruct": _errors.CompilationError,
     }
     compiler = {
-        **{name: _refused(f"triton.compiler.{name}") for name in ("ASTSource", "make_backend")},
-        "compile": _refused("triton.compile"),
+        **{name: _refused(f"triton.compiler.{name}") for name in ("IRSource", "make_backend")},
+        **_pick(_compile, "ASTSource compile"),
         "CompilationError": _errors.CompilationError,
         "CompiledKernel": _jit.CompiledKernel,
     }
@@ -110,12 +89,15 @@ def _table() -> dict[str, Members | ModuleType]:
     inner = tl | {
         "CONSTEXPR_0": language.constexpr(0),
         "__getattr__": _unlisted,
-        "_log2": _log2,
+        "_aggregate": _language.aggregate,
+        "_is_power_of_two": _language.is_power_of_two,
+        "_log2": _language.log2,
+        "_tensor_member_fn": lambda fn: fn,
         "_unwrap_if_constexpr": unwrap,
-        "builtin": _builtin,
-        "extern": _builtin,
-        "get_int_dtype": _get_int_dtype,
-        "must_use_result": must_use_result,
+        "_unwrap_shape": _language.unwrap_shape,
+        "extern": _language.builtin,
+        "jit": _jit.jit,
+        **_pick(_language, "builtin constexpr_function get_int_dtype is_builtin must_use_result"),
     }
     jax_utils = {name: getattr(utils, name) for name in utils.__all__}
     jax_call = jax_utils | {
@@ -130,16 +112,16 @@ def _table() -> dict[str, Members | ModuleType]:
             **tuning,
             **run_errors,
             **compiler,
-            "must_use_result": must_use_result,
+            "must_use_result": _language.must_use_result,
             "set_allocator": set_allocator,
         },
         "triton.backends": {"backends": {}},
         "triton.backends.compiler": {"GPUTarget": _driver.GPUTarget},
         "triton.compiler": compiler,
-        "triton.compiler.compiler": compiler,
-        "triton.compiler.errors": compile_errors,
+        "triton.compiler.compiler": compiler | run_errors | {"GPUTarget": _driver.GPUTarget},
+        "triton.compiler.errors": compile_errors | {"TritonError": _errors.Error},
         "triton.errors": {"TritonError": _errors.Error},
-        "triton.knobs": _pick(_knobs, "autotuning cache language runtime"),
+        "triton.knobs": _pick(_knobs, "autotuning cache compilation language nvidia runtime"),
         # A copy, so that what a library adds or replaces reaches its kernels and nobody else's.
         "triton.language": tl,
         "triton.language.core": inner,
@@ -150,17 +132,21 @@ def _table() -> dict[str, Members | ModuleType]:
         "triton.language.math": language.math,
         "triton.language.random": inner,
         "triton.language.standard": inner,
-        "triton.language.target_info": language.target_info,
+        "triton.language.target_info": _language.target_info(),
         "triton.runtime": {**jit, **tuning, **run_errors, "driver": _driver.driver},
         "triton.runtime._allocation": {"set_allocator": set_allocator},
         "triton.runtime.autotuner": {**jit, **tuning, **run_errors, "driver": _driver.driver},
         "triton.runtime.cache": cache | {"triton_key": lambda: f"tilecall-{_native.VERSION}"},
         "triton.runtime.driver": {"driver": _driver.driver},
         "triton.runtime.errors": run_errors,
-        "triton.runtime.jit": jit,
+        "triton.runtime.interpreter": {
+            "InterpretedFunction": _refused("triton.runtime.interpreter.InterpretedFunction")
+        },
+        "triton.runtime.jit": jit | {"driver": _driver.driver},
         "triton.testing": _pick(
             _testing,
-            "Benchmark Mark assert_close do_bench do_bench_cudagraph get_dram_gbps perf_report",
+            "Benchmark Mark assert_close do_bench do_bench_cudagraph get_dram_gbps "
+            "get_max_simd_tflops get_max_tensorcore_tflops nvsmi perf_report",
         ),
         "triton.tools": {},
         "triton.tools.tensor_descriptor": {"TensorDescriptor": TensorDescriptor},

@@ -1,9 +1,10 @@
 """Triton's stand-ins for tensors."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._arrays import Slot
 from .._sizes import strides_from_shape
+from ..language import dtype as number_type
 
 
 class MockTensor(Slot):
@@ -45,8 +46,26 @@ class TensorWrapper:
         self.base.copy_(other.base)
 
 
+class Float8E4B15(NamedTuple):
+    """A tensor of a dtype that no array has. The front end knows it by the name of its field."""
+
+    float8e4b15: TensorWrapper
+
+    @property
+    def dtype(self) -> number_type:
+        return number_type("fp8e4b15")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("clone", "cpu", "new_empty", "to"):
+            method = getattr(self.float8e4b15, name)
+            return lambda *args, **kwargs: Float8E4B15(method(*args, **kwargs))
+        return getattr(self.float8e4b15, name)
+
+
 def reinterpret(tensor: Any, dtype: Any) -> Any:
-    base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
+    base = tensor.base if isinstance(tensor, TensorWrapper | Float8E4B15) else tensor
     if not hasattr(base, "data_ptr"):
         raise TypeError(f"`reinterpret` needs a PyTorch tensor, not a `{type(tensor).__name__}`")
+    if dtype is number_type("fp8e4b15"):
+        return Float8E4B15(TensorWrapper(base, number_type("uint8")))
     return base if dtype == base.dtype else TensorWrapper(base, dtype)

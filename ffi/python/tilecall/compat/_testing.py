@@ -5,12 +5,14 @@ import dataclasses
 import importlib
 import importlib.util
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._arrays import element_type
 from ._driver import current_gpu, driver, get_device_properties
 
 _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
@@ -21,6 +23,14 @@ _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "all": list,
 }
 _GRAPH_REPLAYS = 10
+# The operations that a quarter of a multiprocessor does in a cycle. They are an A100's, as are the
+# figures that callers' performance models were fitted to.
+_SIMD_OPERATIONS = {"fp32": 32, "fp16": 64, "bf16": 64}
+_TENSOR_CORE_OPERATIONS = {
+    **dict.fromkeys(("fp32", "i32"), 256),
+    **dict.fromkeys(("fp16", "bf16", "i16"), 512),
+    **dict.fromkeys(("fp8e4nv", "fp8e4b15", "fp8e5", "i8"), 1024),
+}
 
 
 def _summarize(times: list[float], quantiles: Sequence[float] | None, mode: str) -> Any:
@@ -131,6 +141,27 @@ def get_dram_gbps(device: int | None = None) -> float:
         raise RuntimeError("`get_dram_gbps` needs a GPU")
     # The clock is in kHz, and the bus moves its width in bits twice a cycle.
     return 2 * properties["mem_clock_rate"] * properties["mem_bus_width"] / 8e6
+
+
+def _tflops(operations: dict[str, int], dtype: Any, kilohertz: float, device: int | None) -> float:
+    if element_type(dtype) not in operations:
+        raise RuntimeError(f"there is no peak rate for {dtype}")
+    quarters = 4 * get_device_properties(device or None)["multiprocessor_count"]
+    return quarters * operations[element_type(dtype)] * kilohertz / 1e9
+
+
+def get_max_simd_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
+    return _tflops(_SIMD_OPERATIONS, dtype, clock_rate, device)
+
+
+def get_max_tensorcore_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
+    return _tflops(_TENSOR_CORE_OPERATIONS, dtype, clock_rate, device)
+
+
+def nvsmi(attrs: Iterable[str]) -> list[int]:
+    """What `nvidia-smi` says of the first GPU, for properties such as `clocks.max.sm`."""
+    query = ["--id=0", f"--query-gpu={','.join(attrs)}", "--format=csv,noheader,nounits"]
+    return list(map(int, subprocess.check_output(["nvidia-smi", *query], text=True).split(",")))
 
 
 def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:

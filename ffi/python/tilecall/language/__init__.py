@@ -15,6 +15,7 @@ from ._types import pointer_type as pointer_type
 from ._types import tensor as tensor
 
 TRITON_MAX_TENSOR_NUMEL = _native.MAX_TILE_ELEMENTS
+tuple = _members.Builtin("tl.tuple", lambda items, type=None: (*items,))
 pi32_t = pointer_type(dtype("int32"))
 
 globals().update({number.name: dtype(name) for name, number in _types.NUMBERS.items()})

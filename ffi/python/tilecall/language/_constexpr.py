@@ -47,6 +47,9 @@ class constexpr:
     def __float__(self) -> float:
         return float(self.value)
 
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.value(*args, **keywords)
+
     def __iter__(self) -> Iterator[Any]:
         yield from self.value
 

@@ -1,21 +1,31 @@
 """Fills the language's modules with the names that the front end compiles."""
 
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any
 
 from .. import _native
 
 
 class Builtin:
-    """A function of the language. It has a meaning only in a kernel."""
+    """A function of the language. Without `on_host`, it has a meaning only in a kernel."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, on_host: Callable[..., Any] | None = None) -> None:
+        self._path, self._on_host = path, on_host
         self.__name__ = path.rpartition(".")[2]
 
     def __repr__(self) -> str:
         return self._path
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __or__(self, other: Any) -> Any:
+        """Some are classes in Triton, and so appear in annotations such as `tl.const | None`."""
+        return self
+
+    __ror__ = __getitem__ = __or__
+    __iter__ = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._on_host:
+            return self._on_host(*args, **kwargs)
         raise RuntimeError(
             f"`{self._path}` works only inside a kernel; decorate the function that calls it with "
             "`@tilecall.jit`"

@@ -35,6 +35,11 @@ class dtype:
         SIGNED = 0
         UNSIGNED = 1
 
+    class KIND(enum.Enum):
+        BOOLEAN = 0
+        INTEGRAL = 1
+        FLOATING = 2
+
     _made: ClassVar[dict[tuple[Any, ...], Any]] = {}
     _arguments: tuple[Any, ...]
 
@@ -77,6 +82,16 @@ class dtype:
     @property
     def scalar(self) -> "dtype":
         return self
+
+    def kind(self) -> KIND:
+        integer = self.KIND.BOOLEAN if self.is_bool() else self.KIND.INTEGRAL
+        return integer if self.is_int() else self.KIND.FLOATING
+
+    def codegen_name(self) -> str:
+        return NUMBERS[self.name].name
+
+    def is_const(self) -> bool:
+        return False
 
     def is_floating(self) -> bool:
         return self.name.startswith(("fp", "bf"))
@@ -122,9 +137,11 @@ class pointer_type(dtype):
 
     element_ty: dtype
 
-    def __new__(cls, element_ty: dtype) -> Self:
+    def __new__(cls, element_ty: dtype, address_space: int = 1, const: bool = False) -> Self:
         if type(element_ty) is not dtype:
-            raise TypeError(f"a pointer points to a dtype such as tl.float32, not {element_ty!r}")
+            raise TypeError(
+                f"on the host, a pointer points to a dtype like tl.float32, not {element_ty!r}"
+            )
         self = object.__new__(cls)
         self.name, self.element_ty = f"pointer<{element_ty}>", element_ty
         return self._intern(element_ty)

@@ -33,9 +33,10 @@ impl<'e> Lowering<'e> {
         let mut careful = |this: &mut Self| {
             let other = to_stored(this.value(inst.args[2], at)).spread(width);
             let mut some = |this: &mut Self| {
-                this.check(inst, Access::Load, at, addresses.each, mask);
+                let mask = mask & this.check(inst, Access::Load, at, addresses.each, mask);
                 if width == 1 {
-                    return vec![addresses.first.to_pointer().load(kind, 1)];
+                    let mut read = |_: &mut Self| vec![addresses.first.to_pointer().load(kind, 1)];
+                    return this.either(mask, &mut read, &mut |_| vec![other]);
                 }
                 let (name, from) = match addresses.is_contiguous {
                     true => ("masked.load", addresses.first.to_pointer()),
@@ -203,6 +204,7 @@ impl<'e> Lowering<'e> {
         row.load(Kind::Int(64), lanes).equals(0) & addresses.differs(0)
     }
 
+    /// Gives the lanes that may be accessed. Only a load ever goes on with any that may not.
     fn check(
         &mut self,
         inst: &InstData,
@@ -210,7 +212,7 @@ impl<'e> Lowering<'e> {
         at: &Cursor<'e>,
         addresses: V<'e>,
         mask: V<'e>,
-    ) {
+    ) -> V<'e> {
         let (pointer, bytes) = (inst.args[0], self.element_bytes(inst.args[0]));
         let mut allowed = self.is_inside(pointer, access, addresses, bytes);
         if self.plan.origins.of(pointer).is_unknown() {
@@ -221,5 +223,6 @@ impl<'e> Lowering<'e> {
         }
         let check = Check::Bounds(access, self.plan.origins.of(pointer).clone());
         self.fail_if(mask & !allowed, inst, check, at, addresses);
+        allowed
     }
 }

@@ -122,7 +122,7 @@ impl<'e> Lowering<'e> {
         e.branch(counters[1].differs(0), inside, after);
         e.enter(inside);
         self.places.insert(*index, Place::Register(counters[0]));
-        let next = self.iterate(body, params, &state);
+        let next = self.iterate(body, params, &state, Request::Poll);
         let stepped = [counters[0] + step, counters[1].apply("usub.sat", &[stride])];
         e.add_incoming(&counters, &stepped, e.here());
         e.add_incoming(&state, &next, e.here());
@@ -142,7 +142,8 @@ impl<'e> Lowering<'e> {
         self.block(test);
         e.branch(self.scalar(kernel[test].yields[0]), inside, after);
         e.enter(inside);
-        let next = self.iterate(body, &kernel[body].params, &state);
+        let poll = if self.plan.is_wait(inst) { Request::Wait } else { Request::Poll };
+        let next = self.iterate(body, &kernel[body].params, &state, poll);
         e.add_incoming(&state, &next, e.here());
         e.jump(top);
         e.enter(after);
@@ -176,7 +177,13 @@ impl<'e> Lowering<'e> {
     }
 
     /// Each tile's next value goes into its spare buffer, and the two then change roles.
-    fn iterate(&mut self, body: Block, params: &[Value], state: &[V<'e>]) -> Vec<V<'e>> {
+    fn iterate(
+        &mut self,
+        body: Block,
+        params: &[Value],
+        state: &[V<'e>],
+        poll: Request,
+    ) -> Vec<V<'e>> {
         let (kernel, mut next) = (self.kernel, state.to_vec());
         let yields = &kernel[body].yields;
         self.bind(params, state);
@@ -206,19 +213,19 @@ impl<'e> Lowering<'e> {
             }
         }
         self.known.clear();
-        self.poll(self.plan.work(body));
+        self.poll(self.plan.work(body), poll);
         next
     }
 
     /// Asks whether to stop, once enough work has passed for that to cost little.
-    fn poll(&mut self, work: u64) {
+    fn poll(&mut self, work: u64, request: Request) {
         let (e, fuel) = (self.e, self.frame(offset_of!(Frame, fuel)));
         let left = fuel.load(Kind::Int(64), 1) - work;
         fuel.store(left);
         self.when(left.less(0).expect(false), &mut |this| {
             fuel.store(e.int(64, FUEL as u64));
             let (stop, resume) = (e.label(), e.label());
-            e.branch(this.request(Request::Poll, fuel).differs(0), stop, resume);
+            e.branch(this.request(request.clone(), fuel).differs(0), stop, resume);
             e.enter(stop);
             e.leave(e.index(CANCELLED));
             e.enter(resume);

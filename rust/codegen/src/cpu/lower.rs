@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use inkwell::module::Module;
 use rustc_hash::FxHashMap;
+use tilecall_interp::Access;
 use tilecall_ir::{Block, DType, InstData, Kernel, Op, Value};
 
 use super::cursor::Cursor;
@@ -207,7 +208,8 @@ impl<'e> Lowering<'e> {
         self.e.call(serve, Kind::Int(64), &[self.e.param(0), number, data])
     }
 
-    /// Ends the program if any lane is `wrong`, and records the first such lane.
+    /// Ends the program if any lane is `wrong`, and records the first such lane. A stray load that
+    /// the launch tolerates is only recorded.
     pub fn fail_if(
         &mut self,
         wrong: V<'e>,
@@ -217,6 +219,7 @@ impl<'e> Lowering<'e> {
         address: V<'e>,
     ) {
         let (e, operand) = (self.e, self.kernel.ty(inst.args[0]).clone());
+        let is_load = matches!(check, Check::Bounds(Access::Load, _));
         self.needs.sites.push(Site { check, operand, span: inst.span });
         let (failed, passed) = (e.label(), e.label());
         e.branch(wrong.any().expect(false), failed, passed);
@@ -224,7 +227,15 @@ impl<'e> Lowering<'e> {
         let lane = wrong.first();
         self.frame(offset_of!(Frame, fault_address)).store(address.lane(lane));
         self.frame(offset_of!(Frame, fault_index)).store(at.index(e).lane(lane));
-        e.leave(e.index(self.needs.sites.len() as u32));
+        let site = e.index(self.needs.sites.len() as u32);
+        if is_load {
+            let refused = e.label();
+            self.frame(offset_of!(Frame, stray_site)).store(site);
+            let tolerates = self.frame(offset_of!(Frame, tolerates_strays)).load(Kind::Int(8), 1);
+            e.branch(tolerates.differs(0), passed, refused);
+            e.enter(refused);
+        }
+        e.leave(site);
         e.enter(passed);
     }
 }

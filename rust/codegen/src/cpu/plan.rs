@@ -153,6 +153,17 @@ impl<'k> Plan<'k> {
         }
     }
 
+    /// Whether a `While` may be waiting for another program: it watches memory, and does no work.
+    pub fn is_wait(&self, inst: &InstData) -> bool {
+        let insts = inst.blocks.iter().flat_map(|&block| self.kernel.walk(block));
+        let mut ops = insts.map(|inst| &self.kernel[inst].op).collect::<Vec<_>>().into_iter();
+        let watches = |op: &Op| match op {
+            Op::Load(hints) => hints.volatile || hints.cache.is_some(),
+            _ => matches!(op, Op::Atomic { .. }),
+        };
+        ops.clone().any(watches) && !ops.any(|op| matches!(op, Op::Store(_) | Op::Dot(_)))
+    }
+
     /// Roughly the element operations in one pass through `block`, with each loop run once.
     pub fn work(&self, block: Block) -> u64 {
         const PER_INSTRUCTION: u64 = 16;

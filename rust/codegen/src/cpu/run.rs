@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use tilecall_interp::{Access, FaultKind, LibdeviceFunction, number_text};
@@ -46,6 +47,14 @@ impl CpuArgument {
 pub trait Supervisor {
     /// Asked now and then in loops.
     fn should_stop(&mut self) -> bool;
+    /// Told now and then while the program may be waiting for another.
+    fn wait(&mut self) {}
+    /// Whether a load from outside its argument goes on, as if those lanes were masked off.
+    fn tolerates_stray_loads(&self) -> bool {
+        false
+    }
+    /// Gets one such load of each compiled kernel, after the program that made it.
+    fn note_stray_load(&mut self, _fault: CpuFault, _program: [u32; 3]) {}
     /// Gets a line without its newline.
     fn print(&mut self, line: &str);
     /// The memory around an address that was made from an integer, and whether it is writable.
@@ -80,9 +89,12 @@ pub(super) enum Check {
 }
 
 /// What the code leaves to Rust. Each request comes with the address of its data.
+#[derive(Clone)]
 pub(super) enum Request {
     /// Gives 1 to stop the program.
     Poll,
+    /// The same, from a loop that may be waiting for another program.
+    Wait,
     Clock,
     /// `lanes` addresses that no argument holds, or 0. Those that allow the access become 0.
     Vouch {
@@ -122,6 +134,9 @@ pub(super) struct Frame<'a> {
     pub fuel: i64,
     pub fault_address: u64,
     pub fault_index: u32,
+    /// The number, plus 1, of the last site whose load strayed.
+    pub stray_site: u32,
+    pub tolerates_strays: bool,
     pub serve: unsafe extern "C" fn(&mut Frame<'_>, u32, *mut u8) -> u64,
     requests: &'a [Request],
     supervisor: &'a mut dyn Supervisor,
@@ -132,11 +147,12 @@ type Entry = unsafe extern "C" fn(*mut Frame<'_>, *const CpuArgument, *mut u8) -
 pub struct CpuKernel {
     code: Loaded,
     needs: Needs,
+    has_strayed: AtomicBool,
 }
 
 impl CpuKernel {
     pub(super) fn new(code: Loaded, needs: Needs) -> Self {
-        Self { code, needs }
+        Self { code, needs, has_strayed: AtomicBool::new(false) }
     }
 
     /// The memory that each worker needs.
@@ -153,6 +169,11 @@ impl CpuKernel {
         self.needs.requests.iter().any(|request| matches!(request, Request::Print { .. }))
     }
 
+    /// Whether a program may wait for another.
+    pub fn waits(&self) -> bool {
+        self.needs.requests.iter().any(|request| matches!(request, Request::Wait))
+    }
+
     /// Runs one program, and gives roughly the work that it did. `kernel` names the parameters in a fault.
     ///
     /// # Safety
@@ -167,14 +188,27 @@ impl CpuKernel {
         scratch: *mut u8,
         supervisor: &mut dyn Supervisor,
     ) -> Result<u64, Halt> {
-        let (requests, fuel, fault_address, fault_index) = (&self.needs.requests, FUEL, 0, 0);
-        let mut frame =
-            Frame { program, grid, fuel, fault_address, fault_index, serve, requests, supervisor };
+        let mut frame = Frame {
+            program,
+            grid,
+            fuel: FUEL,
+            fault_address: 0,
+            fault_index: 0,
+            stray_site: 0,
+            tolerates_strays: supervisor.tolerates_stray_loads(),
+            serve,
+            requests: &self.needs.requests,
+            supervisor,
+        };
         // SAFETY: the code was built with this signature. It stays inside the scratch memory, and
         // checks every other access against the extents, which the caller vouches for.
         let status = unsafe {
             std::mem::transmute::<usize, Entry>(self.code.entry)(&mut frame, args.as_ptr(), scratch)
         };
+        if status == 0 && frame.stray_site != 0 && !self.has_strayed.swap(true, Ordering::Relaxed) {
+            let fault = self.needs.sites[frame.stray_site as usize - 1].fault(kernel, args, &frame);
+            frame.supervisor.note_stray_load(fault, program);
+        }
         match status {
             0 => Ok(self.work() + (FUEL - frame.fuel) as u64),
             CANCELLED => Err(Halt::Cancelled),
@@ -248,6 +282,10 @@ unsafe extern "C" fn serve(frame: &mut Frame<'_>, request: u32, data: *mut u8) -
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     match &frame.requests[request as usize] {
         Request::Poll => return frame.supervisor.should_stop().into(),
+        Request::Wait => {
+            frame.supervisor.wait();
+            return frame.supervisor.should_stop().into();
+        }
         Request::Clock => return EPOCH.elapsed().as_nanos() as u64,
         &Request::Function { function, lanes } => {
             // SAFETY: the caller vouches for the rows.

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use tilecall_ir::{DType, Element, Shape, Value};
 
+use super::Encoding;
 use crate::error::Result;
 use crate::eval::{Arguments, Evaluator};
 use crate::object::Object;
@@ -11,7 +12,7 @@ use crate::syntax::Passing;
 use crate::{Error, Module, fold, typing};
 
 /// The dtypes that Triton names, but that exist only on other vendors' hardware or not at all.
-pub const ABSENT_DTYPES: [&str; 4] = ["float8e4b15", "float8e4b8", "float8e5b16", "void"];
+pub const ABSENT_DTYPES: [&str; 3] = ["float8e4b8", "float8e5b16", "void"];
 
 pub struct Call<'a> {
     evaluator: &'a mut Evaluator,
@@ -201,6 +202,10 @@ impl<'a> Call<'a> {
     pub fn element_in(&self, parameter: &str, object: &Object) -> Result<Element> {
         match object {
             Object::Type(ty) => Ok(ty.element),
+            _ if Encoding::of_type(object).is_some() => {
+                let what = format_args!("{} in `{}`", self.ir.describe(object), self.name);
+                Err(Error::unsupported(what, "use another type, and convert with `.to(dtype)`"))
+            }
             Object::Builtin(absent)
                 if absent.module == Module::Language && ABSENT_DTYPES.contains(&absent.name) =>
             {

@@ -1,7 +1,8 @@
 //! NVIDIA's libdevice: which symbol a function is, for the types of its arguments.
 
-use tilecall_ir::{DType, Op, Type};
+use tilecall_ir::{DType, Op, Type, Value};
 
+use super::{Call, Table};
 use crate::emit::Emitter;
 use crate::error::Result;
 use crate::eval::Arguments;
@@ -9,11 +10,17 @@ use crate::format::dtype_name;
 use crate::object::Object;
 use crate::{Builtin, Error};
 
+pub const FUNCTIONS: Table = &[(
+    "extern_elementwise(lib_name, lib_path, args, arg_type_symbol_dict, is_pure)",
+    extern_elementwise,
+)];
+
 /// Overloads, and the functions that have them.
 ///
 /// An overload is `arguments>result symbol`. The types are `f` and `d` for floats, `i` and `u` for
 /// 32-bit integers, `l` and `q` for 64-bit ones, and `b` for an `i` that is a truth value. In the
-/// symbol, which follows `__nv_`, `@` is the function's name.
+/// symbol, which follows `__nv_`, `@` is the function's name. Only `extern_elementwise` reaches
+/// those that start with `_`.
 const FAMILIES: &[(&str, &str)] = &[
     (
         "f>f @f, d>d @",
@@ -23,6 +30,7 @@ const FAMILIES: &[(&str, &str)] = &[
          trunc y0 y1",
     ),
     ("ff>f @f, dd>d @", "atan2 copysign fdim fmod hypot nextafter remainder rhypot"),
+    ("ff>f @f, dd>d @", "_fmax _fmin"),
     ("fff>f @f, ddd>d @", "fma norm3d rnorm3d"),
     ("ffff>f @f, dddd>d @", "norm4d rnorm4d"),
     ("if>f @f, id>d @", "jn yn"),
@@ -110,6 +118,17 @@ struct Overload {
 }
 
 impl Overload {
+    fn symbol(&self, function: &str) -> String {
+        format!("__nv_{}", self.symbol.replace('@', function.trim_start_matches('_')))
+    }
+
+    /// The arguments must have its types.
+    fn apply(&self, ir: &mut Emitter, function: &str, mut values: Vec<Value>) -> Result<Value> {
+        let shape = ir.align(&mut values)?;
+        let returned = if self.result == DType::Bool { DType::I32 } else { self.result };
+        Ok(ir.value(Op::Libdevice(self.symbol(function)), &values, Type::tile(returned, &shape)))
+    }
+
     fn parse(text: &'static str) -> Option<Self> {
         let dtype = |code| match code {
             'f' => DType::F32,
@@ -165,9 +184,38 @@ pub fn call(
         let remedy = format!("convert the arguments to {}", taken.join(" or "));
         return Err(Error::invalid(format!("`{name}` does not take {}", list(&given)), remedy));
     };
-    let shape = ir.align(&mut values)?;
-    let returned = if overload.result == DType::Bool { DType::I32 } else { overload.result };
-    let op = Op::Libdevice(format!("__nv_{}", overload.symbol.replace('@', function.name)));
-    let result = ir.value(op, &values, Type::tile(returned, &shape));
+    let result = overload.apply(ir, function.name, values)?;
     Ok(ir.cast(result, overload.result).into())
+}
+
+/// Calls the symbol that the author's table gives for the types of the arguments.
+fn extern_elementwise(call: &mut Call) -> Result<Object> {
+    let (values, table) = (call.tensors("args")?, call.get("arg_type_symbol_dict"));
+    let given: Vec<_> = values.iter().map(|&value| call.ir.dtype(value)).collect::<Result<_>>()?;
+    let key = given.iter().map(|&dtype| Object::Type(Type::scalar(dtype)));
+    let entry = call.item(&table, &Object::tuple(key.collect())?)?;
+    let Some([Object::Str(symbol), Object::Type(result)]) = entry.items() else {
+        let remedy = "write each as `(dtype, ...): (symbol, dtype)`";
+        return Err(call.wrong_item("arg_type_symbol_dict", &entry, "symbols and dtypes", remedy));
+    };
+    // C's integers have a width and no sign.
+    let class = |dtype: &DType| (dtype.is_float(), dtype.bits());
+    let result = result.element.storage();
+    let fits = |(function, overload): &(&str, Overload)| {
+        let returned = if overload.result == DType::Bool { DType::I32 } else { overload.result };
+        overload.symbol(function) == **symbol
+            && overload.arguments.iter().map(class).eq(given.iter().map(class))
+            && class(&returned) == class(&result)
+    };
+    let mut known = functions().flat_map(|(function, overloads)| {
+        overloads.split(", ").filter_map(Overload::parse).map(move |overload| (function, overload))
+    });
+    let Some((function, overload)) = known.find(fits) else {
+        let what = format_args!("the external function `{symbol}`, with these types,");
+        return Err(Error::unsupported(what, "only the functions of libdevice can be called"));
+    };
+    let values = values.iter().zip(&overload.arguments).map(|(&x, &to)| call.ir.cast(x, to));
+    let values = values.collect();
+    let value = overload.apply(&mut call.ir, function, values)?;
+    Ok(call.ir.cast(value, result).into())
 }

@@ -7,6 +7,7 @@ mod call;
 mod console;
 mod debug;
 mod dot;
+mod encoded;
 mod libdevice;
 mod math;
 mod memory;
@@ -23,6 +24,7 @@ use rustc_hash::FxHashMap;
 
 use self::call::Call;
 pub use self::debug::assert;
+pub use self::encoded::Encoding;
 use crate::emit::WindowKind;
 use crate::error::Result;
 use crate::eval::{Arguments, Evaluator};
@@ -35,6 +37,7 @@ type Table = &'static [(&'static str, Body)];
 const TABLES: &[(Module, Table)] = &[
     (Module::Language, debug::FUNCTIONS),
     (Module::Language, dot::FUNCTIONS),
+    (Module::Language, libdevice::FUNCTIONS),
     (Module::Language, math::FUNCTIONS),
     (Module::Language, memory::FUNCTIONS),
     (Module::Language, reduce::FUNCTIONS),
@@ -50,7 +53,8 @@ const TABLES: &[(Module, Table)] = &[
 ];
 
 /// What kernels use though Triton keeps it out of its public list. So is a name that starts with `_`.
-const UNLISTED: [&str; 4] = ["get_int_dtype", "item", "sort_impl", "to_tensor"];
+const UNLISTED: [&str; 5] =
+    ["extern_elementwise", "get_int_dtype", "item", "sort_impl", "to_tensor"];
 
 /// The members of `tl` to which a member of an `IntEnum` is more than its integer.
 const TAKE_ANY_OBJECT: [&str; 3] = ["constexpr", "static_print", "_unwrap_if_constexpr"];
@@ -135,6 +139,23 @@ pub fn call(
             *argument = evaluator.plain_integer(argument)?;
         }
     }
+    let mut given = arguments.positional.iter().chain(arguments.keywords.iter().map(|it| &it.1));
+    match builtin.module == Module::Language && given.any(encoded::is_encoded) {
+        true => encoded::call(evaluator, builtin, arguments),
+        false => plain_call(evaluator, builtin, arguments),
+    }
+}
+
+/// Calls the member of `tl` with this name.
+pub fn call_named(
+    evaluator: &mut Evaluator,
+    name: &'static str,
+    given: Arguments,
+) -> Result<Object> {
+    call(evaluator, Builtin { module: Module::Language, name }, given)
+}
+
+fn plain_call(evaluator: &mut Evaluator, builtin: Builtin, arguments: Arguments) -> Result<Object> {
     match DEFINITIONS[&builtin.module][builtin.name] {
         Definition::Native(signature, body) => {
             body(&mut Call::new(evaluator, builtin.to_string(), signature, arguments)?)
@@ -166,13 +187,20 @@ enum MethodOf {
     Language(Builtin),
     Table(&'static str, Body),
     Operator(operators::Special),
+    /// A function of the receiver's class.
+    Own(Object),
 }
 
 impl Method {
+    pub fn bound(receiver: Object, function: Object) -> Object {
+        Object::Method(Rc::new(Self { receiver, function: MethodOf::Own(function) }))
+    }
+
     /// The receiver's own methods, and the members of `tl` that it has as methods.
     fn of(receiver: &Object) -> (Table, &'static str) {
         match receiver {
-            Object::Tensor(_) => (types::TENSOR_METHODS, TENSOR_METHODS),
+            Object::Tensor(_) | Object::Encoded(..) => (types::TENSOR_METHODS, TENSOR_METHODS),
+            _ if Encoding::of_type(receiver).is_some() => (types::TYPE_METHODS, ""),
             Object::Bool(_) | Object::Int(_) | Object::Float(_) => (types::NUMBER_METHODS, "cast"),
             Object::Type(_) | Object::BlockPointerType(_) => (types::TYPE_METHODS, ""),
             Object::Str(_) => (python::STRING_METHODS, ""),
@@ -213,6 +241,7 @@ impl Method {
             MethodOf::Language(builtin) => builtin.name,
             MethodOf::Table(signature, _) => name_in(signature),
             MethodOf::Operator(special) => special.name,
+            MethodOf::Own(_) => "of an aggregate",
         }
     }
 
@@ -221,6 +250,7 @@ impl Method {
         match self.function {
             MethodOf::Language(builtin) => call(evaluator, builtin, arguments),
             MethodOf::Operator(special) => special.call(evaluator, arguments),
+            MethodOf::Own(ref function) => evaluator.call(function, arguments),
             MethodOf::Table(signature, body) => {
                 body(&mut Call::new(evaluator, self.name().into(), signature, arguments)?)
             }

@@ -8,6 +8,7 @@ use tilecall_ir::{BinaryOp, Comparison};
 use super::{Call, Table};
 use crate::emit::WindowKind;
 use crate::error::Result;
+use crate::eval::is_aggregate;
 use crate::object::{Object, Range};
 use crate::{Error, Module, fold, format};
 
@@ -259,6 +260,13 @@ fn is_instance(call: &Call, x: &Object, class: &Object) -> Result<bool> {
         Object::TupleClass(fields) => {
             return Ok(matches!(x, Object::Tuple(tuple) if tuple.fields.as_ref() == Some(fields)));
         }
+        Object::Host { object, .. } if is_aggregate(&**object)? => {
+            let Object::Instance(instance) = x else { return Ok(false) };
+            return fold::equal(
+                class,
+                &Object::Host { object: instance.class.clone(), wrapped: false },
+            );
+        }
         Object::Builtin(builtin)
             if matches!(builtin.module, Module::Language | Module::PythonBuiltins) =>
         {
@@ -274,13 +282,17 @@ fn is_instance(call: &Call, x: &Object, class: &Object) -> Result<bool> {
         "float" => matches!(x, Object::Float(_)),
         "str" => matches!(x, Object::Str(_)),
         "tuple" | "list" => x.items().is_some(),
-        "constexpr" => !matches!(x, Object::Tensor(_) | Object::Window(_) | Object::Tuple(_)),
-        "tensor" => matches!(x, Object::Tensor(_)) || block_pointer,
+        "constexpr" => x.values().is_empty() && x.items().is_none(),
+        "tensor" => matches!(x, Object::Tensor(_) | Object::Encoded(..)) || block_pointer,
         "tensor_descriptor" => matches!(x, Object::Window(_)) && !block_pointer,
-        "dtype" => matches!(x, Object::Type(_) | Object::BlockPointerType(_)),
+        "dtype" => {
+            matches!(x, Object::Type(_) | Object::BlockPointerType(_))
+                || super::Encoding::of_type(x).is_some()
+        }
         "block_type" => matches!(x, Object::Type(ty) if !ty.is_scalar()),
         "pointer_type" => match x {
             Object::Type(ty) => ty.is_scalar() && ty.element.pointee().is_some(),
+            Object::EncodedType(_, shape) => shape.is_empty(),
             _ => matches!(x, Object::BlockPointerType(_)),
         },
         _ => return Err(not_a_class()),

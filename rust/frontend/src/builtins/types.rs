@@ -3,7 +3,7 @@
 use tilecall_ir::{DType, Element, Rounding, Type};
 
 use super::python::{range, tuple};
-use super::{Call, Table, not_callable};
+use super::{Call, Encoding, Table, encoded, not_callable};
 use crate::error::Result;
 use crate::format::{attribute_name, dtype_name, type_name};
 use crate::object::Object;
@@ -25,13 +25,11 @@ pub const FUNCTIONS: Table = &[
             .ok_or_else(|| c.wrong("name", "a dtype's name", "write one such as 'fp32' or 'int8'"))
     }),
     ("pointer_type(element_ty, address_space=, const=)", |c| {
-        let pointee = c.element("element_ty")?.number().ok_or_else(|| {
-            Error::unsupported(
-                "a pointer to pointers",
-                "load addresses as `tl.int64`, and convert them",
-            )
-        })?;
-        Ok(scalar_type(Element::Pointer(pointee)))
+        let pointee = match Encoding::of_type(&c.get("element_ty")) {
+            Some(encoding) => encoding,
+            None => Encoding::of_element(c.element("element_ty")?),
+        };
+        Ok(pointee.pointer()?.as_type(&[]))
     }),
     ("block_type(element_ty, shape)", |c| {
         Ok(Object::Type(Type::tile(c.element("element_ty")?, &c.shape("shape")?)))
@@ -95,7 +93,7 @@ pub const NUMBER_METHODS: Table = &[
 ];
 
 pub const TYPE_METHODS: Table = &[
-    ("is_fp8(self)", |c| test(c, DType::is_fp8)),
+    ("is_fp8(self)", |c| is_e4b15_or(c, DType::is_fp8)),
     ("is_fp8e4nv(self)", |c| is(c, DType::F8E4M3)),
     ("is_fp8e5(self)", |c| is(c, DType::F8E5M2)),
     ("is_fp16(self)", |c| is(c, DType::F16)),
@@ -112,22 +110,28 @@ pub const TYPE_METHODS: Table = &[
     ("is_uint16(self)", |c| is(c, DType::U16)),
     ("is_uint32(self)", |c| is(c, DType::U32)),
     ("is_uint64(self)", |c| is(c, DType::U64)),
-    ("is_floating(self)", |c| test(c, DType::is_float)),
+    ("is_floating(self)", |c| is_e4b15_or(c, DType::is_float)),
     ("is_standard_floating(self)", |c| test(c, |dtype| dtype.is_float() && !dtype.is_fp8())),
     ("is_int(self)", |c| test(c, |dtype| !dtype.is_float())),
     ("is_int_signed(self)", |c| test(c, DType::is_signed)),
     ("is_int_unsigned(self)", |c| test(c, |dtype| !dtype.is_float() && !dtype.is_signed())),
     ("is_fp8e4b8(self)", never),
-    ("is_fp8e4b15(self)", never),
+    ("is_fp8e4b15(self)", |c| is_e4b15_or(c, |_| false)),
     ("is_fp8e5b16(self)", never),
     ("is_void(self)", never),
     ("is_const(self)", never),
     ("is_block(self)", |c| {
-        Ok(Object::Bool(matches!(c.get("self"), Object::Type(ty) if !ty.is_scalar())))
+        Ok(Object::Bool(match c.get("self") {
+            Object::Type(Type { shape, .. }) | Object::EncodedType(_, shape) => !shape.is_empty(),
+            _ => false,
+        }))
     }),
     ("is_ptr(self)", |c| {
-        let plain = |ty: &Type| !ty.is_scalar() || ty.element.number().is_some();
-        Ok(Object::Bool(!matches!(c.get("self"), Object::Type(ty) if plain(&ty))))
+        Ok(Object::Bool(match c.get("self") {
+            Object::Type(ty) => ty.is_scalar() && ty.element.pointee().is_some(),
+            Object::EncodedType(_, shape) => shape.is_empty(),
+            other => matches!(other, Object::BlockPointerType(_)),
+        }))
     }),
     ("kind(self)", |c| {
         Object::string(match c.dtype("self")? {
@@ -172,6 +176,13 @@ fn test(call: &mut Call, holds: impl Fn(DType) -> bool) -> Result<Object> {
     Ok(Object::Bool(dtype.is_some_and(holds)))
 }
 
+fn is_e4b15_or(call: &mut Call, holds: impl Fn(DType) -> bool) -> Result<Object> {
+    match call.get("self").is(&Encoding::FP8E4B15.as_type(&[])) {
+        true => Ok(Object::Bool(true)),
+        false => test(call, holds),
+    }
+}
+
 fn is(call: &mut Call, dtype: DType) -> Result<Object> {
     test(call, |own| own == dtype)
 }
@@ -195,6 +206,9 @@ fn logical(call: &mut Call, op: tilecall_ir::BinaryOp) -> Result<Object> {
 }
 
 fn cast(call: &mut Call) -> Result<Object> {
+    if encoded::is_encoded(&call.get("input")) || encoded::is_encoded(&call.get("dtype")) {
+        return encoded::cast(call);
+    }
     let (x, to) = (call.tensor("input")?, call.element("dtype")?);
     let from = call.ir.ty(x).element;
     let names = || [from, to].map(|element| type_name(&Type::scalar(element)));

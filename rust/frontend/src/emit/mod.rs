@@ -108,6 +108,7 @@ impl Emitter {
         let remedy = match object {
             Object::None => "guard the use of an optional argument with `if x is not None:`",
             Object::Window(_) => "load from it first",
+            Object::Encoded(..) => "load from it, or convert it with `.to(dtype)`, first",
             _ => "only numbers, pointers and tiles of them exist at run time",
         };
         let message =

@@ -19,7 +19,7 @@ struct Place<'a> {
 impl Evaluator {
     /// Plain assignment, which turns numbers into run-time scalars.
     pub(super) fn assign(&mut self, target: &Expr, value: &Object) -> Result<()> {
-        if let Object::Str(_) = value {
+        if matches!(value, Object::Str(_)) && !self.in_plain_python() {
             let remedy = "declare the variable as `NAME: tl.constexpr = ...`";
             return Err(Error::invalid(
                 "a string cannot be assigned to a run-time variable",
@@ -28,8 +28,7 @@ impl Evaluator {
         }
         let value = &self.plain_integer(value)?;
         // An item takes the type of its tile, so the number must get there as it is.
-        let value =
-            if target.is_subscript_expr() { value.clone() } else { self.ir.decay(value)? };
+        let value = if target.is_subscript_expr() { value.clone() } else { self.decay(value)? };
         self.store(target, &value)
     }
 
@@ -40,6 +39,7 @@ impl Evaluator {
                 this.unpack(elts, value)
             }
             Expr::Starred(starred) => this.store(&starred.value, value),
+            Expr::Attribute(field) => this.set_field(field, value),
             _ => {
                 let place = this.place(target)?;
                 this.write(&place, value)
@@ -73,7 +73,7 @@ impl Evaluator {
         let operand = self.eval(&statement.value)?;
         let new = self.binary(statement.op, &old, &operand)?;
         self.charge(new.weight())?;
-        let new = self.ir.decay(&new)?;
+        let new = self.decay(&new)?;
         self.write(&place, &new)
     }
 
@@ -142,7 +142,7 @@ impl Evaluator {
             &Object::Tensor(tile) => Ok(self.ir.with_subscript(tile, index, &value)?.into()),
             Object::Tuple(tuple) => {
                 let mut items = tuple.items.clone();
-                items[self.tuple_position(index, tuple.items.len())?] = self.ir.decay(&value)?;
+                items[self.tuple_position(index, tuple.items.len())?] = self.decay(&value)?;
                 Object::named_tuple(tuple.fields.clone(), items)
             }
             _ => {

@@ -3,7 +3,7 @@
 use tilecall_ir::{DType, Element, Type, Value};
 
 use super::Evaluator;
-use crate::builtins::Method;
+use crate::builtins::{Encoding, Method};
 use crate::emit::{Window, WindowKind};
 use crate::error::Result;
 use crate::object::Object;
@@ -53,6 +53,13 @@ impl Evaluator {
 
     pub fn find_attribute(&mut self, object: &Object, name: &str) -> Result<Option<Object>> {
         let found = match object {
+            Object::Instance(instance) => return self.member(instance, name),
+            &Object::Encoded(bits, encoding) => match name {
+                "dtype" => Some(encoding.as_type(&[])),
+                "type" => Some(encoding.as_type(&self.ir.shape(bits))),
+                _ => self.tensor_property(bits, name)?.map(|found| encoding.wrap(&found)),
+            },
+            _ if Encoding::of_type(object).is_some() => Encoding::type_property(object, name),
             Object::Module(module) => {
                 module.member(name).as_ref().map(Object::from_constant).transpose()?
             }
@@ -87,7 +94,10 @@ impl Evaluator {
             _ => None,
         };
         // Any constant may have come wrapped in a `tl.constexpr`.
-        let constant = !matches!(object, Object::Tensor(_) | Object::Window(_) | Object::Module(_));
+        let constant = !matches!(
+            object,
+            Object::Tensor(_) | Object::Window(_) | Object::Encoded(..) | Object::Module(_)
+        );
         let unwrapped = || (constant && name == "value").then(|| object.clone());
         Ok(found.or_else(|| Method::find(object, name)).or_else(unwrapped))
     }

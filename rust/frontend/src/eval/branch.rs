@@ -300,6 +300,10 @@ pub fn alike(ir: &Emitter, a: &Object, b: &Object, decaying: bool) -> bool {
             let types = |object: &Object| object.values().into_iter().map(|value| ir.ty(value));
             (first.kind, &first.tile) == (second.kind, &second.tile) && types(a).eq(types(b))
         }
+        (Object::Instance(a), Object::Instance(b)) => alike(ir, &a.state, &b.state, false),
+        (&Object::Encoded(a, own), &Object::Encoded(b, other)) => {
+            own == other && ir.ty(a) == ir.ty(b)
+        }
         _ => a.is(b) || type_of(a).is_some_and(|ty| Some(ty) == type_of(b)),
     }
 }

@@ -9,6 +9,7 @@ use ruff_text_size::TextRange;
 use tilecall_ir::{DType, Kernel};
 
 use super::Evaluator;
+use super::aggregate::is_aggregate;
 use super::stmt::End;
 use crate::error::Result;
 use crate::object::Object;
@@ -16,6 +17,9 @@ use crate::syntax::{self, Code, Formal, Passing, Text};
 use crate::{
     Constant, Error, Fields, Function, HostObject, Module, Parameter, Scope, builtins, limits,
 };
+
+/// Through these, Triton hands its compiler to plain Python functions, which hand it on.
+const COMPILER_PARAMETERS: [&str; 3] = ["_semantic", "_generator", "_builder"];
 
 /// A lambda or a nested function. As in Python, it reads outer variables when it is called.
 pub struct Closure {
@@ -241,7 +245,9 @@ impl Evaluator {
             let Some(name) = &keyword.arg else {
                 return Err(Error::unsupported("`**` in a call", "name each argument"));
             };
-            arguments.keywords.push((name.to_string(), self.eval(&keyword.value)?));
+            if !COMPILER_PARAMETERS.contains(&name.as_str()) || !self.in_plain_python() {
+                arguments.keywords.push((name.to_string(), self.eval(&keyword.value)?));
+            }
         }
         self.call(&callee, arguments)
     }
@@ -264,6 +270,9 @@ impl Evaluator {
                 self.inline(code, scope, Some(*enclosing), values)
             }
             Object::TupleClass(fields) => construct(fields, arguments),
+            Object::Host { object, .. } if is_aggregate(&**object)? => {
+                self.instantiate(object, arguments)
+            }
             Object::Host { object, .. } => self.call_host(&**object, &arguments).or_else(|error| {
                 let function = object.function().map_err(Error::host)?.ok_or(error)?;
                 self.call(&Object::Function(function), arguments)
@@ -286,6 +295,10 @@ impl Evaluator {
     ) -> Result<Vec<Object>> {
         let complete = |(at, value): (usize, Option<Object>)| match (value, &code.parameters[at]) {
             (Some(value), _) => Ok(value),
+            (None, Formal { name, .. }) if name == "_semantic" => {
+                let to_tensor = builtins::find(Module::Language, "to_tensor").map(Object::Builtin);
+                Object::record("_semantic", to_tensor.map(|function| ("to_tensor", function)))
+            }
             (None, Formal { kind: Passing::Rest, .. }) => Object::tuple(Vec::new()),
             (None, Formal { name, .. }) => default(self, at)?
                 .ok_or_else(|| Arguments::missing(&code.name, name, &signature(code))),
@@ -322,7 +335,10 @@ impl Evaluator {
                     this.bind(&formal.name, value.wrapped());
                 }
                 this.run(&code.body, End::Return)?;
-                Ok(this.path().result.take().unwrap_or(Object::None))
+                match code.parameters.first() {
+                    Some(receiver) if code.name == "__init__" => this.lookup(&receiver.name),
+                    _ => Ok(this.path().result.take().unwrap_or(Object::None)),
+                }
             })
         })
     }

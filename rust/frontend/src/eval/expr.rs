@@ -107,9 +107,14 @@ impl Evaluator {
                 self.assign(&named.target, &value)?;
                 self.eval(&named.target)
             }
-            Expr::Dict(_) | Expr::DictComp(_) => {
-                unsupported("a dict", "use a tuple or a named tuple")
+            Expr::Dict(dict) => {
+                let entry = |item: &ast::DictItem| match &item.key {
+                    Some(key) => Ok([self.eval(key)?, self.eval(&item.value)?]),
+                    None => Err(Error::unsupported("`**` in a dict", "write each entry")),
+                };
+                Object::dict(dict.items.iter().map(entry).collect::<Result<_>>()?)
             }
+            Expr::DictComp(_) => unsupported("a dict comprehension", "write each entry"),
             Expr::Set(_) | Expr::SetComp(_) => unsupported("a set", "use a tuple"),
             Expr::BytesLiteral(_) | Expr::TString(_) => {
                 unsupported("this kind of string", "use a plain string")
@@ -261,6 +266,16 @@ impl Evaluator {
 
     pub fn binary(&mut self, op: Operator, a: &Object, b: &Object) -> Result<Object> {
         let (a, b) = (&self.plain_integer(a)?, &self.plain_integer(b)?);
+        match (a, op, b) {
+            (Object::Instance(_), ..) => return self.call_method(a, op.dunder(), b),
+            (&Object::Encoded(bits, encoding), Operator::Add | Operator::Sub, offset)
+            | (offset, Operator::Add, &Object::Encoded(bits, encoding))
+                if encoding.is_pointer() =>
+            {
+                return Ok(encoding.wrap(&self.binary(op, &bits.into(), offset)?));
+            }
+            _ => {}
+        }
         if !matches!(a, Object::Tensor(_)) && !matches!(b, Object::Tensor(_)) {
             return fold::binary(op, a, b)?.ok_or_else(|| self.bad_operands(op.as_str(), a, b));
         }
@@ -321,6 +336,7 @@ impl Evaluator {
                 let found = match b {
                     Object::Host { .. } => fold::truth(&self.call_method(b, "__contains__", a)?)?,
                     Object::Range(_) => fold::contains(&Object::tuple(self.iterate(b)?)?, a)?,
+                    Object::Dict(entries) => Some(fold::entry(entries, a)?.is_some()),
                     _ => fold::contains(b, a)?,
                 };
                 let found = found.ok_or_else(|| self.bad_operands(op.as_str(), a, b))?;
@@ -333,7 +349,7 @@ impl Evaluator {
             }
             _ => (&self.plain_integer(a)?, &self.plain_integer(b)?),
         };
-        let run_time = |object: &Object| matches!(object, Object::Tensor(_));
+        let run_time = |object: &Object| matches!(object, Object::Tensor(_) | Object::Encoded(..));
         if (run_time(a) || run_time(b)) && !a.is_none() && !b.is_none() {
             return Ok(self.ir.comparison(comparison, a, b)?.into());
         }
@@ -365,7 +381,16 @@ impl Evaluator {
                     picked.one_or_many().iter().map(|it| format::str(&self.ir.kernel, it));
                 Object::string(&letters.collect::<String>())
             }
-            (Object::Host { .. }, _) => self.call_method(object, "__getitem__", index),
+            (Object::Host { .. } | Object::Instance(_), _) => {
+                self.call_method(object, "__getitem__", index)
+            }
+            (&Object::Encoded(bits, encoding), _) => {
+                Ok(Object::Encoded(self.ir.subscript(bits, index)?, encoding))
+            }
+            (Object::Dict(entries), _) => fold::entry(entries, index)?.cloned().ok_or_else(|| {
+                let message = format!("the dict has no entry for {}", self.ir.describe(index));
+                Error::invalid(message, "add one, or test for it with `in`")
+            }),
             _ if object.is_number() => {
                 let scalar = self.ir.tensor(object)?;
                 Ok(self.ir.subscript(scalar, index)?.into())

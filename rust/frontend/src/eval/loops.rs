@@ -59,7 +59,9 @@ struct Bounds {
 impl Evaluator {
     pub(super) fn for_loop(&mut self, statement: &ast::StmtFor) -> Result<()> {
         match self.eval(&statement.iter)? {
-            Object::Range(range) if !range.unrolled => self.counted(statement, &range),
+            Object::Range(range) if !range.unrolled && !self.in_plain_python() => {
+                self.counted(statement, &range)
+            }
             iterable => {
                 let items = self.at(statement.iter.range(), |this| this.iterate(&iterable))?;
                 self.unrolled(statement, &items)

@@ -1,6 +1,7 @@
 //! The partial evaluator. It walks the syntax tree once, computing what is constant and appending
 //! instructions for what is not.
 
+mod aggregate;
 mod assign;
 mod attribute;
 mod branch;
@@ -16,6 +17,7 @@ use ruff_text_size::TextRange;
 use rustc_hash::FxHashMap;
 use tilecall_ir::{Block, Kernel, Location, Span};
 
+pub use self::aggregate::{Instance, is_aggregate};
 pub use self::call::{Arguments, Closure};
 use self::scope::{Activation, Path};
 use crate::emit::Emitter;
@@ -77,6 +79,16 @@ impl Evaluator {
 
     pub fn in_library(&self) -> bool {
         self.activations[self.current].in_library
+    }
+
+    /// See [`Scope::is_plain_python`].
+    pub fn in_plain_python(&self) -> bool {
+        self.activations[self.current].scope.is_plain_python()
+    }
+
+    /// What assignment and `return` make of a value.
+    fn decay(&mut self, object: &Object) -> Result<Object> {
+        if self.in_plain_python() { Ok(object.clone()) } else { self.ir.decay(object) }
     }
 
     fn line_number(&self, range: TextRange) -> u32 {

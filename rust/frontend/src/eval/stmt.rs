@@ -116,7 +116,7 @@ impl Evaluator {
             Stmt::While(statement) => self.while_loop(statement),
             Stmt::Return(statement) => {
                 let value = self.eval_or_none(statement.value.as_deref())?;
-                self.path().result = Some(self.ir.decay(&value)?);
+                self.path().result = Some(self.decay(&value)?);
                 self.finish(End::Return)
             }
             Stmt::Break(_) | Stmt::Continue(_) if self.activation().loops == 0 => {
@@ -130,6 +130,10 @@ impl Evaluator {
             Stmt::Assert(assertion) => {
                 let condition = self.eval(&assertion.test)?;
                 let message = self.eval_or_none(assertion.msg.as_deref())?;
+                if self.in_plain_python() {
+                    let arguments = super::Arguments::positional(vec![condition, message]);
+                    return crate::builtins::call_named(self, "static_assert", arguments).map(drop);
+                }
                 crate::builtins::assert(self, &condition, &message, None)
             }
             Stmt::FunctionDef(def) => self.nested_function(def),

@@ -93,3 +93,19 @@ def _promote_bfloat16_to_float32(t):
 def sort_impl(x, k=None, dim=None, descending=False):
     ordered = tl.sort(x, dim, descending)
     return ordered if k is None else ordered[..., :k]
+
+
+@tilecall.jit
+def _from_e4b15(byte):
+    """It has float16's bias, so its bits are float16's, without the exponent's highest."""
+    bits = byte.to(tl.uint16)
+    return ((bits & 0x80) << 8 | (bits & 0x7F) << 7).to(tl.float16, bitcast=True)
+
+
+@tilecall.jit
+def _to_e4b15(x):
+    """As Triton converts: ties round away from zero, and everything above 1.75 becomes that."""
+    if x.dtype != tl.float16:
+        x = x.to(tl.float32).to(tl.float16, fp_downcast_rounding="rtz")
+    bits = x.to(tl.uint16, bitcast=True).to(tl.int32)
+    return (bits >> 8 & 0x80 | (tl.minimum(bits & 0x7FFF, 0x3F00) + 0x40) >> 7).to(tl.uint8)

@@ -4,6 +4,7 @@
 //! calls for help only once the launch has shown itself long enough to be worth waking a thread.
 
 mod pool;
+mod strays;
 mod worker;
 
 use std::sync::Mutex;
@@ -15,6 +16,7 @@ use tilecall_codegen::{CpuArgument, CpuFault, Processor};
 use tilecall_interp::{Fault, RunError, Trace};
 use tilecall_ir::{Kernel, Span};
 
+use self::strays::StrayLoads;
 use crate::kernels::{self, CpuCode};
 use crate::threads::{catch_panic, lock};
 use crate::{Arg, Error, Launch, host};
@@ -24,6 +26,7 @@ struct Job<'a> {
     launch: &'a Launch<'a>,
     code: &'a CpuCode,
     args: SmallVec<[CpuArgument; 16]>,
+    stray_loads: StrayLoads,
     programs: u64,
     next: AtomicU64,
     /// No program from this one on is to start. It drops when one fails.
@@ -39,6 +42,7 @@ pub unsafe fn run(launch: &Launch, processor: Processor) -> Result<(), Error> {
     let programs = i64::try_from(programs).map_err(|_| {
         Error::Invalid(format!("the grid {:?} has too many programs for a CPU", launch.grid))
     })? as u64;
+    let stray_loads = StrayLoads::from_env()?;
     let code = (programs > 0).then(|| kernels::cpu_code(launch, processor)).transpose()?;
     // SAFETY: the caller vouches for the buffers.
     unsafe { host::zero(launch) };
@@ -48,7 +52,7 @@ pub unsafe fn run(launch: &Launch, processor: Processor) -> Result<(), Error> {
         Arg::Buffer(it) => CpuArgument::buffer(it.address, it.extent(), it.access.is_writable()),
     });
     let (args, next, end) = (args.collect(), AtomicU64::new(0), AtomicU64::new(programs));
-    let job = Job { launch, code, args, programs, next, end, error: Mutex::new(None) };
+    let job = Job { launch, code, args, stray_loads, programs, next, end, error: Mutex::new(None) };
     catch_panic(|| {
         // SAFETY: the code was compiled for these arguments, which the caller vouches for.
         unsafe { worker::lead(&job) };

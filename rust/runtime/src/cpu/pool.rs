@@ -48,6 +48,19 @@ impl Pool for rayon::ThreadPool {
     }
 }
 
+/// Starts a thread for each task, if it can.
+pub(super) struct FreshThreads;
+
+impl Pool for FreshThreads {
+    fn threads(&self) -> usize {
+        usize::MAX
+    }
+
+    fn spawn(&self, task: Task) {
+        drop(std::thread::Builder::new().name("tilecall".into()).spawn(task));
+    }
+}
+
 /// Does `work` with the pool that was lent, or else our own, unless no thread can be started.
 pub(super) fn on_pool(work: impl FnOnce(&dyn Pool)) {
     /// With its process, since a forked child has none of the threads.

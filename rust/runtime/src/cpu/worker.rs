@@ -4,11 +4,13 @@ use std::cell::Cell;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
-use tilecall_codegen::{Halt, Supervisor};
+use tilecall_codegen::{CpuFault, Halt, Supervisor};
 
 use super::Job;
-use super::pool::{Team, on_pool};
+use super::pool::{FreshThreads, Team, on_pool};
+use super::strays::StrayLoads;
 use crate::threads::catch_panic;
 use crate::{Error, debugger, interrupt};
 
@@ -18,6 +20,10 @@ const GRAIN: u64 = 1 << 20;
 const CLAIMS_PER_WORKER: u64 = 8;
 /// A thread keeps this much scratch memory from one launch to the next.
 const KEPT_SCRATCH_BYTES: usize = 8 << 20;
+/// If the caller has waited this long and no program has started, later programs get threads.
+const STALL: Duration = Duration::from_millis(20);
+/// Of the order of the programs that a GPU can hold at once.
+const MAX_EXTRA_THREADS: u64 = 2048;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -33,6 +39,10 @@ struct Worker<'a> {
     stride: &'a AtomicU64,
     /// What the caller does now and then, besides working.
     attend: &'a mut dyn FnMut(),
+    /// What the caller does when its program seems to wait for one that has not started.
+    unblock: &'a mut dyn FnMut(),
+    /// The next program to be claimed when this one was found waiting, and when that was.
+    stalled: Option<(u64, Instant)>,
     /// The memory outside the arguments that programs have reached, and whether it is writable.
     mappings: Vec<(Range<u64>, bool)>,
 }
@@ -44,14 +54,15 @@ struct Worker<'a> {
 pub(super) unsafe fn lead(job: &Job<'_>) {
     let kernel = &job.code.kernel;
     let stride = &AtomicU64::new(1);
-    let work = |attend: &mut dyn FnMut()| {
-        let mut worker = Worker { job, stride, attend, mappings: Vec::new() };
+    let work = |attend: &mut dyn FnMut(), unblock: &mut dyn FnMut()| {
+        let mut worker =
+            Worker { job, stride, attend, unblock, stalled: None, mappings: Vec::new() };
         // SAFETY: the caller vouches for the job.
         if let Err(error) = catch_panic(|| unsafe { worker.work() }) {
             job.fail(0, error);
         }
     };
-    let help = || work(&mut || {});
+    let help = || work(&mut || {}, &mut || {});
     let check_interrupt = || {
         if interrupt::should_stop() {
             job.fail(0, Error::Interrupted);
@@ -65,7 +76,10 @@ pub(super) unsafe fn lead(job: &Job<'_>) {
             on_pool(|pool| {
                 let workers = (pool.threads() as u64).clamp(1, job.programs);
                 let fair = job.programs / (workers * CLAIMS_PER_WORKER);
-                stride.store(fair.min(GRAIN / kernel.work()).max(1), Ordering::Relaxed);
+                // A program must not wait for one that is behind it in its own claim.
+                if !kernel.waits() {
+                    stride.store(fair.min(GRAIN / kernel.work()).max(1), Ordering::Relaxed);
+                }
                 // SAFETY: `team` is declared after `help`, which catches its panics.
                 team = Some(unsafe { Team::recruit(pool, workers as usize - 1, &help) });
             });
@@ -74,8 +88,18 @@ pub(super) unsafe fn lead(job: &Job<'_>) {
     if kernel.work().saturating_mul(job.programs) >= GRAIN {
         attend();
     }
-    work(&mut attend);
-    if let Some(team) = &team {
+    let (mut extra_teams, mut extra_threads) = (Vec::new(), 0);
+    let mut unblock = || {
+        let unclaimed = job.programs.saturating_sub(job.next.load(Ordering::Relaxed));
+        let more = (extra_threads + 1).min(MAX_EXTRA_THREADS - extra_threads).min(unclaimed);
+        if more > 0 {
+            extra_threads += more;
+            // SAFETY: as for `team`.
+            extra_teams.push(unsafe { Team::recruit(&FreshThreads, more as usize, &help) });
+        }
+    };
+    work(&mut attend, &mut unblock);
+    for team in team.iter().chain(&extra_teams) {
         team.dismiss(check_interrupt);
     }
 }
@@ -137,6 +161,25 @@ impl Supervisor for Worker<'_> {
     fn should_stop(&mut self) -> bool {
         (self.attend)();
         self.job.has_failed()
+    }
+
+    fn wait(&mut self) {
+        std::thread::yield_now();
+        let next = self.job.next.load(Ordering::Relaxed);
+        match self.stalled {
+            Some((seen, since)) if seen == next && since.elapsed() < STALL => return,
+            Some((seen, _)) if seen == next => (self.unblock)(),
+            _ => {}
+        }
+        self.stalled = Some((next, Instant::now()));
+    }
+
+    fn tolerates_stray_loads(&self) -> bool {
+        self.job.stray_loads != StrayLoads::Fail
+    }
+
+    fn note_stray_load(&mut self, fault: CpuFault, program: [u32; 3]) {
+        self.job.stray_loads.report(&self.job.describe(fault, program));
     }
 
     fn print(&mut self, line: &str) {
