@@ -93,6 +93,11 @@ impl Function {
         &self.definition.source
     }
 
+    /// Empty if the source is not a function.
+    pub fn name(&self) -> String {
+        self.code().map_or(String::new(), |code| code.name.clone())
+    }
+
     pub fn scope(&self) -> &Arc<dyn Scope> {
         &self.scope
     }

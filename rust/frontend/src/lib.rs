@@ -28,6 +28,7 @@ mod format;
 mod function;
 mod limits;
 mod names;
+mod number;
 mod object;
 mod script;
 mod syntax;
@@ -38,4 +39,7 @@ pub use entry::{Argument, Options, Padding, compile, compile_with};
 pub use error::{Error, ErrorKind, Frame};
 pub use function::{Function, HostError, Parameter, Scope, Source};
 pub use names::{Builtin, Module};
-pub use script::{Script, compile_source};
+pub use number::Number;
+pub use script::{
+    Autotune, Decorated, ReadFile, Script, compile_source, dictionary, evaluate, method,
+};

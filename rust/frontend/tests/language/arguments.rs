@@ -192,5 +192,6 @@ fn a_script_reads_imports_and_constants_and_ignores_host_code() {
 
     let source = format!("{IMPORTS}A = 1\nif host():\n    A = 2\n@tc.jit\ndef kernel():\n    A\n");
     let error = crate::compile(&source, "", &[]).unwrap_err();
-    assert_eq!(error.message(), "`A` has no value without Python: line 5 is host code");
+    let reason = "line 5: the name `host` is not defined";
+    assert_eq!(error.message(), format!("`A` has no value without Python: {reason}"));
 }
