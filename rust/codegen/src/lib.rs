@@ -4,10 +4,15 @@
 //! emits one thread's scalar code, and places shared memory and barriers as it goes.
 //! [`cpu`] compiles the same IR for the host.
 
+#![cfg_attr(not(feature = "llvm"), allow(dead_code, unused_imports))]
+
+#[cfg_attr(not(feature = "llvm"), path = "absent/cpu.rs")]
 mod cpu;
 mod layout;
 mod legalize;
+#[cfg_attr(not(feature = "llvm"), path = "absent/llvm.rs")]
 mod llvm;
+#[cfg(feature = "llvm")]
 mod lower;
 mod options;
 mod plan;
@@ -16,7 +21,9 @@ pub use cpu::{
     CpuArgument, CpuFault, CpuKernel, CpuOptions, Halt, ObjectSource, Processor, Supervisor,
     compile_cpu, compile_cpu_with,
 };
-pub use inkwell::support::get_llvm_version as llvm_version;
+#[cfg(not(feature = "llvm"))]
+pub use llvm::compile_gpu_and_llvm;
+pub use llvm::version as llvm_version;
 pub use options::{CompileError, GpuKernel, GpuOptions, LaunchParam, Libdevice, Target};
 use tilecall_ir::{Kernel, LaunchFacts};
 
@@ -28,6 +35,18 @@ pub fn compile_gpu(
     facts: &LaunchFacts,
     options: &GpuOptions,
     libdevice: Libdevice<'_>,
+) -> Result<GpuKernel, CompileError> {
+    compile_gpu_and_llvm(kernel, facts, options, libdevice, None)
+}
+
+/// As [`compile_gpu`], and gives the LLVM IR that the PTX was printed from too.
+#[cfg(feature = "llvm")]
+pub fn compile_gpu_and_llvm(
+    kernel: &Kernel,
+    facts: &LaunchFacts,
+    options: &GpuOptions,
+    libdevice: Libdevice<'_>,
+    llvm_ir: Option<&mut String>,
 ) -> Result<GpuKernel, CompileError> {
     options.check()?;
     let kernel =
@@ -43,6 +62,9 @@ pub fn compile_gpu(
             .in_scope(|| lower::lower(&context, &analyses, &plan, options))?;
         if compiled.shared_bytes <= options.shared_limit {
             compiled.ptx = llvm::to_ptx(&function, options.target, libdevice)?;
+            if let Some(text) = llvm_ir {
+                *text = llvm::to_text(&function);
+            }
             return Ok(compiled);
         }
         let (needed, available) = (compiled.shared_bytes, options.shared_limit);

@@ -105,7 +105,8 @@ pub fn cubin(
     assemble().inspect(|image| slot.write(name, format_args!("sm_{capability}"), image))
 }
 
-fn locate(kernel: &Kernel, error: CompileError) -> Error {
+/// Adds the source line that the error is about.
+pub fn locate(kernel: &Kernel, error: CompileError) -> Error {
     let span = match error {
         CompileError::Unsupported { span, .. } | CompileError::UnsupportedOnCpu { span, .. } => {
             span

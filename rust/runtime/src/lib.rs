@@ -35,8 +35,9 @@ pub use args::{Access, Arg, Buffer};
 pub use backend::{Backend, Stream, parse_target};
 pub use cache::CacheInfo;
 pub use call::{Alias, BatchAxis, Binding, BufferType, Call, CallBuffer, Candidate, Invocation};
+pub use compile::locate;
 pub use cpu::{Pool, Task, with_pool};
-pub use cuda::{DeviceInfo, device_count, device_info, device_of};
+pub use cuda::{DeviceInfo, device_count, device_info, device_of, driver_version};
 pub use debugger::with_console;
 pub use digest::Digest;
 pub use disk::{CacheEntry, CacheKind, CacheLabel, DiskCache, set_disk_cache};
@@ -44,13 +45,14 @@ pub use error::Error;
 pub use interrupt::interruptible;
 pub use kernels::cache_info;
 pub use launch::{Launch, Options};
-pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes};
+pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes, path as libdevice_path};
 pub use program::Program;
+pub use threads::on_large_stack;
 pub use tilecall_codegen::{CompileError, GpuKernel, Processor, Target};
 pub use tilecall_interp::{Event, Tile};
 pub use tuner::{
     Choice, Contender, Contest, Pinned, Trial, Tuner, Tuning, Winner, device_name, load_winners,
-    pin, save_winners, time, tune, tunings, undoing, unpin_all,
+    pin, save_winners, time, total_time, tune, tunings, undoing, unpin_all,
 };
 
 /// Forgets the compiled kernels and tuning results that are in memory, and resets the counters.

@@ -28,14 +28,19 @@ pub fn bytes() -> Option<&'static [u8]> {
     if let Some(found) = FOUND.get() {
         return Some(found);
     }
+    let found = fs::read(path()?).ok()?;
+    Some(FOUND.get_or_init(|| found))
+}
+
+/// Where it is now.
+pub fn path() -> Option<PathBuf> {
     let setting = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
     let roots = (lock(&ROOTS).clone().into_iter())
         .chain(["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(setting))
         .chain(["/usr/local/cuda", "/usr/lib/cuda"].map(PathBuf::from));
-    let found = (setting("TILECALL_LIBDEVICE").into_iter())
+    (setting("TILECALL_LIBDEVICE").into_iter())
         .chain(roots.flat_map(|root| places_under(&root)))
-        .find_map(|path| fs::read(path).ok())?;
-    Some(FOUND.get_or_init(|| found))
+        .find(|path| path.is_file())
 }
 
 /// Each wheel (`nvidia/cu13`, `nvidia/cuda_nvcc`) is laid out like a toolkit.

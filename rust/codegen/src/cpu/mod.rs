@@ -21,22 +21,13 @@ mod prefetch;
 mod run;
 mod tiles;
 
-pub use options::{CpuOptions, Processor};
+use options::Object;
+pub use options::{CpuOptions, ObjectSource, Processor};
 pub use run::{CpuArgument, CpuFault, CpuKernel, Halt, Supervisor};
 use tilecall_ir::{Kernel, LaunchFacts, Op, Probe};
 
 use crate::CompileError;
 use crate::llvm::{jit, new_context};
-
-/// Everything that LLVM makes a kernel's object code from.
-#[derive(Clone, Copy, Hash)]
-pub struct ObjectSource<'a> {
-    pub bitcode: &'a [u8],
-    pub processor: &'a str,
-    pub features: &'a str,
-}
-
-type Object = Result<Vec<u8>, CompileError>;
 
 /// Compiles and loads a verified kernel, for launches that satisfy `facts`.
 pub fn compile_cpu(

@@ -1,6 +1,17 @@
 //! What goes into a compilation for the CPU.
 
+use crate::CompileError;
 use crate::llvm::jit;
+
+/// Everything that LLVM makes a kernel's object code from.
+#[derive(Clone, Copy, Hash)]
+pub struct ObjectSource<'a> {
+    pub bitcode: &'a [u8],
+    pub processor: &'a str,
+    pub features: &'a str,
+}
+
+pub type Object = Result<Vec<u8>, CompileError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CpuOptions {

@@ -11,9 +11,10 @@ pub mod simd;
 pub use asm::{Effects, operands};
 pub use function::{Function, Ty, Val};
 pub use inkwell::context::Context;
+pub use inkwell::support::get_llvm_version as version;
 pub use inkwell::values::InstructionOpcode as Opcode;
 pub use inkwell::{FloatPredicate, IntPredicate};
-pub use ptx::to_ptx;
+pub use ptx::{to_ptx, to_text};
 
 /// A context in which to compile one kernel. The first call sets LLVM's global options.
 pub fn new_context() -> Context {

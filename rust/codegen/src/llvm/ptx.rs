@@ -47,6 +47,10 @@ pub fn to_ptx(
     }
 }
 
+pub fn to_text(kernel: &Function<'_>) -> String {
+    kernel.module.to_string()
+}
+
 /// Without a handler, LLVM ends the process on an error, such as one in a user's assembly.
 extern "C" fn collect(diagnostic: LLVMDiagnosticInfoRef, errors: *mut c_void) {
     // SAFETY: LLVM passes a live diagnostic, and the vector that `to_ptx` registered.

@@ -93,6 +93,29 @@ impl Invocation<'_> {
         Ok(decoded.call.batch.is_empty())
     }
 
+    /// Checks the buffers, and gives `work` each candidate's launch on them.
+    pub fn with_contenders<T>(
+        &self,
+        work: impl FnOnce(&[Contender]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let decoded = &*self.decoded()?;
+        self.contend(decoded, &self.check(&decoded.call)?, work)
+    }
+
+    fn contend<T>(
+        &self,
+        decoded: &Decoded,
+        batch: &Batch,
+        work: impl FnOnce(&[Contender]) -> T,
+    ) -> T {
+        let bound: Vec<Bound> =
+            (0..decoded.programs.len()).map(|at| self.bind_batch(decoded, at, batch)).collect();
+        let contenders: Vec<Contender> = (bound.iter())
+            .map(|bound| Contender { config: &bound.candidate.config, launch: bound.launch() })
+            .collect();
+        work(&contenders)
+    }
+
     fn decoded(&self) -> Result<Arc<Decoded>, Error> {
         let mismatch = || Error::Description("it does not match its digest".into());
         let key = (self.digest.try_into().map_err(|_| mismatch())?, self.description.len());
@@ -163,15 +186,8 @@ impl Invocation<'_> {
         let Some(key) = decoded.call.tuning_key.as_ref().filter(|_| candidates.len() > 1) else {
             return Ok(0);
         };
-        let tune = || {
-            let bound: Vec<Bound> =
-                (0..candidates.len()).map(|at| self.bind_batch(decoded, at, batch)).collect();
-            let contenders: Vec<Contender> = (bound.iter())
-                .map(|bound| Contender { config: &bound.candidate.config, launch: bound.launch() })
-                .collect();
-            // SAFETY: the caller vouches for the buffers.
-            Ok(unsafe { tune(key, &contenders, backend) }?.0)
-        };
+        // SAFETY: the caller vouches for the buffers.
+        let tune = || Ok(self.contend(decoded, batch, |all| unsafe { tune(key, all, backend) })?.0);
         // SAFETY: the caller vouches for the stream.
         unsafe { decoded.choice.get_or_tune(backend, tune) }
     }

@@ -30,6 +30,11 @@ pub fn device_count() -> Result<u32, Error> {
     if count > 0 { Ok(count as u32) } else { Err(Error::NoGpu("the driver sees no device".into())) }
 }
 
+/// The CUDA release that the driver is for, such as 12,080.
+pub fn driver_version() -> Result<i32, Error> {
+    start().and_then(|()| super::driver::version())
+}
+
 pub fn device_info(device: u32) -> Result<DeviceInfo, Error> {
     describe(with_ordinal(device)?)
 }

@@ -13,7 +13,7 @@ mod queue;
 mod retired;
 mod staging;
 
-pub use device::{DeviceInfo, device_count, device_info, device_of};
+pub use device::{DeviceInfo, device_count, device_info, device_of, driver_version};
 pub(crate) use driver::Relaxed;
 pub(crate) use function::Loaded;
 pub(crate) use memory::Memory;

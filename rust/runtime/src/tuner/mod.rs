@@ -23,13 +23,13 @@ use self::device::DeviceBench;
 use self::host::HostBench;
 pub use self::pins::{Pinned, Winner, pin, unpin_all};
 use self::progress::Progress;
-use self::race::{Bench, Outcome, race};
+use self::race::{Bench, race};
 use self::results::Results;
 pub(crate) use self::results::clear;
 pub use self::results::{Choice, Trial, Tuning, tunings};
 use self::site::Site;
 pub use self::site::device_name;
-pub use self::trial::{time, undoing};
+pub use self::trial::{time, total_time, undoing};
 pub use self::winners_file::{load_winners, save_winners};
 use crate::backend::setting;
 use crate::cuda::{Queue, Relaxed, Staging};
@@ -147,11 +147,11 @@ fn load(
 ///
 /// # Safety
 /// As for [`tune`], and the launches must have been checked.
-unsafe fn with_bench(
+unsafe fn with_bench<T>(
     launches: &[Launch],
     site: &Site,
-    work: impl FnOnce(&dyn Bench) -> Result<Vec<Outcome>, Error>,
-) -> Result<Vec<Outcome>, Error> {
+    work: impl FnOnce(&dyn Bench) -> Result<T, Error>,
+) -> Result<T, Error> {
     let restoring = |bench: &dyn Bench| {
         let outcomes = work(bench);
         let restored = bench.restore();

@@ -33,6 +33,32 @@ pub unsafe fn time(contender: Contender<'_>, backend: Backend) -> Result<Duratio
     })
 }
 
+/// The time that so many trials of a launch take in all. Every buffer is left as it was.
+///
+/// # Safety
+/// As for [`Launch::run`].
+pub unsafe fn total_time(
+    launch: Launch<'_>,
+    trials: u64,
+    backend: Backend,
+) -> Result<Duration, Error> {
+    /// On a GPU each trial holds two events until its batch ends.
+    const BATCH: [usize; 256] = [0; _];
+    // SAFETY: the caller vouches for the stream.
+    let site = unsafe { open_for_trial(&launch, backend) }?;
+    // SAFETY: as above.
+    unsafe { launch.load(backend) }?;
+    let _alone = site.queue.as_ref().map(|queue| lock(&queue.context.timing));
+    let measure = |bench: &dyn Bench| {
+        let batches = (0..trials).step_by(BATCH.len());
+        let mut batches = batches.map(|done| &BATCH[..BATCH.len().min((trials - done) as usize)]);
+        let add = |sum, batch| Ok(sum + bench.time(batch)?.iter().sum::<Duration>());
+        batches.try_fold(Duration::ZERO, add)
+    };
+    // SAFETY: the caller vouches for the buffers, and the launch was checked.
+    unsafe { with_bench(&[launch], &site, measure) }
+}
+
 /// Does `work`, and then puts back whatever the launch can write.
 ///
 /// # Safety

@@ -65,7 +65,7 @@ struct Allocation {
 
 namespace {
 
-constexpr int kInvalidValue = 1, kNotReady = 600, kRelaxed = 2;
+constexpr int kInvalidValue = 1, kNotReady = 600, kRelaxed = 2, kHasMemoryPools = 115;
 
 Context contexts[] = {{0}, {1}};
 std::map<uint64_t, Allocation> allocations;
@@ -143,7 +143,7 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
       {{16, 132}, {38, 50 << 20}, {75, 9}, {76, 0}, {97, 227 << 10}},
       {{16, 84}, {38, 6 << 20}, {75, 8}, {76, 6}, {97, 99 << 10}},
   };
-  return *value = values[device].at(attribute), 0;
+  return *value = attribute == kHasMemoryPools ? 0 : values[device].at(attribute), 0;
 }
 
 int cuDevicePrimaryCtxRetain(Context** context, int device) {
@@ -177,6 +177,18 @@ int cuStreamSynchronize(Stream* stream) {
   REQUIRE(!stream->capturing && MayDisturbCapture());
   return stream->finished = stream->queued, 0;
 }
+
+// What only cudarc's own wrappers call.
+int cuCtxSetCurrent(Context* context) { return stack.assign(1, context), 0; }
+int cuCtxSynchronize() { return 0; }
+int cuDevicePrimaryCtxRelease_v2(int) { return 0; }
+int cuStreamWaitEvent(Stream* stream, Event*, unsigned) {
+  REQUIRE(!Own(stream)->capturing);
+  return 0;
+}
+int cuStreamDestroy_v2(Stream*) { return 0; }
+int cuGraphExecDestroy(Stream*) { return 0; }
+int cuGraphDestroy(Stream* graph) { return graph->graph.clear(), 0; }
 
 int cuEventCreate(Event** event, unsigned) { return Current(), *event = new Event, 0; }
 int cuEventDestroy_v2(Event* event) { return delete event, 0; }

@@ -20,7 +20,7 @@ static DRIVER: LazyLock<Library> = LazyLock::new(|| {
     let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libsimulated_gpu.so");
     let mut compiler = Command::new("c++");
     compiler.args(["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so", "-o"]).arg(&library);
-    assert!(compiler.arg("tests/simulated_gpu/driver.cc").status().unwrap().success());
+    assert!(compiler.arg("../runtime/tests/simulated_gpu/driver.cc").status().unwrap().success());
     type SetRunner = unsafe extern "C" fn(unsafe extern "C" fn(&Kernel));
     // SAFETY: the library is ours, and that is the function's type.
     unsafe {

@@ -1,0 +1,27 @@
+//! Takes the place of `cpu` in a build without LLVM.
+
+#[path = "../cpu/options.rs"]
+mod options;
+#[path = "../cpu/run.rs"]
+mod run;
+
+use options::Object;
+pub use options::{CpuOptions, ObjectSource, Processor};
+pub use run::{CpuArgument, CpuFault, CpuKernel, Halt, Supervisor};
+use tilecall_ir::{Kernel, LaunchFacts};
+
+use crate::CompileError;
+use crate::llvm::refusal;
+
+pub fn compile_cpu(_: &Kernel, _: &LaunchFacts, _: CpuOptions) -> Result<CpuKernel, CompileError> {
+    Err(refusal())
+}
+
+pub fn compile_cpu_with(
+    _: &Kernel,
+    _: &LaunchFacts,
+    _: CpuOptions,
+    _: impl FnOnce(ObjectSource<'_>, &dyn Fn() -> Object) -> Object,
+) -> Result<CpuKernel, CompileError> {
+    Err(refusal())
+}
