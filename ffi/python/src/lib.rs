@@ -32,6 +32,7 @@ mod tuning;
 mod winners;
 mod xla;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::exceptions::PyValueError;
@@ -69,6 +70,12 @@ fn add_libdevice_root(directory: PathBuf) {
     tilecall_runtime::add_libdevice_root(directory);
 }
 
+/// Runs the `tilecall` command, and gives its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<OsString>, path: Vec<PathBuf>) -> u8 {
+    py.detach(|| tilecall_cli::run(arguments, Some(path)))
+}
+
 #[pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
@@ -88,7 +95,7 @@ mod _native {
         batch, compute_capability, describe, metadata, written_operands, xla_handlers,
     };
     #[pymodule_export]
-    use super::{add_libdevice_root, cache_info, getenv, is_member, member_names};
+    use super::{add_libdevice_root, cache_info, command, getenv, is_member, member_names};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,117 @@
+/* The C API from C, with every mistake that a caller can be told of. */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tilecall.h>
+
+#define REQUIRE(holds) ((holds) ? (void)0 : fail(__LINE__, #holds))
+#define EXPECT(call, code, words) expect(__LINE__, (call), TILECALL_##code, (words))
+#define OK(call) EXPECT(call, OK, "")
+
+static const char kSource[] =
+    "import triton.language as tl\n"
+    "from triton import jit\n"
+    "@jit\n"
+    "def fill(x, value, BLOCK: tl.constexpr):\n"
+    "    tl.store(x + tl.arange(0, BLOCK), value)\n";
+
+static void fail(int line, const char* what) {
+  fprintf(stderr, "line %d: %s\n", line, what);
+  exit(EXIT_FAILURE);
+}
+
+static void expect(int line, tilecall_error* error, int code, const char* words) {
+  const char* message = tilecall_error_message(error);
+  if (tilecall_error_code(error) != code || !strstr(message, words)) fail(line, message);
+  tilecall_error_free(error);
+}
+
+static void check_handlers(void) {
+  size_t count = 0, on_host = 0;
+  for (const tilecall_handler* it; (it = tilecall_handler_at(count)); ++count) {
+    REQUIRE(strstr(it->target, "tilecall") == it->target && it->execute);
+    on_host += !strcmp(it->platform, "Host");
+  }
+  REQUIRE(on_host >= 2 && count == 2 * on_host && !tilecall_handler_at(SIZE_MAX));
+
+  /* The beginning of a table, of version 0.0 and with no extensions. */
+  const void* bare_plugin[16] = {0};
+  EXPECT(tilecall_register_pjrt(bare_plugin), UNAVAILABLE, "no extension");
+  EXPECT(tilecall_register_pjrt(NULL), INVALID, "null pointer");
+  EXPECT(tilecall_load_winners(NULL), INVALID, "`path` is a null pointer");
+}
+
+static void check_sources(void) {
+  const size_t size = strlen(kSource);
+  tilecall_call* call = (tilecall_call*)&size;
+  EXPECT(tilecall_call_from_source(NULL, size, "fill", &call), INVALID, "`source` is a null");
+  REQUIRE(!call);
+  EXPECT(tilecall_call_from_source(kSource, SIZE_MAX, "fill", &call), INVALID, "cannot have");
+  EXPECT(tilecall_call_from_source(kSource, size, NULL, &call), INVALID, "`kernel` is a null");
+  EXPECT(tilecall_call_from_source(kSource, size, "fill", NULL), INVALID, "`out` is a null");
+  EXPECT(tilecall_call_from_source(kSource, size, "\xff", &call), INVALID, "not UTF-8");
+  EXPECT(tilecall_call_from_source(kSource, size, "fil", &call), COMPILE, "did you mean `fill`");
+  EXPECT(tilecall_call_from_source(kSource, size - 9, "fill", &call), COMPILE, "invalid syntax");
+  EXPECT(tilecall_call_from_file("absent.py", "fill", &call), IO, "cannot read absent.py");
+  EXPECT(tilecall_call_from_file(NULL, "fill", &call), INVALID, "`path` is a null");
+}
+
+static void check_null_objects(void) {
+  tilecall_custom_call* custom;
+  EXPECT(tilecall_call_input(NULL, "x", "fp32", NULL, 0), INVALID, "`call` is a null");
+  EXPECT(tilecall_call_zeroed(NULL, "x"), INVALID, "`call` is a null");
+  EXPECT(tilecall_call_resolve(NULL, &custom), INVALID, "`call` is a null");
+  EXPECT(tilecall_custom_call_load(NULL, 1, &custom), INVALID, "`json` is a null");
+  EXPECT(tilecall_custom_call_load(NULL, 0, &custom), DESCRIPTION, "cannot load");
+  EXPECT(tilecall_custom_call_load("{\"format\":9}", 12, &custom), DESCRIPTION, "has format 9");
+  REQUIRE(!tilecall_custom_call_target(NULL) && !tilecall_custom_call_module(NULL));
+  REQUIRE(!tilecall_custom_call_backend_config(NULL));
+  REQUIRE(!tilecall_custom_call_alias(NULL, 0, NULL, NULL));
+  REQUIRE(!tilecall_custom_call_attribute(NULL, 0, NULL, NULL));
+  tilecall_call_free(NULL);
+  tilecall_custom_call_free(NULL);
+}
+
+static void check_a_call(void) {
+  const int64_t dims[] = {8}, negative[] = {-8};
+  tilecall_call* call;
+  tilecall_custom_call* custom;
+  OK(tilecall_call_from_source(kSource, strlen(kSource), "fill", &call));
+  EXPECT(tilecall_call_in_place(call, NULL, "fp32", dims, 1), INVALID, "`name` is a null");
+  EXPECT(tilecall_call_in_place(call, "x", NULL, dims, 1), INVALID, "`dtype` is a null");
+  EXPECT(tilecall_call_in_place(call, "x", "float", dims, 1), INVALID, "`float` is not a type");
+  EXPECT(tilecall_call_in_place(call, "x", "fp32", NULL, 1), INVALID, "`dims` is a null");
+  EXPECT(tilecall_call_in_place(call, "x", "fp32", negative, 1), INVALID, "negative");
+  EXPECT(tilecall_call_set(call, "BLOCK", NULL), INVALID, "`expression` is a null");
+  EXPECT(tilecall_call_set(call, "BLOCK", "2 +"), INVALID, "invalid syntax");
+  EXPECT(tilecall_call_add_config(call, "BLOCK"), INVALID, "`BLOCK`");
+
+  OK(tilecall_call_in_place(call, "x", "fp32", dims, 1));
+  OK(tilecall_call_grid(call, "1"));
+  OK(tilecall_call_set_int(call, "value", 3));
+  EXPECT(tilecall_call_resolve(call, &custom), INVALID, "`BLOCK` has no value");
+  OK(tilecall_call_set(call, "BLOCK", "2 + 5"));
+  EXPECT(tilecall_call_resolve(call, &custom), COMPILE, "<source>:5");
+  OK(tilecall_call_set(call, "BLOCK", "next_power_of_2(7)"));
+  EXPECT(tilecall_call_resolve(call, NULL), INVALID, "`out` is a null");
+  OK(tilecall_call_resolve(call, &custom));
+  tilecall_call_free(call);
+
+  const char *name, *value;
+  size_t operand = 9, result = 9;
+  REQUIRE(!strcmp(tilecall_custom_call_target(custom), "tilecall"));
+  REQUIRE(tilecall_custom_call_attribute(custom, 1, &name, &value) && !strcmp(name, "digest"));
+  REQUIRE(strlen(value) == 64 && strstr(tilecall_custom_call_backend_config(custom), value));
+  REQUIRE(tilecall_custom_call_alias(custom, 0, &operand, &result) && !operand && !result);
+  REQUIRE(!tilecall_custom_call_alias(custom, 1, &operand, &result));
+  tilecall_custom_call_free(custom);
+}
+
+int main(void) {
+  check_handlers();
+  check_sources();
+  check_null_objects();
+  check_a_call();
+  puts(tilecall_version());
+}

@@ -1,0 +1,36 @@
+// Prints a StableHLO module from the C++ API: for the kernel in a Python file, or for a stored call.
+
+#include <fstream>
+#include <iostream>
+#include <sstream>
+#include <tilecall.hpp>
+
+tilecall::CustomCall Describe(const std::string& path) {
+  if (path.substr(path.size() - 3) != ".py") {
+    std::ostringstream json;
+    json << std::ifstream(path).rdbuf();
+    return tilecall::CustomCall::Load(json.str());
+  }
+  return tilecall::Call::FromFile(path, "accumulate")
+      .Input("x_ptr", "fp32", {10, 100})
+      .InPlace("y_ptr", "fp32", {10, 100})
+      .Output("total_ptr", "fp32", {})
+      .Zeroed("total_ptr")
+      .SetFloat("scale", 0.5)
+      .Heuristic("n", "x_ptr.size")
+      .AddConfig("BLOCK=64")
+      .AddConfig("BLOCK=512, num_warps=8")
+      .Grid("cdiv(n, BLOCK)")
+      .Resolve();
+}
+
+int main(int, char** words) try {
+  const tilecall::CustomCall call = Describe(words[1]);
+  std::cout << "// " << call.target;
+  for (auto& [name, value] : call.attributes) std::cout << " " << name;
+  for (auto [operand, result] : call.aliases) std::cout << " " << operand << "=" << result;
+  std::cout << ", " << tilecall::Handlers().size() << " handlers\n" << call.module;
+} catch (const tilecall::Error& error) {
+  std::cerr << error.code() << ": " << error.what() << "\n";
+  return 1;
+}

@@ -1,0 +1,191 @@
+//! The flags that name a kernel and give its arguments.
+
+use std::path::PathBuf;
+
+use tilecall::{Call, Config, Kernel, Resolved, Shape, Source};
+use tilecall_runtime::Binding;
+
+use crate::signature::{Item, Kind, Signature};
+use crate::{Result, remark};
+
+#[derive(clap::Args)]
+pub struct Invocation {
+    /// A Python file, written for Triton or for tilecall
+    pub file: PathBuf,
+    /// The jit function, if the file has several
+    #[arg(short, long)]
+    pub kernel: Option<String>,
+    /// The run-time parameters that -D does not give, in order: `*fp32,i32`. Add `:16` to promise a
+    /// multiple of 16, or give lengths and values: `*fp32[64,32],i32=32`
+    #[arg(short, long, value_name = "TYPES")]
+    pub signature: Option<Signature>,
+    /// A constant or an option: BLOCK=1024, num_warps=8, DTYPE=tl.float16, "MODE='fast'"
+    #[arg(short = 'D', value_name = "NAME=VALUE")]
+    pub define: Vec<String>,
+    /// Up to three lengths, from the arguments: 'cdiv(M, BM), cdiv(N, BN)'
+    #[arg(short, long, value_name = "LENGTHS")]
+    pub grid: Option<String>,
+    /// A configuration, in place of those of the kernel's autotune: 'BLOCK=128, num_warps=8'
+    #[arg(short, long, value_name = "VALUES")]
+    pub config: Vec<String>,
+    /// An array that the kernel writes without reading what it held
+    #[arg(long, value_name = "NAME")]
+    pub write_only: Vec<String>,
+    /// An array that starts as zeros
+    #[arg(long, value_name = "NAME")]
+    pub zeroed: Vec<String>,
+}
+
+/// A call, with what the signature said.
+pub struct Prepared {
+    pub resolved: Resolved,
+    pub call: tilecall_runtime::Call,
+    pub items: Vec<(String, Item)>,
+    /// Whether the grid, and every length and value, are real. The others are stand-ins.
+    pub is_complete: bool,
+}
+
+impl Invocation {
+    pub fn open(&self) -> Result<Kernel> {
+        let source = Source::open(&self.file)?;
+        let (names, file) = (source.kernel_names(), self.file.display());
+        let name = match (&self.kernel, &names[..]) {
+            (Some(name), _) | (None, [name]) => name,
+            (None, []) => return Err(format!("{file} has no jit function").into()),
+            (None, _) => {
+                return Err(format!("{file} has {}; choose with --kernel", names.join(", ")).into());
+            }
+        };
+        Ok(source.kernel(name)?)
+    }
+
+    /// `capability` is what `tl.target_info` reports.
+    pub fn prepare(&self, kernel: &Kernel, capability: Option<u32>) -> Result<Prepared> {
+        kernel.unevaluated().iter().for_each(|reason| remark(format_args!("warning: {reason}")));
+        let values = self.values(kernel)?;
+        let configs = self.config.iter().map(|text| kernel.parse_config(text));
+        let configs = match self.config.is_empty() {
+            true => kernel.configs(),
+            false => configs.collect::<Result<_, _>>()?,
+        };
+        let items = self.items(kernel, &values, &configs)?;
+        let has_values = items.iter().all(|(_, item)| item.is_complete());
+        let computed = kernel.heuristics().into_iter().find(|name| values.get(name).is_none());
+        if let Some(name) = computed.filter(|_| !has_values) {
+            return Err(format!(
+                "a heuristic computes `{name}` from the arguments; give it with -D {name}=..., or \
+                 put every length and value in the signature, as in `*fp32[1000],i32=1000`"
+            )
+            .into());
+        }
+
+        let mut call = Call::new(kernel).set("compute_capability", capability);
+        call = values.iter().fold(call, |call, (name, value)| call.set(name, value.clone()));
+        if !self.config.is_empty() {
+            call = call.configs(configs);
+        }
+        let grid = self.grid.as_deref().filter(|_| has_values);
+        call = call.grid_expression(grid.unwrap_or("1"));
+        let mut arrays = Vec::new();
+        for (name, Item { dtype, kind, .. }) in &items {
+            match kind {
+                Kind::Array(lengths) => {
+                    arrays.push((
+                        name.as_str(),
+                        Shape::new(*dtype, lengths.clone().unwrap_or_default()),
+                    ));
+                }
+                Kind::Number(value) => {
+                    call = call
+                        .set(name, kernel.evaluate(value.as_deref().unwrap_or("0"))?.to(*dtype));
+                }
+            }
+        }
+        let resolved = self.resolve(call, &arrays)?;
+        let call = tilecall_runtime::Call::decode(resolved.description().as_bytes())?;
+        Ok(Prepared { resolved, call, items, is_complete: grid.is_some() })
+    }
+
+    fn values(&self, kernel: &Kernel) -> Result<Config> {
+        self.define.iter().try_fold(Config::new(), |values, text| {
+            let (name, value) =
+                text.split_once('=').ok_or_else(|| format!("-D {text} needs `=` and a value"))?;
+            let value = kernel.evaluate(value).map_err(|error| {
+                let is_word = value.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+                let hint = if is_word {
+                    format!("; a string needs quotes: -D \"{name}='{value}'\"")
+                } else {
+                    String::new()
+                };
+                format!("-D {name}: {error}{hint}")
+            })?;
+            Ok(values.set(name.trim(), value))
+        })
+    }
+
+    /// Pairs the signature with the parameters that get their values nowhere else.
+    fn items(
+        &self,
+        kernel: &Kernel,
+        values: &Config,
+        configs: &[Config],
+    ) -> Result<Vec<(String, Item)>> {
+        let is_given = |name: &str| {
+            let gives = |config: &Config| config.get(name).is_some();
+            gives(values) || configs.iter().any(gives) || kernel.heuristics().contains(&name)
+        };
+        let open = kernel.parameters().iter().filter(|it| !it.is_constexpr && !is_given(&it.name));
+        let (open, items) = (Vec::from_iter(open), self.signature.clone().unwrap_or_default().0);
+        if open.get(items.len()..).is_none_or(|rest| rest.iter().any(|it| it.default.is_none())) {
+            let names = Vec::from_iter(open.iter().map(|parameter| parameter.name.as_str()));
+            let (kernel, names, given) = (kernel.name(), names.join(", "), items.len());
+            let wanted = format!("a type for each run-time parameter of `{kernel}` ({names})");
+            return Err(format!("--signature must have {wanted}, and has {given}").into());
+        }
+        Ok(open.into_iter().map(|parameter| parameter.name.clone()).zip(items).collect())
+    }
+
+    /// An array is updated in place if the kernel may write it, unless a flag says more.
+    fn resolve(&self, call: Call, arrays: &[(&str, Shape)]) -> Result<Resolved> {
+        let fresh = || self.write_only.iter().chain(&self.zeroed);
+        if let Some(name) = fresh().find(|name| arrays.iter().all(|(own, _)| own != name)) {
+            return Err(format!("`{name}` is not one of the signature's arrays").into());
+        }
+        let with_written = |written: &[String]| {
+            let (mut call, mut inputs) = (call.clone(), Vec::new());
+            for (name, shape) in arrays.iter().cloned() {
+                if fresh().any(|own| own == name) {
+                    call = call.output(name, move |_| Ok(shape.clone()));
+                } else {
+                    let is_written = written.iter().any(|own| own == name);
+                    call = if is_written { call.in_place(name) } else { call.input(name) };
+                    inputs.push(shape);
+                }
+            }
+            self.zeroed.iter().fold(call, |call, name| call.zeroed(name)).resolve(&inputs)
+        };
+        let draft = with_written(&[])?;
+        let mut written = Vec::new();
+        for candidate in tilecall_runtime::Call::decode(draft.description().as_bytes())?.candidates
+        {
+            let kernel = candidate.program.kernel();
+            let origins = tilecall_passes::PointerOrigins::new(kernel);
+            let params = kernel.params().iter().zip(&candidate.bindings).enumerate();
+            let params = params.filter(|(at, (_, binding))| {
+                matches!(binding, Binding::Operand(_)) && origins.written().may_be(*at)
+            });
+            written.extend(params.map(|(_, (param, _))| param.name.clone()));
+        }
+        Ok(with_written(&written)?)
+    }
+}
+
+impl Prepared {
+    pub fn require_complete(&self, purpose: &str) -> Result<()> {
+        if self.is_complete {
+            return Ok(());
+        }
+        let wanted = "every length and value in the signature, as in `*fp32[1000],i32=1000`";
+        Err(format!("{purpose} needs --grid, and {wanted}").into())
+    }
+}

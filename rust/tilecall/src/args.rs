@@ -1,0 +1,154 @@
+//! A call's arguments, as its closures and the kernel's `heuristics` see them.
+
+use std::sync::Arc;
+
+use tilecall_frontend::{Constant, HostError, HostObject, method};
+use tilecall_runtime::Binding;
+
+use crate::{Error, Kernel, Result, Shape, Value};
+
+/// The arguments that are known so far, by the names of their parameters.
+#[derive(Clone, Debug)]
+pub struct Args {
+    pub(crate) kernel: Kernel,
+    pub(crate) entries: Vec<(String, Entry)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Entry {
+    Value(Value),
+    Array(Shape, Binding),
+}
+
+impl Args {
+    /// The value of an argument or an option, or else the parameter's default.
+    pub fn value(&self, name: &str) -> Result<&Value> {
+        match self.entry(name) {
+            Some(Entry::Value(value)) => Ok(value),
+            Some(Entry::Array(..)) => Err(Error::invalid(format!("`{name}` is an array"))),
+            None => self.default(name).ok_or_else(|| missing(name)),
+        }
+    }
+
+    /// The value of an argument that is a length or a count.
+    pub fn size(&self, name: &str) -> Result<usize> {
+        let value = self.value(name)?;
+        (value.as_int().and_then(|size| size.try_into().ok()))
+            .ok_or_else(|| Error::invalid(format!("`{name}` must be a size, not {value}")))
+    }
+
+    /// How many blocks of the size `block` it takes to cover the size `length`.
+    pub fn blocks(&self, length: &str, block: &str) -> Result<usize> {
+        match self.size(block)? {
+            0 => Err(Error::invalid(format!("`{block}` must not be 0"))),
+            block => Ok(self.size(length)?.div_ceil(block)),
+        }
+    }
+
+    /// The shape of an array.
+    pub fn shape(&self, name: &str) -> Result<&Shape> {
+        match self.entry(name).ok_or_else(|| missing(name))? {
+            Entry::Array(shape, _) => Ok(shape),
+            Entry::Value(_) => Err(Error::invalid(format!("`{name}` is not an array"))),
+        }
+    }
+
+    /// The lengths of an array, which must have `RANK` axes.
+    pub fn dims<const RANK: usize>(&self, name: &str) -> Result<[usize; RANK]> {
+        let shape = self.shape(name)?;
+        (shape.dims().try_into())
+            .map_err(|_| Error::invalid(format!("`{name}` must have {RANK} axes, and is {shape}")))
+    }
+
+    /// As [`Kernel::evaluate`], with the arguments in sight too. An array has `shape`, `ndim`,
+    /// `size`, `dtype`, `stride(axis)`, `numel()` and `element_size()`.
+    pub fn evaluate(&self, expression: &str) -> Result<Value> {
+        (self.kernel.evaluate_with(expression, self.constants()))
+            .map_err(|reason| Error::invalid(format!("`{expression}`: {reason}")))
+    }
+
+    pub(crate) fn entry(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|(own, _)| own == name).map(|(_, entry)| entry)
+    }
+
+    pub(crate) fn default(&self, name: &str) -> Option<&Value> {
+        // A decorator that was left out may have been meant to give another value.
+        let parameter =
+            self.kernel.parameter(name).filter(|_| self.kernel.unevaluated().is_empty());
+        parameter?.default.as_ref()
+    }
+
+    /// The items `name[0]`, `name[1]` and so on, up to the first that is missing.
+    pub(crate) fn items(&self, name: &str) -> Vec<&Entry> {
+        (0..).map_while(|position| self.entry(&format!("{name}[{position}]"))).collect()
+    }
+
+    /// Everything, as Python code sees it.
+    pub(crate) fn constants(&self) -> Vec<(String, Constant)> {
+        let given = self.entries.iter().map(|(name, entry)| (name.clone(), entry.constant()));
+        let others = self.kernel.parameters().iter().filter(|it| self.entry(&it.name).is_none());
+        let others = others.filter_map(|parameter| {
+            let items =
+                Vec::from_iter(self.items(&parameter.name).into_iter().map(Entry::constant));
+            let constant = match items.is_empty() {
+                true => self.default(&parameter.name)?.constant.clone(),
+                false => Constant::Tuple(items),
+            };
+            Some((parameter.name.clone(), constant))
+        });
+        given.chain(others).collect()
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::invalid(format!("`{name}` has no value yet"))
+}
+
+impl Entry {
+    fn constant(&self) -> Constant {
+        match self {
+            Self::Value(value) => value.constant.clone(),
+            Self::Array(shape, _) => Constant::Host(Arc::new(Array(shape.clone()))),
+        }
+    }
+}
+
+struct Array(Shape);
+
+impl HostObject for Array {
+    fn describe(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn attribute(&self, name: &str) -> Result<Option<Constant>, HostError> {
+        let int = |value: usize| Value::from(value).constant;
+        let ints = |values: &[usize]| Value::tuple(values.iter().copied()).constant;
+        let (shape, strides) = (&self.0, self.0.strides());
+        let returning = |value: Constant| method(name, move |_| Ok(value.clone()));
+        Ok(Some(match name {
+            "shape" => ints(shape.dims()),
+            "ndim" => int(shape.dims().len()),
+            "size" => int(shape.elements()),
+            "dtype" => Value::from(shape.dtype()).constant,
+            "numel" => returning(int(shape.elements())),
+            "element_size" => returning(int(shape.dtype().bytes())),
+            "stride" => method(name, move |args| match *args {
+                [] => Ok(ints(&strides)),
+                [Constant::Int(axis)] => {
+                    let position = if axis < 0 { axis + strides.len() as i128 } else { axis };
+                    let stride = usize::try_from(position).ok().and_then(|at| strides.get(at));
+                    stride.map(|&it| int(it)).ok_or_else(|| format!("there is no axis {axis}"))
+                }
+                _ => Err("`stride` takes one axis".into()),
+            }),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn equals(&self, other: &Constant) -> Result<bool, HostError> {
+        match other {
+            Constant::None => Ok(false),
+            _ => Err("an array's values are not known yet".into()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What can go wrong.
+
+use std::fmt;
+
+use tilecall_runtime::Error as Runtime;
+
+/// The result of anything here that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument, a buffer, a grid, an option or a setting is wrong. Nothing was written.
+    Invalid,
+    /// A file cannot be read.
+    Io,
+    /// The kernel breaks a rule of the language, or uses what a back end lacks.
+    Compile,
+    /// A stored call is damaged, or is from a newer tilecall.
+    Description,
+    /// The kernel, in each of its configurations, needs more than the GPU has.
+    Resources,
+    /// The kernel did something wrong while it ran on the host, such as an access out of bounds.
+    Fault,
+    /// The call would have to tune while a CUDA graph is being captured.
+    Capture,
+    /// There is no usable GPU, or an XLA plugin cannot take tilecall's handlers.
+    Unavailable,
+    /// The CUDA driver refused a call.
+    Driver,
+    /// A bug in tilecall.
+    Internal,
+}
+
+/// It displays as a whole report, which quotes the kernel's source where that is to blame.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    location: Option<(String, u32)>,
+}
+
+impl Error {
+    /// An error of the kind [`ErrorKind::Invalid`], for a [`Call`](crate::Call)'s closure to refuse
+    /// its arguments with.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The file and line of the kernel's source that are to blame, if any are.
+    pub fn location(&self) -> Option<(&str, u32)> {
+        self.location.as_ref().map(|(file, line)| (file.as_str(), *line))
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), location: None }
+    }
+
+    pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.message = format!("{subject}: {}", self.message);
+        self
+    }
+
+    pub(crate) fn from_frontend(error: tilecall_frontend::Error) -> Self {
+        let (location, report) =
+            (error.frames().first().map(|it| (it.file.clone(), it.line)), error.to_string());
+        let message = report.strip_prefix("error: ").unwrap_or(&report);
+        Self { location, ..Self::new(ErrorKind::Compile, message) }
+    }
+
+    pub(crate) fn from_runtime(error: Runtime) -> Self {
+        let (kind, trace) = match &error {
+            _ if error.is_out_of_resources() => (ErrorKind::Resources, &[][..]),
+            Runtime::NoCandidate { .. } => (ErrorKind::Resources, &[][..]),
+            Runtime::Invalid(_) => (ErrorKind::Invalid, &[][..]),
+            Runtime::Description(_) => (ErrorKind::Description, &[][..]),
+            Runtime::Compile { trace, .. } => (ErrorKind::Compile, &trace[..]),
+            Runtime::Kernel { trace, .. } => (ErrorKind::Fault, &trace[..]),
+            Runtime::TuningUnderCapture { .. } => (ErrorKind::Capture, &[][..]),
+            Runtime::NoGpu(_) => (ErrorKind::Unavailable, &[][..]),
+            Runtime::Cuda { .. } => (ErrorKind::Driver, &[][..]),
+            _ => (ErrorKind::Internal, &[][..]),
+        };
+        let location = trace.first().map(|it| (it.file.clone(), it.line));
+        Self { location, ..Self::new(kind, error.to_string()) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+/// `unwrap` and `main` print this, so the report keeps its lines.
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,181 @@
+//! A function of the kernel language.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tilecall_frontend::{self as frontend, Argument, Decorated, Options};
+use tilecall_runtime::Program;
+
+use crate::build::{self, Parameters};
+use crate::value::is_same;
+use crate::{Config, DType, Error, Result, Value};
+
+/// How many of its latest specialisations a kernel keeps.
+const KEPT_PROGRAMS: usize = 64;
+
+/// A jit function, with what its decorators say. It can be [called](crate::Call), or be passed to
+/// another kernel as a [`Value`].
+#[derive(Clone)]
+pub struct Kernel(Arc<Shared>);
+
+struct Shared {
+    definition: Decorated,
+    name: String,
+    parameters: Vec<Parameter>,
+    /// Resolving for other lengths then skips the front end.
+    programs: Mutex<VecDeque<(Vec<Argument>, Options, Program)>>,
+}
+
+/// One of a kernel's parameters.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// Its name.
+    pub name: String,
+    /// Whether it is annotated `tl.constexpr`.
+    pub is_constexpr: bool,
+    /// The number type that it is annotated with.
+    pub dtype: Option<DType>,
+    /// Its value if a call gives none.
+    pub default: Option<Value>,
+}
+
+impl Kernel {
+    /// Makes a kernel from Rust: see [`build`]. `body` runs once, now.
+    pub fn build(name: &str, body: impl FnOnce(&mut Parameters)) -> Result<Self> {
+        Self::new(build::trace_kernel(name, body)?.into())
+    }
+
+    pub(crate) fn new(definition: Decorated) -> Result<Self> {
+        let parameters = definition.function.parameters().map_err(Error::from_frontend)?;
+        let parameters = parameters.into_iter().map(|parameter| Parameter {
+            name: parameter.name,
+            is_constexpr: parameter.constexpr,
+            dtype: parameter.dtype.map(DType::from_ir),
+            default: parameter.default.map(Value::new),
+        });
+        let (name, parameters) = (definition.function.name(), parameters.collect());
+        Ok(Self(Arc::new(Shared { definition, name, parameters, programs: Mutex::default() })))
+    }
+
+    /// The name that it was defined with.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its parameters, in order.
+    pub fn parameters(&self) -> &[Parameter] {
+        &self.0.parameters
+    }
+
+    /// The configurations of its `autotune` decorator.
+    pub fn configs(&self) -> Vec<Config> {
+        let configs = self.definition().autotune.iter().flat_map(|autotune| &autotune.configs);
+        let config = |items: &Vec<(String, frontend::Constant)>| {
+            items
+                .iter()
+                .fold(Config::new(), |it, (name, value)| it.set(name, Value::new(value.clone())))
+        };
+        configs.map(config).collect()
+    }
+
+    /// The parameters that its `heuristics` decorators compute.
+    pub fn heuristics(&self) -> Vec<&str> {
+        self.definition().heuristics.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// Why each decorator that needs Python was left out. If any was, a call must give every
+    /// parameter a value, even one that has a default.
+    pub fn unevaluated(&self) -> &[String] {
+        &self.definition().unevaluated
+    }
+
+    /// The value of a Python expression on constants. It can use the names of the kernel's file,
+    /// and `tl`, `cdiv` and `next_power_of_2`.
+    pub fn evaluate(&self, expression: &str) -> Result<Value> {
+        (self.evaluate_with(expression, Vec::new()))
+            .map_err(|reason| Error::invalid(format!("`{expression}`: {reason}")))
+    }
+
+    /// A configuration from text such as `BLOCK=128, num_warps=8`, with values as for
+    /// [`Kernel::evaluate`].
+    pub fn parse_config(&self, text: &str) -> Result<Config> {
+        let items = self.evaluate_with(&format!("dict({text}).items()"), Vec::new());
+        let items = items.map_err(|reason| Error::invalid(format!("`{text}`: {reason}")))?;
+        let add = |config: Config, item: Value| match &item.as_tuple()?[..] {
+            [name, value] => Some(config.set(name.as_str()?, value.clone())),
+            _ => None,
+        };
+        let config = items.as_tuple().and_then(|it| it.into_iter().try_fold(Config::new(), add));
+        config
+            .ok_or_else(|| Error::invalid(format!("`{text}` is not like `BLOCK=128, num_warps=8`")))
+    }
+
+    pub(crate) fn evaluate_with(
+        &self,
+        expression: &str,
+        locals: Vec<(String, frontend::Constant)>,
+    ) -> Result<Value, String> {
+        let scope = self.definition().function.scope().clone();
+        frontend::evaluate(expression, locals, scope).map(Value::new)
+    }
+
+    pub(crate) fn definition(&self) -> &Decorated {
+        &self.0.definition
+    }
+
+    pub(crate) fn parameter(&self, name: &str) -> Option<&Parameter> {
+        self.parameters().iter().find(|parameter| parameter.name == name)
+    }
+
+    /// The inner error is a failed `tl.static_assert`, which rules out only one configuration.
+    pub(crate) fn specialize(
+        &self,
+        arguments: Vec<Argument>,
+        options: Options,
+    ) -> Result<Result<Program>> {
+        let programs = || self.0.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_for = |known: &&(Vec<Argument>, Options, Program)| {
+            known.1 == options && are_same(&known.0, &arguments)
+        };
+        if let Some((_, _, program)) = programs().iter().find(is_for) {
+            return Ok(Ok(program.clone()));
+        }
+        let program =
+            match frontend::compile_with(&self.definition().function, &arguments, &options) {
+                Ok(kernel) => Program::new(kernel).map_err(Error::from_runtime)?,
+                Err(error) if error.kind() == frontend::ErrorKind::StaticAssert => {
+                    return Ok(Err(Error::from_frontend(error)));
+                }
+                Err(error) => return Err(Error::from_frontend(error)),
+            };
+        let mut programs = programs();
+        programs.truncate(KEPT_PROGRAMS - 1);
+        programs.push_front((arguments, options, program.clone()));
+        Ok(Ok(program))
+    }
+}
+
+fn are_same(a: &[Argument], b: &[Argument]) -> bool {
+    let same = |pair: (&Argument, &Argument)| match pair {
+        (Argument::Constant(a), Argument::Constant(b)) => is_same(a, b),
+        (Argument::Scalar { element: a, .. }, Argument::Scalar { element: b, .. }) => a == b,
+        (Argument::Tuple(a), Argument::Tuple(b)) => are_same(a, b),
+        _ => false,
+    };
+    a.len() == b.len() && a.iter().zip(b).all(same)
+}
+
+/// Its source, which for a built kernel is what the builder wrote.
+impl fmt::Display for Kernel {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.definition().function.source().text)
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Kernel").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,204 @@
+//! A call with its shapes fixed.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use tilecall_passes::PointerOrigins;
+use tilecall_runtime::{self as runtime, BufferType, Digest, Program};
+
+use crate::resolve::buffer_type;
+use crate::{DType, Error, ErrorKind, Result, Shape};
+
+const FORMAT: u64 = 1;
+
+/// A [`Call`](crate::Call) with its shapes fixed: plain data that needs no source and suits any
+/// device.
+///
+/// It can be stored with `serde`, and every later tilecall reads what this one wrote. What is
+/// stored is code, so load it only from a place that you trust.
+///
+/// ```
+/// # use tilecall::{Call, Kernel, Resolved, Shape};
+/// # let kernel = Kernel::build("seven", |it| it.pointer::<i32>("out").store(7))?;
+/// # let call = Call::new(&kernel).output("out", |_| Ok(Shape::of::<i32>([]))).grid(|_| Ok([1]));
+/// let stored = serde_json::to_string(&call.resolve(&[])?)?;
+///
+/// let (loaded, mut out) = (serde_json::from_str::<Resolved>(&stored)?, [0]);
+/// loaded.on_host().output(&mut out).run()?;
+/// assert_eq!(out, [7]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Resolved(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub call: runtime::Call,
+    pub description: String,
+    pub digest: String,
+    pub inputs: Vec<Array>,
+    pub outputs: Vec<Array>,
+    stays_in_arguments: OnceLock<bool>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Array {
+    pub name: String,
+    pub shape: Shape,
+}
+
+impl Resolved {
+    pub(crate) fn new(
+        call: runtime::Call,
+        inputs: Vec<Array>,
+        outputs: Vec<Array>,
+    ) -> Result<Self> {
+        // What is wrong with a call that was never stored is its arguments.
+        let description = call.encode().map_err(|error| match error {
+            runtime::Error::Description(problem) => Error::invalid(problem),
+            other => Error::from_runtime(other),
+        })?;
+        let digest = Digest::of(&description).to_string();
+        let description = String::from_utf8(description).expect("a description is JSON");
+        let stays_in_arguments = OnceLock::new();
+        Ok(Self(Arc::new(Shared {
+            call,
+            description,
+            digest,
+            inputs,
+            outputs,
+            stays_in_arguments,
+        })))
+    }
+
+    /// The call's name.
+    pub fn name(&self) -> &str {
+        &self.0.call.name
+    }
+
+    /// The name and shape of each input. One that is updated in place is an output too.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &Shape)> {
+        self.0.inputs.iter().map(|array| (array.name.as_str(), &array.shape))
+    }
+
+    /// The name and shape of each output, in the order that they were added.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &Shape)> {
+        self.0.outputs.iter().map(|array| (array.name.as_str(), &array.shape))
+    }
+
+    /// Each configuration's name, with a call that has only that one and so never tunes.
+    pub fn candidates(&self) -> impl ExactSizeIterator<Item = (&str, Self)> {
+        self.0
+            .call
+            .candidates
+            .iter()
+            .enumerate()
+            .map(|(at, it)| (it.config.as_str(), self.only(at)))
+    }
+
+    /// The call description, which is how XLA's programs carry the call.
+    pub fn description(&self) -> &str {
+        &self.0.description
+    }
+
+    pub(crate) fn only(&self, position: usize) -> Self {
+        let Shared { call, inputs, outputs, .. } = &*self.0;
+        let candidates = vec![call.candidates[position].clone()];
+        let call = runtime::Call { candidates, tuning_key: None, ..call.clone() };
+        Self::new(call, inputs.clone(), outputs.clone()).expect("a part of a sound call is sound")
+    }
+
+    /// Whether every pointer comes from an argument, so that the host can check each access.
+    pub(crate) fn stays_in_arguments(&self) -> bool {
+        let stays = |program: &Program| {
+            let (kernel, origins) = (program.kernel(), PointerOrigins::new(program.kernel()));
+            let insts = kernel.walk(tilecall_ir::Kernel::BODY).into_iter().map(|it| &kernel[it]);
+            let used = insts.filter(|inst| !inst.op.is_pure()).flat_map(|inst| &inst.args);
+            let mut pointers = used.filter(|&&it| kernel.ty(it).element.pointee().is_some());
+            pointers.all(|&pointer| !origins.of(pointer).is_unknown())
+        };
+        let all_stay = || self.0.call.candidates.iter().all(|candidate| stays(&candidate.program));
+        *self.0.stays_in_arguments.get_or_init(all_stay)
+    }
+}
+
+impl fmt::Debug for Resolved {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (out.debug_struct("Resolved").field("name", &self.name()))
+            .field("inputs", &Vec::from_iter(self.inputs()))
+            .field("outputs", &Vec::from_iter(self.outputs()))
+            .finish_non_exhaustive()
+    }
+}
+
+/// The description has the dtypes, but only the number of each array's elements.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    #[serde(deserialize_with = "known_format")]
+    format: u64,
+    inputs: Vec<StoredArray>,
+    outputs: Vec<StoredArray>,
+    description: String,
+    digest: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredArray {
+    name: String,
+    dims: Vec<usize>,
+}
+
+/// It comes first, so that a newer format is refused as that, whatever follows.
+fn known_format<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    match u64::deserialize(from)? {
+        FORMAT => Ok(FORMAT),
+        other => Err(de::Error::custom(format_args!(
+            "the call has format {other}, and this tilecall reads only format {FORMAT}"
+        ))),
+    }
+}
+
+impl Stored {
+    fn read(self) -> Result<Resolved> {
+        let damaged =
+            |what| Error::new(ErrorKind::Description, format!("the call is damaged: {what}"));
+        if Digest::of(self.description.as_bytes()).to_string() != self.digest {
+            return Err(damaged("its description does not match its digest"));
+        }
+        let call =
+            runtime::Call::decode(self.description.as_bytes()).map_err(Error::from_runtime)?;
+        let arrays = |stored: Vec<StoredArray>, types: &[BufferType]| {
+            let (count, pairs) = (stored.len(), stored.into_iter().zip(types));
+            let arrays = Vec::from_iter(pairs.map(|(StoredArray { name, dims }, ty)| Array {
+                name,
+                shape: Shape::new(DType::from_ir(ty.dtype), dims),
+            }));
+            let agree = arrays.iter().map(|it| buffer_type(&it.shape)).eq(types.iter().copied());
+            (agree && count == types.len() && call.batch.is_empty())
+                .then_some(arrays)
+                .ok_or_else(|| damaged("its shapes do not match its description"))
+        };
+        let (inputs, outputs) =
+            (arrays(self.inputs, &call.operands)?, arrays(self.outputs, &call.results)?);
+        Resolved::new(call, inputs, outputs)
+    }
+}
+
+impl Serialize for Resolved {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let stored =
+            |it: &Array| StoredArray { name: it.name.clone(), dims: it.shape.dims().into() };
+        let Shared { inputs, outputs, description, digest, .. } = &*self.0;
+        let [inputs, outputs] = [inputs, outputs].map(|arrays| arrays.iter().map(stored).collect());
+        let (description, digest) = (description.clone(), digest.clone());
+        Stored { format: FORMAT, inputs, outputs, description, digest }.serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Resolved {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Stored::deserialize(from)?.read().map_err(de::Error::custom)
+    }
+}
