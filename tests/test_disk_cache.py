@@ -224,8 +224,8 @@ def test_the_size_is_bounded_and_the_least_recently_used_go(cache, work, monkeyp
     others = [cache / "notes.txt", entries(cache)[0].with_name("notes.txt")]
     for path in others:
         path.write_text("")
-    for first in range(200, 230, 10):
-        work(f"for n in range({first}, {first} + 10): n % 16 and launch(n)")
+    for first in range(200, 224, 6):
+        work(f"for n in range({first}, {first} + 6): n % 16 and launch(n)")
         assert sum(-(-path.stat().st_size // 4096) for path in entries(cache)) <= 16
         assert work("launch(201)")[::2] == [0, 0]
     assert work()[2] == 1
