@@ -1,5 +1,6 @@
 //! Where contenders are timed.
 
+use crate::backend::setting;
 use crate::cuda::Queue;
 use crate::{Backend, Digest, Error};
 
@@ -47,7 +48,8 @@ impl Site {
             Backend::Cpu(it) => Some((it.names(), std::thread::available_parallelism().ok())),
             _ => None,
         };
-        Digest::of_value((self.name(), multiprocessors, processor))
+        // A winner among kernels that lack an optimisation says nothing about those that have it.
+        Digest::of_value((self.name(), multiprocessors, processor, setting("TILECALL_DISABLE")))
     }
 
     pub fn refuse_capture(&self, kernel: &str) -> Result<(), Error> {
