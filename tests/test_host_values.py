@@ -1,6 +1,8 @@
 """Functions, descriptors and `*args` as arguments, both in eager launches and under `jax.jit`."""
 
 import importlib.util
+import math
+import sys
 
 import jax
 import numpy as np
@@ -238,3 +240,12 @@ def test_debug_can_be_set_for_every_launch():
     tc.jit(check, noinline=True)[1](X)
     with pytest.raises(tc.KernelError, match="not positive"):
         tc.jit(check, debug=True)[1](X)
+
+
+def test_pythons_own_numbers_and_functions(apply):
+    @tc.jit
+    def op(x):
+        assert x.numel > 0, "a message that is not compiled: {}".format(x)  # noqa: UP032
+        return x * 0 + math.factorial(4) + math.atan2(0, 1) + sys.float_info.radix
+
+    assert set(apply(mapped, op=op).tolist()) == {26}

@@ -108,3 +108,34 @@ def test_out_of_range_a_constant_is_refused_and_a_run_time_index_wraps(monkeypat
     monkeypatch.setenv("TILECALL_SKIP_CHECKS", "indices")
     pick[(1,)](x, out, 13, 0)
     assert_same(out, [13 % 4 * 8 + 13 % 8])
+
+
+@tc.jit
+def assigned(x, index, value):
+    x[index] = value
+    return x
+
+
+@tc.jit
+def on_chip(x_ptr, i, op: tl.constexpr, N: tl.constexpr):
+    x = tl.load(x_ptr + tl.arange(0, N))
+    tl.store(x_ptr + tl.arange(0, N), op(x, i))
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+@pytest.mark.parametrize(
+    ("op", "warps", "means"),
+    [
+        (lambda x, i: assigned(x, 3, 7), 4, set()),
+        (lambda x, i: x + x[i], 1, {"shfl"}),
+        (lambda x, i: x[x], 1, {"shfl"}),
+        (lambda x, i: x[x], 4, {"st.shared"}),
+        (lambda x, i: assigned(x, x, x), 4, {"st.shared"}),
+    ],
+    ids=["constant", "scalar", "within-a-warp", "between-warps", "scatter"],
+)
+def test_subscripts_stay_on_the_chip(op, warps, means):
+    options = {"grid": 1, "num_warps": warps, "target": "sm_90"}
+    ptx = on_chip.warmup(np.int32, 5, op, 32 * warps, **options).asm["ptx"]
+    assert {word for word in ("shfl", "st.shared", ".local") if word in ptx} == means
+    assert ptx.count("ld.global") == ptx.count("st.global") == 1

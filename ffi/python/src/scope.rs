@@ -105,7 +105,7 @@ impl Recorder {
         if let Some((_, known)) = self.record().tuple_classes.iter().find(|(c, _)| c.is(class)) {
             return Ok(known.clone());
         }
-        let names = class.getattr("_fields")?.extract()?;
+        let names = class.getattr("__match_args__")?.extract()?;
         let fields = Arc::new(Fields { class: class.name()?.to_string(), names });
         self.record().tuple_classes.push((class.clone().unbind(), fields.clone()));
         Ok(fields)

@@ -45,7 +45,8 @@ def family(cls: type) -> str:
 
 
 def _is_named_tuple(cls: object) -> bool:
-    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+    """Such as `sys.float_info`, too."""
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "__match_args__")
 
 
 @functools.cache
@@ -74,7 +75,8 @@ def _members() -> dict[str, Any]:
 
 @functools.cache
 def _paths() -> dict[int, str]:
-    return {id(value): path for path, value in _members().items()}
+    # Python runs the functions of `math` that the front end lacks.
+    return {id(value): path for path, value in _members().items() if value is not math}
 
 
 def member(path: str) -> Any:

@@ -172,7 +172,13 @@ fn load(call: &mut Call) -> Result<Object> {
         None => access.padding(&mut call.ir, padding)?,
     };
     let hints = hints(call, &LOAD_CACHES)?;
-    access.load(&mut call.ir, other, hints)
+    match (call.get("pointer"), access.load(&mut call.ir, other, hints)?) {
+        // Triton's block pointers see bools as `int8`.
+        (Object::Window(_), Object::Tensor(bools)) if access.dtype(&call.ir) == DType::Bool => {
+            Ok(call.ir.cast(bools, DType::I8).into())
+        }
+        (_, loaded) => Ok(loaded),
+    }
 }
 
 fn store(call: &mut Call) -> Result<Object> {
@@ -180,7 +186,6 @@ fn store(call: &mut Call) -> Result<Object> {
     let access = match call.get("pointer") {
         Object::Window(window) => {
             let ty = call.ir.ty(value);
-            // Triton's block pointers see bools as `int8`.
             let as_bytes =
                 (ty.element, window.tile.element) == (DType::I8.into(), DType::Bool.into());
             if ty.element != window.tile.element && !as_bytes

@@ -233,7 +233,8 @@ impl Emitter {
     /// `a and b` or `a or b`, elementwise.
     pub fn logical(&mut self, op: BinaryOp, a: Value, b: Value) -> Result<Value> {
         let role = "an operand of `and` or `or`";
-        let [a, b] = self.aligned([self.boolean(a, role)?, self.boolean(b, role)?])?;
+        let operands = [self.truth(a, role)?, self.truth(b, role)?];
+        let [a, b] = self.aligned(operands)?;
         Ok(self.binary(op, a, b))
     }
 }

@@ -150,6 +150,14 @@ impl Emitter {
         Err(Error::invalid(message, "compare it with zero: `x != 0`"))
     }
 
+    /// As [`Self::boolean`], but a pointer is true unless it is null.
+    pub fn truth(&mut self, value: Value, role: &str) -> Result<Value> {
+        match self.ty(value).element {
+            Element::Pointer(_) => self.convert(value, DType::Bool),
+            Element::Number(_) => self.boolean(value, role),
+        }
+    }
+
     /// The one element of a scalar or of a tile of size 1.
     pub fn scalar(&mut self, value: Value, role: &str) -> Result<Value> {
         if self.ty(value).size() == 1 {

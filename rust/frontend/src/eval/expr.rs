@@ -252,7 +252,7 @@ impl Evaluator {
             (UnaryOp::USub, &Object::Tensor(x)) => Some(self.ir.negate(x)?.into()),
             (UnaryOp::Invert, &Object::Tensor(x)) => Some(self.ir.invert(x)?.into()),
             (UnaryOp::Not, &Object::Tensor(x)) => {
-                let x = self.ir.boolean(x, "the operand of `not`")?;
+                let x = self.ir.truth(x, "the operand of `not`")?;
                 Some(self.ir.invert(x)?.into())
             }
             (UnaryOp::Not, _) => fold::truth(operand)?.map(|truth| Object::Bool(!truth)),

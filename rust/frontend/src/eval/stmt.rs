@@ -129,7 +129,8 @@ impl Evaluator {
             Stmt::Continue(_) => self.finish(End::Continue),
             Stmt::Assert(assertion) => {
                 let condition = self.eval(&assertion.test)?;
-                let message = self.eval_or_none(assertion.msg.as_deref())?;
+                let can_fail = self.options.debug || self.in_plain_python();
+                let message = self.eval_or_none(assertion.msg.as_deref().filter(|_| can_fail))?;
                 if self.in_plain_python() {
                     let arguments = super::Arguments::positional(vec![condition, message]);
                     return crate::builtins::call_named(self, "static_assert", arguments).map(drop);
