@@ -6,8 +6,10 @@ use ruff_python_ast::{Expr, Stmt};
 
 #[derive(Default)]
 pub struct Effects {
-    /// The names whose methods it calls.
+    /// The names whose methods it calls, or whose items it assigns.
     pub receivers: Vec<Name>,
+    /// The names that it calls, each with those that it passes.
+    pub calls: Vec<(Name, Vec<Name>)>,
     /// Whether it holds a `break` or a `continue`.
     pub leaves: bool,
     /// The names that its functions declare `global`.
@@ -35,8 +37,19 @@ impl<'a> Visitor<'a> for Effects {
     }
 
     fn visit_expr(&mut self, expr: &'a Expr) {
-        let method = expr.as_call_expr().and_then(|call| call.func.as_attribute_expr());
-        self.receivers.extend(method.and_then(|it| Some(it.value.as_name_expr()?.id.clone())));
+        let name = |expr: &Expr| Some(expr.as_name_expr()?.id.clone());
+        match expr {
+            Expr::Subscript(item) if !item.ctx.is_load() => {
+                self.receivers.extend(name(&item.value))
+            }
+            Expr::Call(call) => {
+                self.receivers.extend(call.func.as_attribute_expr().and_then(|it| name(&it.value)));
+                let keywords = call.arguments.keywords.iter().map(|keyword| &keyword.value);
+                let passed = call.arguments.args.iter().chain(keywords).filter_map(name);
+                self.calls.extend(name(&call.func).map(|callee| (callee, passed.collect())));
+            }
+            _ => {}
+        }
         visitor::walk_expr(self, expr);
     }
 }

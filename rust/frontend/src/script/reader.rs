@@ -149,8 +149,18 @@ impl<'a> Reader<'a> {
             Some(Ok(value)) => downcast::<Dictionary>(&value).is_some(),
             _ => false,
         };
-        let mutated: Vec<Name> =
-            Effects::of(body).receivers.into_iter().filter(is_mutable).collect();
+        let Effects { receivers: mut mutated, calls, .. } = Effects::of(body);
+        for (callee, passed) in calls {
+            let callee = self.bindings.get(&callee).and_then(Result::ok);
+            let plain = callee.as_ref().and_then(downcast::<Plain>);
+            let Some(code) = plain.and_then(|it| it.function.code().ok()) else { continue };
+            let inside = Effects::of(&code.body).receivers;
+            if code.parameters.iter().any(|formal| inside.contains(&formal.name)) {
+                mutated.extend(passed);
+            }
+            mutated.extend(inside);
+        }
+        mutated.retain(is_mutable);
         for name in Assigned::in_body(body).into_iter().chain(mutated) {
             self.bindings.bind(&name, Err(reason.to_owned()));
         }

@@ -67,6 +67,8 @@ fn a_name_that_host_code_may_have_changed_has_no_value() {
         ("import torch\nX = torch.size", "`torch` is not in a file beside this one"),
         ("X = 1\nif unknown():\n    X = 2", "`unknown` is not defined"),
         ("X = 1\nwhile True:\n    X = 2", "line 4 is host code"),
+        ("X = [1]\ndef grow():\n    X.append(2)\ngrow()", "line 6 is host code"),
+        ("X = {}\ndef fill(d):\n    d['a'] = 2\nfill(X)", "line 6 is host code"),
         ("X = [2, 1]\nX.sort()", "line 4 is host code"),
         ("X = {'a': 1}\nX['a'] = 2", "line 4 is host code"),
         ("X = 1\ndef set_up():\n    global X\n    X = 2", "declares it `global`"),
