@@ -45,6 +45,7 @@ def measure_all(chosen: list[tuple[str, str]], compilers: list[str]) -> Iterator
                     row = child.submit(measure.measure, group, name, compilers).result()
                 except Exception as error:
                     row = Row(group, name, failures=[repr(error)], needs_restart=True)
+                row.machine = machine
                 yield row
                 if row.needs_restart:
                     break
@@ -55,6 +56,7 @@ def main() -> int:
     parser.add_argument("--only", default="", help="groups, or prefixes of names, with commas")
     parser.add_argument("--compilers", default=",".join(COMPILERS), help="default: %(default)s")
     parser.add_argument("--json", type=Path, help="also write every measurement to this file")
+    parser.add_argument("--chart", type=Path, help="also draw the speeds; needs Matplotlib")
     parser.add_argument(
         "--check", action="store_true", help="only check tilecall, at small sizes and with no GPU"
     )
@@ -72,6 +74,8 @@ def main() -> int:
     for compiler in ["tilecall"] if options.check else compilers:
         if not importlib.util.find_spec(compiler):
             parser.error(f"{compiler} is not installed; `--compilers` chooses which to run")
+    if options.chart and not importlib.util.find_spec("matplotlib"):
+        parser.error("`--chart` needs Matplotlib")
     if not options.check and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU; `--check` runs without one")
 
@@ -87,6 +91,8 @@ def main() -> int:
             options.json.write_text(json.dumps([asdict(row) for row in rows], indent=1))
     if not options.check:
         print(f"\n{report.summarise(rows)}")
+        if options.chart:
+            importlib.import_module("chart").draw(rows, rows[0].machine, options.chart)
     return int(any(row.failures for row in rows))
 
 

@@ -33,6 +33,7 @@ class Row:
     flops: int = 0
     entries: dict[str, Entry] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+    machine: str = ""
     needs_restart: bool = False
     """Whether a failure may have left the CUDA context unusable."""
 

@@ -87,11 +87,12 @@ def loops_with_dots(ptx):
 def test_nothing_spills_and_no_wgmma_is_serialized(name, target, choice, tmp_path, monkeypatch):
     monkeypatch.delenv("TILECALL_DUMP_DIR")  # It is assembled here, so the fixture need not.
     ptx, path = compile_ptx(name, target, choice), tmp_path / "kernel.ptx"
-    path.write_text(ptx)
     gpu = re.search(r"(?m)^\.target\s+(\w+)", ptx)[1]
     command = [find_ptxas(), "-v", f"--gpu-name={gpu}", "-o", tmp_path / "kernel.cubin", path]
-    # The driver's linker assembles relocatable code, whose registers are allocated differently.
-    for flags in [], ["-c"]:
+    # The driver's linker assembles relocatable code, mostly without knowing the block's size.
+    linked = ptx if ".minnctapersm" in ptx else re.sub(r"\.reqntid.*", "", ptx)
+    for text, flags in (ptx, []), (linked, ["-c"]):
+        path.write_text(text)
         log = subprocess.run(command + flags, capture_output=True, text=True, check=True).stderr
         assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
         assert "serialized" not in log, log
@@ -118,6 +119,20 @@ def test_dots_run_on_tensor_cores_behind_asynchronous_copies(name, target):
 def test_a_matmul_waits_for_no_load_of_its_own(name, target):
     (loop,) = loops_with_dots(compile_ptx(name, target))
     assert "ld.global" not in loop
+    assert not re.findall(r"\bdiv\.[su]", loop)
+
+
+@pytest.mark.parametrize("name", [name for name in MATRIX if name not in NARROW])
+def test_blocks_are_fetched_by_the_copy_engine(name):
+    for loop in loops_with_dots(compile_ptx(name, "sm_90")):
+        # Rows that wrap round are no block.
+        assert ("cp.async.bulk.tensor" in loop) == (name != "matmul_wrapped")
+
+
+def test_whole_tiles_of_an_odd_row_are_loaded_without_masks():
+    (loop,) = code_in_loops(compile_ptx("cross_entropy_50257", "sm_90", 1))
+    guards = re.findall(r"(@%p\d+)?\s*ld\.global", loop)
+    assert sorted(map(bool, guards)) == [False] * 16 + [True] * 16
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -133,3 +148,14 @@ def test_the_checks_see_slow_code():
     assert narrow_accesses(compile_ptx("softmax_1001", "sm_90"))
     (loop,) = loops_with_dots(compile_ptx("linear_attention", "sm_90"))
     assert re.search(SHARED_STORE, loop)
+
+
+@pytest.mark.parametrize(("block", "way"), [(32, "shfl.sync"), (1024, "ld.shared")])
+def test_a_tile_is_indexed_on_chip(block, way):
+    arrays = [np.empty(16, np.int32) for _ in range(4)]
+    kernel = load_kernels("tilecall")["permute_on_chip"]
+    ptx = kernel.warmup(*arrays, 64, block, grid=(1,), target="sm_90").asm["ptx"]
+    (loop,) = code_in_loops(ptx)
+    assert way in loop
+    assert ".global" not in loop
+    assert ".local" not in ptx

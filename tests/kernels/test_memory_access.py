@@ -23,6 +23,7 @@ from support import (
     positions,
     random_values,
     sampled,
+    small_values,
     store_rows,
     unwritten,
 )
@@ -275,3 +276,20 @@ def test_descriptors_pad_loads_and_clip_stores(size, tile, down, dtype, warps):
     padded = np.pad(x[:, :columns].astype(F64), ((16, 16), (0, 16)))
     expected[:rows, :columns] = padded[16 + down :][:rows, 16:]
     assert_same(out, expected)
+
+
+@tc.jit
+def sum_of_corner(x_ptr, out_ptr, height, width, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    total = tl.zeros((ROWS, COLUMNS), tl.int32)
+    for top in range(0, height, ROWS):
+        for left in range(0, width, COLUMNS):
+            rows, columns = top + tl.arange(0, ROWS)[:, None], left + tl.arange(0, COLUMNS)[None, :]
+            total += tl.load(x_ptr + rows * width + columns, (rows < height) & (width > columns), 1)
+    tl.store(out_ptr, tl.sum(total))
+
+
+@cases(("height", "width"), [(16, 255), (15, 257), (7, 127), (9, 129)])
+def test_tiles_inside_their_bounds_and_across_them(height, width):
+    x, out = small_values((height, width), I16), unwritten(1, I32)
+    sum_of_corner[(1,)](x, out, height, width, 8, 128, num_warps=2)
+    assert out[0] == x.sum() + tc.cdiv(height, 8) * tc.cdiv(width, 128) * 1024 - x.size

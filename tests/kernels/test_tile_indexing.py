@@ -95,6 +95,15 @@ def test_subscripts_mean_what_numpys_do(name, dtype, warps):
     assert_same(given, m)
 
 
+@pytest.mark.parametrize("backend", ["emulate-sm_90"], indirect=True)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_subscripts_need_no_memory_off_the_chip(name):
+    args = np.empty(16, F32), np.empty(16, I32), np.empty(16, F32), 5, 37, FUNCTIONS[name]
+    ptx = run.warmup(*args, grid=(1,), target="sm_90").asm["ptx"]
+    assert ".local" not in ptx
+    assert ptx.rindex("ld.global") < ptx.index("st.global")
+
+
 @tc.jit
 def pick(x_ptr, out_ptr, i, INDEX: tl.constexpr):
     m = tl.load(x_ptr + positions((4, 8)))

@@ -43,7 +43,7 @@ impl Check {
         let prepared = self.invocation.prepare(&self.invocation.open()?, self.gpu.capability())?;
         let (name, target, mut fits) = (prepared.resolved.name(), self.gpu.target, false);
         for candidate in &prepared.call.candidates {
-            let outcome = match self.gpu.compile(&prepared, candidate, None) {
+            let outcome = match self.gpu.compile(&prepared, candidate, Default::default(), None) {
                 Ok(code) => resources(&code, ptxas::assemble(&code.ptx)?.as_ref()),
                 Err(error) if error.is_out_of_resources() => {
                     output(format!("{name}({}) for {target}: {error}\n", candidate.config))?;

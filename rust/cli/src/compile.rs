@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use tilecall_codegen::{GpuKernel, GpuOptions, LaunchParam, Target, compile_gpu_and_llvm};
+use tilecall_codegen::{
+    GpuKernel, GpuOptions, LaunchParam, Optimisation, Optimisations, Target, compile_gpu_and_llvm,
+};
 use tilecall_ir::{ArgFacts, LaunchFacts};
 use tilecall_passes::Doubts;
 use tilecall_runtime::{Binding, Candidate, Options, libdevice_bytes, parse_target};
@@ -62,6 +64,7 @@ impl Gpu {
         &self,
         prepared: &Prepared,
         candidate: &Candidate,
+        disabled: Optimisations,
         llvm_ir: Option<&mut String>,
     ) -> Result<GpuKernel, tilecall_runtime::Error> {
         let kernel = candidate.program.kernel();
@@ -88,6 +91,7 @@ impl Gpu {
             num_stages,
             fp_fusion,
             max_registers,
+            disabled,
             ..GpuOptions::new(self.target)
         };
         let compile = || {
@@ -111,9 +115,14 @@ impl Compile {
                 "note: this is the first of {count} configurations; choose with -D"
             ));
         }
+        // A cubin is for other launchers, which cannot make the tensor maps.
+        let disabled = match self.emit {
+            Emit::Cubin => Optimisations::default().with(Optimisation::Tma),
+            _ => Optimisations::default(),
+        };
         let code = match self.emit {
             Emit::Ir | Emit::Call | Emit::Stablehlo => None,
-            _ => Some(self.gpu.compile(&prepared, candidate, Some(&mut llvm_ir))?),
+            _ => Some(self.gpu.compile(&prepared, candidate, disabled, Some(&mut llvm_ir))?),
         };
         let assembled = code.as_ref().map(|code| ptxas::assemble(&code.ptx)).transpose()?.flatten();
         let bytes = match (self.emit, &code) {
@@ -162,6 +171,8 @@ impl Report<'_> {
                 format!("<added to the block index of axis {axis}>: u32")
             }
             LaunchParam::GridLength(axis) => format!("<length of grid axis {axis}>: u32"),
+            LaunchParam::TensorMap(_) => "<a tensor map that tilecall makes>: CUtensorMap".into(),
+            LaunchParam::Anchor => "<the address that the tensor maps start at>: u64".into(),
         };
         code.params.iter().map(describe).collect()
     }

@@ -14,8 +14,11 @@ mod legalize;
 mod llvm;
 #[cfg(feature = "llvm")]
 mod lower;
+mod optimisations;
 mod options;
 mod plan;
+mod polynomial;
+mod tensor_map;
 
 pub use cpu::{
     CpuArgument, CpuFault, CpuKernel, CpuOptions, Halt, ObjectSource, Processor, Supervisor,
@@ -24,7 +27,9 @@ pub use cpu::{
 #[cfg(not(feature = "llvm"))]
 pub use llvm::compile_gpu_and_llvm;
 pub use llvm::version as llvm_version;
+pub use optimisations::{Optimisation, Optimisations};
 pub use options::{CompileError, GpuKernel, GpuOptions, LaunchParam, Libdevice, Target};
+pub use tensor_map::{TensorMap, Window};
 use tilecall_ir::{Kernel, LaunchFacts};
 
 use crate::plan::{Analyses, Plan};

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tilecall_ir::Span;
 
+use crate::{Optimisations, Window};
+
 /// Deeper pipelines are cut to this.
 pub const MAX_STAGES: u32 = 16;
 
@@ -66,6 +68,7 @@ pub struct GpuOptions {
     pub max_registers: Option<u32>,
     /// The shared memory that the device gives one program, in bytes.
     pub shared_limit: u32,
+    pub disabled: Optimisations,
 }
 
 impl GpuOptions {
@@ -77,6 +80,7 @@ impl GpuOptions {
             fp_fusion: true,
             max_registers: None,
             shared_limit: target.shared_limit(),
+            disabled: Optimisations::default(),
         }
     }
 
@@ -107,6 +111,10 @@ pub enum LaunchParam {
     GridOffset(u8),
     /// The `u32` length of the whole grid along axis 1 or 2.
     GridLength(u8),
+    /// The 128 bytes of the map of the window at this position.
+    TensorMap(usize),
+    /// The `u64` address that the maps start at.
+    Anchor,
 }
 
 /// The disk cache stores it whole, under a hash of the [`GpuOptions`].
@@ -116,6 +124,8 @@ pub struct GpuKernel {
     /// The name of the entry point in `ptx`.
     pub entry: String,
     pub params: Vec<LaunchParam>,
+    /// The code serves only launches for which each of these has a map.
+    pub windows: Vec<Window>,
     /// Threads per block, all along x.
     pub threads: u32,
     /// Dynamic shared memory per block.

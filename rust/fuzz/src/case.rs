@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tilecall_codegen::{GpuOptions, Target};
+use tilecall_codegen::{GpuOptions, Optimisations, Target};
 use tilecall_emulator::Schedule;
 use tilecall_ir::{ArgFacts, DType, Kernel, LaunchFacts, Value};
 use tilecall_passes::Doubts;
@@ -56,6 +56,8 @@ pub struct Case {
     pub num_warps: u32,
     pub num_stages: u32,
     pub fp_fusion: bool,
+    /// Switched off in the emulated code.
+    pub disabled: Optimisations,
     /// What to emulate.
     pub targets: Vec<(Target, Schedule)>,
     /// Floats that must be whole numbers of at most this magnitude, for the outcome to be exact.
@@ -84,8 +86,17 @@ impl Case {
     }
 
     pub fn options(&self, target: Target) -> GpuOptions {
-        let Self { num_warps, num_stages, fp_fusion, .. } = *self;
-        GpuOptions { num_warps, num_stages, fp_fusion, ..GpuOptions::new(target) }
+        let Self { num_warps, num_stages, fp_fusion, disabled, .. } = *self;
+        GpuOptions { num_warps, num_stages, fp_fusion, disabled, ..GpuOptions::new(target) }
+    }
+
+    /// The value of an integer parameter.
+    pub fn integer(&self, position: usize) -> i128 {
+        let dtype = self.kernel.ty(self.kernel.params()[position].value).element.storage();
+        match self.args[position] {
+            Arg::Scalar(bits) => dtype.int_value(bits),
+            Arg::Pointer(_) => unreachable!("a pointer is no integer"),
+        }
     }
 
     pub fn facts(&self) -> LaunchFacts {
@@ -137,11 +148,11 @@ impl FromStr for Case {
 
 impl fmt::Display for Case {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kernel, grid, num_warps, num_stages, fp_fusion, .. } = self;
+        let Self { kernel, grid, num_warps, num_stages, fp_fusion, disabled, .. } = self;
         write!(out, "{kernel}")?;
         writeln!(
             out,
-            "grid {grid:?}, {num_warps} warps, {num_stages} stages, fp_fusion {fp_fusion}"
+            "grid {grid:?}, {num_warps} warps, {num_stages} stages, fp_fusion {fp_fusion}, without {disabled:?}"
         )?;
         for (param, &arg) in kernel.params().iter().zip(&self.args) {
             write!(out, "{} = ", param.name)?;

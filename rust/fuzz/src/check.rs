@@ -9,8 +9,8 @@ use std::sync::Once;
 
 use serde::{Deserialize, Serialize};
 use tilecall_codegen::{
-    CompileError, CpuArgument, CpuOptions, GpuKernel, LaunchParam, Processor, Supervisor, Target,
-    compile_cpu, compile_gpu,
+    CompileError, CpuArgument, CpuOptions, GpuKernel, GpuOptions, LaunchParam, Optimisation,
+    Processor, Supervisor, Target, TensorMap, compile_cpu, compile_gpu,
 };
 use tilecall_emulator::{Module, Region, Schedule};
 
@@ -28,13 +28,15 @@ use crate::memory::{GUARD, Memory};
 const STEP_LIMIT: u64 = 50_000_000;
 
 /// Instructions whose presence shows that a case reached one of the code generator's paths.
-const LANDMARKS: [&str; 9] = [
+const LANDMARKS: [&str; 11] = [
     "wgmma.mma_async",
     "mma.sync",
     "ldmatrix",
     "stmatrix",
     "cp.async",
-    "mbarrier",
+    "cp.async.bulk.tensor",
+    "mbarrier.inval",
+    "wgmma.wait_group.sync.aligned 1",
     "shfl.sync",
     "st.shared",
     ".v4.",
@@ -126,7 +128,14 @@ pub fn check(case: &Case, checks: &Checks) -> Verdict {
 
 /// The code that the emulator runs for a case.
 pub fn compile(case: &Case, target: Target) -> Result<GpuKernel, CompileError> {
-    compile_gpu(&case.kernel, &case.facts(), &case.options(target), &|| runtime::libdevice_bytes())
+    let (facts, options) = (case.facts(), case.options(target));
+    let compile =
+        |options| compile_gpu(&case.kernel, &facts, &options, &|| runtime::libdevice_bytes());
+    let code = compile(options.clone())?;
+    if code.windows.iter().all(|window| window.map(0, |at| case.integer(at)).is_some()) {
+        return Ok(code);
+    }
+    compile(GpuOptions { disabled: options.disabled.with(Optimisation::Tma), ..options })
 }
 
 /// Turns a panic into a failure that is named after its place.
@@ -231,6 +240,8 @@ impl Trial<'_> {
                 Region::from_raw(start, (at.extent.end - at.extent.start) as usize, at.writable)
             }
         });
+        let extents = || placed.iter().map(|at| at.extent.clone());
+        let anchor = || TensorMap::anchor(extents()).expect("a buffer as large as a tile's row");
         let params = code.params.iter().map(|&param| {
             let (bits, bytes) = match param {
                 LaunchParam::Argument(position) => {
@@ -247,6 +258,13 @@ impl Trial<'_> {
                             .bytes(),
                     )
                 }
+                LaunchParam::TensorMap(at) => {
+                    let map = code.windows[at]
+                        .map(anchor(), |at| case.integer(at))
+                        .map(runtime::emulated_tensor_map);
+                    return map.expect("code that suits the case").expect("a valid map").to_vec();
+                }
+                LaunchParam::Anchor => (anchor(), 8),
                 LaunchParam::GridOffset(_) => (0, 4),
                 LaunchParam::GridLength(axis) => (case.grid[usize::from(axis)].into(), 4),
             };

@@ -14,7 +14,8 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashSet;
 use tilecall_ir::{
-    BinaryOp, Block, Builder, DType, Hint, Inst, InstData, Kernel, LaunchFacts, Op, Value,
+    BinaryOp, Block, Builder, Comparison, DType, Hint, Inst, InstData, Kernel, LaunchFacts, Op,
+    Value,
 };
 
 use self::bounds::Bounds;
@@ -132,6 +133,12 @@ fn hope(kernel: &Kernel, always: &Ranges, inst: &InstData) -> Option<(usize, Bou
         Op::Binary(BinaryOp::Div | BinaryOp::Rem) => {
             let x = inst.args[0];
             let matters = always.of(x).low < 0 && !always.is_uniform(x);
+            return matters.then_some((0, Bounds { low: 0, ..Bounds::of(dtype(x))? }));
+        }
+        // Block pointers and descriptors mask negative indices, which sane launches do not have.
+        Op::Compare(Comparison::Ge) if kernel.constant(inst.args[1]) == Some(0) => {
+            let x = inst.args[0];
+            let matters = dtype(x).is_signed() && always.of(x).low < 0 && !always.is_uniform(x);
             return matters.then_some((0, Bounds { low: 0, ..Bounds::of(dtype(x))? }));
         }
         Op::AddPtr => 1,

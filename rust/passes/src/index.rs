@@ -82,6 +82,13 @@ impl IndexAnalysis {
         ((facts.divisibility / unit(ty.element)) as u32).clamp(1, facts.contiguity)
     }
 
+    /// Whether any two elements differ by exactly the steps between them, with no wrap-around.
+    pub fn never_wraps(&self, value: Value) -> bool {
+        self.values[value.index()].as_ref().is_some_and(|(_, fact)| {
+            fact.is_narrow() || (0..fact.steps.len()).all(fact.stays_in_block(u32::MAX))
+        })
+    }
+
     /// Bounds on every element of an integer or bool.
     pub fn range(&self, value: Value) -> RangeInclusive<i128> {
         match &self.values[value.index()] {

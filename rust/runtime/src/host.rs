@@ -58,6 +58,7 @@ pub fn interpreter_error(mut error: RunError) -> Error {
 /// As for [`interpret`].
 #[cfg(feature = "emulator")]
 pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
+    use tilecall_codegen::LaunchParam;
     use tilecall_emulator::{FaultKind, Module, Region};
 
     if launch.is_empty() {
@@ -84,10 +85,15 @@ pub unsafe fn emulate(launch: &Launch, target: Target) -> Result<(), Error> {
         unsafe { Region::from_raw(buffer.start as *mut u8, buffer.bytes(), writable) }
     });
     let memory: Vec<Region> = memory.collect();
+    let maps = crate::parts::tensor_maps(launch, kernel).flatten().map(emulated_tensor_map);
+    let maps = maps.collect::<Result<Vec<_>, Error>>()?;
     crate::parts::parts(launch.grid).try_for_each(|part| {
         let values: Vec<_> = kernel.params.iter().map(|&param| part.param(launch, param)).collect();
-        let params: Vec<&[u8]> =
-            values.iter().map(|(bits, bytes)| &bytemuck::bytes_of(bits)[..*bytes]).collect();
+        let params = kernel.params.iter().zip(&values).map(|(param, (bits, bytes))| match *param {
+            LaunchParam::TensorMap(at) => &maps[at][..],
+            _ => &bytemuck::bytes_of(bits)[..*bytes],
+        });
+        let params: Vec<&[u8]> = params.collect();
         let run = tilecall_emulator::Launch {
             shared_bytes: kernel.shared_bytes,
             params: &params,
@@ -119,6 +125,25 @@ fn schedule() -> Result<tilecall_emulator::Schedule, Error> {
         Error::Invalid(format!("TILECALL_EMULATE_SEED must be a whole number, not `{text}`"))
     })?;
     Ok(tilecall_emulator::Schedule { seed, completion: if seed % 2 == 1 { Early } else { Late } })
+}
+
+/// What the emulator takes in place of the driver's encoding.
+#[cfg(feature = "emulator")]
+pub fn emulated_tensor_map(map: tilecall_codegen::TensorMap) -> Result<[u8; 128], Error> {
+    use tilecall_emulator::{DataType, Swizzle, TensorMap};
+
+    let types = [DataType::U8, DataType::U16, DataType::U32, DataType::U64];
+    let swizzles = [Swizzle::None, Swizzle::Bytes32, Swizzle::Bytes64, Swizzle::Bytes128];
+    let emulated = TensorMap {
+        data_type: types[map.element_bytes.ilog2() as usize],
+        global_address: map.address,
+        global_dim: map.lengths.into(),
+        global_strides: map.strides.into(),
+        box_dim: map.block.into(),
+        element_strides: map.block.map(|_| 1).into(),
+        swizzle: swizzles[(map.swizzle_bytes / 16).max(1).ilog2() as usize],
+    };
+    emulated.encode().map_err(|error| Error::Internal(error.to_string()))
 }
 
 /// # Safety

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tilecall_codegen::{CpuKernel, CpuOptions, GpuKernel, GpuOptions, Processor, Target};
+use tilecall_codegen::{
+    CpuKernel, CpuOptions, GpuKernel, GpuOptions, Optimisation, Optimisations, Processor, Target,
+};
 use tilecall_ir::{ArgFacts, LaunchFacts};
 
 use crate::cache::{Cache, CacheInfo};
 use crate::counters::{self, Counter};
+use crate::parts::tensor_maps;
 use crate::{Digest, Error, Launch, Options, Program, compile, cuda};
 
 /// A matrix kernel's PTX and machine code take a few hundred kilobytes.
@@ -79,21 +82,44 @@ pub fn admit_to_interpreter(program: &Program) -> Result<(), Error> {
 /// The code for a checked launch.
 pub fn gpu_code(launch: &Launch, target: Target, shared_limit: u32) -> Result<Arc<GpuCode>, Error> {
     let Options { num_warps, num_stages, fp_fusion, max_registers } = launch.options;
-    let options =
-        GpuOptions { target, num_warps, num_stages, fp_fusion, max_registers, shared_limit };
-    let key = Key { program: launch.program.digest(), facts: Facts::of(launch), options };
-    KERNELS.get_or_make(&key, || {
+    let disabled = Optimisations::default();
+    let options = GpuOptions {
+        target,
+        num_warps,
+        num_stages,
+        fp_fusion,
+        max_registers,
+        shared_limit,
+        disabled,
+    };
+    let mut key = Key { program: launch.program.digest(), facts: Facts::of(launch), options };
+    let code = gpu_variant(launch, &key)?;
+    if tensor_maps(launch, &code.kernel).all(|map| map.is_some()) {
+        return Ok(code);
+    }
+    key.options.disabled = disabled.with(Optimisation::Tma);
+    gpu_variant(launch, &key)
+}
+
+fn gpu_variant(launch: &Launch, key: &Key<GpuOptions>) -> Result<Arc<GpuCode>, Error> {
+    KERNELS.get_or_make(key, || {
+        let disabled = key.options.disabled.union(disabled_by_user()?);
+        let options = GpuOptions { disabled, ..key.options.clone() };
+        let kernel = Arc::new(compile::for_gpu(launch.program, &key.facts.expanded(), &options)?);
         Ok(GpuCode {
-            kernel: Arc::new(compile::for_gpu(
-                launch.program,
-                &key.facts.expanded(),
-                &key.options,
-            )?),
+            kernel,
             loaded: cuda::Loaded::default(),
             #[cfg(feature = "emulator")]
             emulated: Default::default(),
         })
     })
+}
+
+/// Read when code is made, which spares launches the look-up.
+fn disabled_by_user() -> Result<Optimisations, Error> {
+    let names = std::env::var_os("TILECALL_DISABLE").unwrap_or_default();
+    let disabled = names.to_string_lossy().parse();
+    disabled.map_err(|problem| Error::Invalid(format!("TILECALL_DISABLE: {problem}")))
 }
 
 /// The host's code for a checked launch.

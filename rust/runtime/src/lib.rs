@@ -42,6 +42,8 @@ pub use debugger::with_console;
 pub use digest::Digest;
 pub use disk::{CacheEntry, CacheKind, CacheLabel, DiskCache, set_disk_cache};
 pub use error::Error;
+#[cfg(feature = "emulator")]
+pub use host::emulated_tensor_map;
 pub use interrupt::interruptible;
 pub use kernels::cache_info;
 pub use launch::{Launch, Options};

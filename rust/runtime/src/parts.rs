@@ -1,8 +1,8 @@
 //! Cuts a launch into parts that CUDA accepts, and gives each its entry point's parameters.
 
-use tilecall_codegen::LaunchParam;
+use tilecall_codegen::{GpuKernel, LaunchParam, TensorMap};
 
-use crate::Launch;
+use crate::{Arg, Buffer, Launch};
 
 /// CUDA's limit on a grid's second and third axes.
 const MAX_BLOCKS: u32 = 65_535;
@@ -24,7 +24,8 @@ pub fn parts([x, y, z]: [u32; 3]) -> impl Iterator<Item = Part> {
 }
 
 impl Part {
-    /// A parameter's value, little-endian, and how many of those bytes it takes.
+    /// A parameter's value, little-endian, and how many of those bytes it takes. A tensor map is
+    /// too large, and has none.
     pub fn param(&self, launch: &Launch, param: LaunchParam) -> (u64, usize) {
         match param {
             LaunchParam::Argument(position) => {
@@ -33,8 +34,23 @@ impl Part {
             }
             LaunchParam::GridOffset(axis) => (u64::from(self.offset[usize::from(axis)]).to_le(), 4),
             LaunchParam::GridLength(axis) => (u64::from(launch.grid[usize::from(axis)]).to_le(), 4),
+            LaunchParam::Anchor => (anchor(launch).unwrap_or(0).to_le(), 8),
+            LaunchParam::TensorMap(_) => (0, 0),
         }
     }
+}
+
+/// The maps of the kernel's windows, each unless this launch's strides rule it out.
+pub fn tensor_maps(launch: &Launch, kernel: &GpuKernel) -> impl Iterator<Item = Option<TensorMap>> {
+    let argument = |position: usize| {
+        let element = launch.program.params()[position].element;
+        element.storage().int_value(launch.args[position].bits(element))
+    };
+    kernel.windows.iter().map(move |window| window.map(anchor(launch)?, argument))
+}
+
+fn anchor(launch: &Launch) -> Option<u64> {
+    TensorMap::anchor(launch.args.iter().filter_map(Arg::buffer).map(Buffer::extent))
 }
 
 #[cfg(test)]

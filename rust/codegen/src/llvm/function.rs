@@ -3,7 +3,7 @@
 //!
 //! LLVM's builder fails only when it is misused, so its errors are bugs here and panic.
 
-use inkwell::attributes::AttributeLoc;
+use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
@@ -20,6 +20,15 @@ pub type Ty<'c> = BasicTypeEnum<'c>;
 
 const PTX_KERNEL_CONVENTION: u32 = 71;
 const GLOBAL_ADDRESS_SPACE: u16 = 1;
+const TENSOR_MAP_BYTES: u32 = 128;
+const TENSOR_MAP_ALIGNMENT: u64 = 64;
+
+#[derive(Clone, Copy)]
+pub enum Parameter {
+    Number(DType),
+    /// A `CUtensorMap`, passed by value and used where it lies.
+    TensorMap,
+}
 
 pub struct Function<'c> {
     pub(super) context: &'c Context,
@@ -55,10 +64,27 @@ macro_rules! binary_methods {
 }
 
 impl<'c> Function<'c> {
-    pub fn new(context: &'c Context, name: &str, params: &[DType]) -> Self {
+    pub fn new(context: &'c Context, name: &str, params: &[Parameter]) -> Self {
         let module = context.create_module("kernel");
-        let params: Vec<_> = params.iter().map(|&dtype| llvm_type(context, dtype).into()).collect();
-        let function = module.add_function(name, context.void_type().fn_type(&params, false), None);
+        let types = params.iter().map(|&param| match param {
+            Parameter::Number(dtype) => llvm_type(context, dtype).into(),
+            Parameter::TensorMap => context.ptr_type(AddressSpace::default()).into(),
+        });
+        let signature = context.void_type().fn_type(&types.collect::<Vec<_>>(), false);
+        let function = module.add_function(name, signature, None);
+        for (_, at) in params.iter().zip(0..).filter(|(one, _)| matches!(one, Parameter::TensorMap))
+        {
+            let (kind, bytes) =
+                (Attribute::get_named_enum_kind_id, context.i8_type().array_type(TENSOR_MAP_BYTES));
+            let attributes = [
+                context.create_type_attribute(kind("byval"), bytes.into()),
+                context.create_enum_attribute(kind("align"), TENSOR_MAP_ALIGNMENT),
+                context.create_string_attribute("nvvm.grid_constant", ""),
+            ];
+            attributes
+                .into_iter()
+                .for_each(|one| function.add_attribute(AttributeLoc::Param(at), one));
+        }
         function.set_call_conventions(PTX_KERNEL_CONVENTION);
         let builder = context.create_builder();
         builder.position_at_end(context.append_basic_block(function, ""));
@@ -195,6 +221,10 @@ impl<'c> Function<'c> {
         self.cast(Opcode::BitCast, value, self.ty(to))
     }
 
+    pub fn address_of(&self, pointer: Val<'c>) -> Val<'c> {
+        self.cast(Opcode::PtrToInt, pointer, self.ty(DType::U64))
+    }
+
     /// Truncates or extends an integer.
     pub fn resize(&self, value: Val<'c>, to: DType, signed: bool) -> Val<'c> {
         let (value, to) = (value.into_int_value(), self.ty(to).into_int_type());
@@ -222,6 +252,21 @@ impl<'c> Function<'c> {
         let vector = vector.into_vector_value();
         let positions = (0..vector.get_type().get_size()).map(|at| self.u32(at).into_int_value());
         positions.map(|at| built(self.builder.build_extract_element(vector, at, ""))).collect()
+    }
+
+    /// The 32-bit integer whose upper half `value` was taken from, if it was.
+    pub fn word_with_upper_half(&self, value: Val<'c>) -> Option<Val<'c>> {
+        let operand = |value: Val<'c>, opcode: Opcode, at: u32| {
+            let instruction =
+                value.as_instruction_value().filter(|it| it.get_opcode() == opcode)?;
+            instruction.get_operand(at)?.value()
+        };
+        let (pair, position) = (
+            operand(value, Opcode::ExtractElement, 0)?,
+            operand(value, Opcode::ExtractElement, 1)?,
+        );
+        let word = operand(pair, Opcode::BitCast, 0)?;
+        (self.known(position) == Some(1) && word.get_type() == self.ty(DType::U32)).then_some(word)
     }
 
     pub(super) fn signature(&self, results: &[Ty<'c>], args: &[Val<'c>]) -> FunctionType<'c> {

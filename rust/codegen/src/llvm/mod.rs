@@ -9,7 +9,7 @@ mod ptx;
 pub mod simd;
 
 pub use asm::{Effects, operands};
-pub use function::{Function, Ty, Val};
+pub use function::{Function, Parameter, Ty, Val};
 pub use inkwell::context::Context;
 pub use inkwell::support::get_llvm_version as version;
 pub use inkwell::values::InstructionOpcode as Opcode;

@@ -52,6 +52,11 @@ impl<'c> Lowering<'_, 'c> {
             Op::Fma => f.overloaded("fma", args),
             Op::Select => f.select(args[0], args[1], args[2]),
             Op::Cast(_) => self.narrow_toward_zero(args[0], to),
+            // LLVM aborts on seeing the sign of one 16-bit float changed and then read as the other.
+            Op::Bitcast if matches!(to, DType::F16 | DType::BF16) => {
+                let bits = f.bitcast(args[0], DType::U16);
+                f.bitcast(f.instruction("mov.b16", bits.get_type(), &[bits]), to)
+            }
             Op::Bitcast => f.bitcast(args[0], to),
             Op::AddPtr => {
                 let pointee = self.kernel.ty(inst.args[0]).element.pointee().expect("a pointer");

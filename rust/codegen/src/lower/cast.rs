@@ -65,6 +65,10 @@ impl<'c> Lowering<'_, 'c> {
 
     fn cast(&self, x: Val<'c>, from: DType, to: DType) -> Val<'c> {
         let f = &self.f;
+        // One instruction, where LLVM would take the half out and then shift it back.
+        if let (DType::BF16, DType::F32, Some(word)) = (from, to, f.word_with_upper_half(x)) {
+            return f.bitcast(f.and_const(word, 0xffff_0000), to);
+        }
         match (from.is_float(), to.is_float()) {
             (true, true) => f.cast(
                 if from.bits() < to.bits() { Opcode::FPExt } else { Opcode::FPTrunc },

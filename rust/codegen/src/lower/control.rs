@@ -39,6 +39,15 @@ impl<'c> Lowering<'_, 'c> {
         results
     }
 
+    pub(super) fn only_if(&mut self, condition: Val<'c>, mut work: impl FnMut(&mut Self)) {
+        self.branch(condition, |this, taken| {
+            if taken {
+                work(this);
+            }
+            Vec::new()
+        });
+    }
+
     /// Runs `body` on the index, the trips left (this one included) and the state.
     pub(super) fn repeat(
         &mut self,
@@ -83,13 +92,14 @@ impl<'c> Lowering<'_, 'c> {
     pub(super) fn for_loop(&mut self, inst: Inst) {
         let data = &self.kernel[inst];
         let steps = self.steps(&data.args[..3]);
-        let state = self.read_all(&data.args[3..], &data.results);
-        self.prepare_loop(inst);
-        let regs = match self.plan.pipelines.get(&inst) {
-            Some(pipeline) => self.pipelined(inst, pipeline, steps, &state),
-            None => self.repeat(steps, &state, |this, index, _, state| {
+        let regs = if self.plan.pipelines.contains_key(&inst) {
+            self.pipelined(inst, steps)
+        } else {
+            let state = self.read_all(&data.args[3..], &data.results);
+            self.prepare_loop(inst);
+            self.repeat(steps, &state, |this, index, _, state| {
                 this.run(data.blocks[0], &[&[index], state].concat(), &data.results)
-            }),
+            })
         };
         self.define_all(&data.results, &regs);
     }
@@ -117,10 +127,14 @@ impl<'c> Lowering<'_, 'c> {
     }
 
     fn prepare_loop(&mut self, inst: Inst) {
-        for &(value, layout) in self.plan.hoisted.get(&inst).into_iter().flatten() {
+        self.hoist_conversions(inst);
+        self.settle_shared_writes();
+    }
+
+    pub(super) fn hoist_conversions(&mut self, looped: Inst) {
+        for &(value, layout) in self.plan.hoisted.get(&looped).into_iter().flatten() {
             self.read(value, layout);
         }
-        self.settle_shared_writes();
     }
 
     /// Counts the trips up front, from the unsigned distance, so that no index can overflow.

@@ -41,8 +41,9 @@ impl<'c> Lowering<'_, 'c> {
             Unit::Fma => self.fma_dot(inst, &dot, layout),
             Unit::Mma => self.mma_dot(inst, &dot, layout),
             Unit::Wgmma { .. } => {
-                let running = self.issue_wgmma(inst);
-                return self.finish_wgmma(inst, running);
+                let operands = self.register_operands(inst);
+                let running = self.issue_wgmma(inst, &operands);
+                self.finish_wgmma(running, 0).regs.to_vec()
             }
         };
         self.define(self.kernel[inst].results[0], Tile::new(layout, regs));

@@ -8,7 +8,7 @@ use super::sync::Kind;
 use super::tiles::Tile;
 use super::words::Words;
 use crate::layout::{Layout, subsets};
-use crate::llvm::{Val, operands};
+use crate::llvm::{IntPredicate, Val, operands};
 use crate::plan::{bits_of, mask_of};
 
 /// The adjacent elements that one instruction accesses.
@@ -39,25 +39,41 @@ impl<'c> Lowering<'_, 'c> {
 
     pub(super) fn load(&mut self, inst: Inst, hints: MemoryHints) {
         let (data, layout) = (&self.kernel[inst], self.plan.working_layout(inst));
-        let (result, access) = (data.results[0], self.cx.accesses[&inst]);
-        let (dtype, vector) = (self.dtype(result), access.vector_in(&layout));
-        let (vectors, other) =
-            (self.vectors(inst, layout, vector), self.read(data.args[2], layout));
-        self.before_global(data.args[0], Kind::Read);
+        let (result, dtype) = (data.results[0], self.dtype(data.results[0]));
+        let vector = self.cx.accesses[&inst].vector_in(&layout);
+        let other = self.read(data.args[2], layout);
         // A value that changes under us is read once, or threads could take different branches.
         let read_once = hints.volatile && layout.replicas() != 0;
         let reads = if read_once { self.owns(&layout) } else { self.f.bool(true) };
         let words = Words::new(dtype, 1 << vector.count_ones());
         let is_constant = self.cx.is_read_only(data.args[0]);
         let name = format!("ld{}{}", qualifiers(hints, is_constant), words.suffix());
-        let mut regs = other.regs.to_vec();
-        for Vector { index, address: (address, offset), mask } in vectors {
-            let own: Vec<usize> = subsets(vector).map(|at| layout.register(index | at)).collect();
-            let otherwise = self.pack(&own.iter().map(|&at| regs[at]).collect::<Vec<_>>(), dtype);
-            let text = format!("{name} {}, [${}+{offset}];", operands(0..words.count), words.count);
-            let loaded = self.f.guarded(self.f.both(reads, mask), &text, &otherwise, &[address]);
-            own.into_iter().zip(self.unpack(&loaded, words)).for_each(|(at, x)| regs[at] = x);
-        }
+        let emit = |this: &mut Self, is_inside: bool| {
+            let vectors = this.vectors(inst, layout, vector);
+            this.before_global(data.args[0], Kind::Read);
+            let mut regs = other.regs.to_vec();
+            for Vector { index, address: (address, offset), mask } in vectors {
+                let own: Vec<usize> =
+                    subsets(vector).map(|at| layout.register(index | at)).collect();
+                let otherwise =
+                    this.pack(&own.iter().map(|&at| regs[at]).collect::<Vec<_>>(), dtype);
+                let text =
+                    format!("{name} {}, [${}+{offset}];", operands(0..words.count), words.count);
+                let guard = if is_inside { reads } else { this.f.both(reads, mask) };
+                let loaded = this.f.guarded(guard, &text, &otherwise, &[address]);
+                own.into_iter().zip(this.unpack(&loaded, words)).for_each(|(at, x)| regs[at] = x);
+            }
+            regs
+        };
+        let regs = match self.plan.interiors.get(&inst) {
+            Some(bounds) => {
+                let (live, f) = (self.live_lengths(bounds), &self.f);
+                let [wide, tall] = [0, 1]
+                    .map(|at| f.compare(IntPredicate::EQ, live[at], f.u32(bounds.lengths[at])));
+                self.branch(f.both(wide, tall), emit)
+            }
+            None => emit(self, false),
+        };
         let tile = Tile::new(layout, regs);
         let tile = if read_once { self.through_shared(&tile, dtype, layout) } else { tile };
         self.define(result, tile);

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod assembly;
 mod atomic;
+mod blocks;
 mod cast;
 mod control;
 mod convert;
@@ -10,26 +11,30 @@ mod debug;
 mod dot;
 mod gather;
 mod global;
+mod grid;
 mod pipeline;
 mod reduce;
+mod ring;
 mod scan;
 mod shared;
 mod sort;
+mod staging;
 mod sync;
 mod threads;
 mod tiles;
 mod wgmma;
 mod words;
 
+use rustc_hash::FxHashMap;
 use tilecall_ir::{Block, DType, Inst, Kernel, Op, Span, Value};
 
 use self::shared::Allocator;
 use self::sync::Hazards;
 use self::tiles::Scope;
 use crate::layout::LANE_BITS;
-use crate::llvm::{Context, Effects, Function, Val};
+use crate::llvm::{Context, Effects, Function, Parameter, Val};
 use crate::plan::{Analyses, Plan};
-use crate::{CompileError, GpuKernel, GpuOptions, LaunchParam};
+use crate::{CompileError, GpuKernel, GpuOptions, LaunchParam, Window};
 
 /// Swizzles repeat every 1024 bytes, and `wgmma` applies them to absolute addresses.
 const SHARED_ALIGNMENT: u32 = 1024;
@@ -46,6 +51,11 @@ struct Lowering<'a, 'c> {
     options: &'a GpuOptions,
     f: Function<'c>,
     params: Vec<LaunchParam>,
+    windows: Vec<Window>,
+    /// For each loop with tensor copies.
+    mbarriers: FxHashMap<Inst, ring::Barriers>,
+    /// Tiles to stage once the next loop has started its copies.
+    postponed: Vec<Value>,
     thread: Val<'c>,
     /// `thread >> 5`, in a form that `ptxas` knows to be the same across a warp.
     warp: Val<'c>,
@@ -65,13 +75,25 @@ pub fn lower<'c>(
     options: &GpuOptions,
 ) -> Result<(Function<'c>, GpuKernel), CompileError> {
     let (kernel, entry) = (cx.kernel, entry_name(&cx.kernel.name));
-    let params = launch_params(kernel);
-    let param_types: Vec<DType> = (params.iter())
+    let pipelines = || {
+        kernel
+            .walk(Kernel::BODY)
+            .into_iter()
+            .filter_map(|inst| Some((inst, plan.pipelines.get(&inst)?)))
+    };
+    let mut windows: Vec<Window> = Vec::new();
+    for block in pipelines().flat_map(|(_, one)| one.fetches()).flat_map(|fetch| &fetch.block) {
+        windows.extend((!windows.contains(&block.window)).then(|| block.window.clone()));
+    }
+    let params = launch_params(kernel, windows.len());
+    let param_types: Vec<Parameter> = (params.iter())
         .map(|param| match *param {
-            LaunchParam::Argument(at) => {
-                words::in_memory(kernel.ty(kernel.params()[at].value).element.storage())
-            }
-            _ => DType::U32,
+            LaunchParam::Argument(at) => Parameter::Number(words::in_memory(
+                kernel.ty(kernel.params()[at].value).element.storage(),
+            )),
+            LaunchParam::TensorMap(_) => Parameter::TensorMap,
+            LaunchParam::Anchor => Parameter::Number(DType::U64),
+            _ => Parameter::Number(DType::U32),
         })
         .collect();
     let f = Function::new(context, &entry, &param_types);
@@ -90,6 +112,9 @@ pub fn lower<'c>(
         plan,
         options,
         params,
+        windows,
+        mbarriers: FxHashMap::default(),
+        postponed: Vec::new(),
         thread,
         warp: f.asm(first_lane, Effects::None, &word, &[f.shift(thread, -(LANE_BITS as i32))])[0],
         shared_base: f.asm("mov.u32 $0, shared_memory;", Effects::None, &word, &[])[0],
@@ -103,17 +128,26 @@ pub fn lower<'c>(
         let value = lowering.out_of_memory_form(argument, lowering.dtype(param.value));
         lowering.define_scalar(param.value, value);
     }
+    for (looped, _) in pipelines().filter(|(_, pipeline)| pipeline.is_bulk()) {
+        lowering.reserve_barriers(looped);
+    }
     lowering.block(Kernel::BODY);
     lowering.f.finish();
-    let Lowering { f, params, allocator, refusal, .. } = lowering;
+    let Lowering { f, params, windows, allocator, refusal, .. } = lowering;
     // `ptxas` cannot see dynamic shared memory, and would spill for an occupancy that it rules out.
     let resident =
         (options.shared_limit + RESERVED_BYTES) / allocator.peak.saturating_add(RESERVED_BYTES);
     if resident == 1 || (resident > 0 && resident * threads <= THREADS_WITH_ALL_REGISTERS) {
         f.set_attribute("nvvm.minctasm", resident);
     }
-    let compiled =
-        GpuKernel { ptx: String::new(), entry, params, threads, shared_bytes: allocator.peak };
+    let compiled = GpuKernel {
+        ptx: String::new(),
+        entry,
+        params,
+        windows,
+        threads,
+        shared_bytes: allocator.peak,
+    };
     refusal.map_or(Ok((f, compiled)), Err)
 }
 
@@ -123,7 +157,7 @@ fn entry_name(name: &str) -> String {
     format!("tc_{}", letters.collect::<String>())
 }
 
-fn launch_params(kernel: &Kernel) -> Vec<LaunchParam> {
+fn launch_params(kernel: &Kernel, windows: usize) -> Vec<LaunchParam> {
     let mut params: Vec<LaunchParam> =
         (0..kernel.params().len()).map(LaunchParam::Argument).collect();
     for inst in kernel.walk(Kernel::BODY) {
@@ -136,6 +170,8 @@ fn launch_params(kernel: &Kernel) -> Vec<LaunchParam> {
             params.push(hidden);
         }
     }
+    params.extend((windows > 0).then_some(LaunchParam::Anchor));
+    params.extend((0..windows).map(LaunchParam::TensorMap));
     params
 }
 
@@ -144,46 +180,20 @@ impl<'c> Lowering<'_, 'c> {
         self.sequence(block, &self.kernel[block].insts, Self::inst);
     }
 
-    /// Lowers some of a block's instructions with `step`, keeping the tiles that the plan stages
-    /// in shared memory from their definition to their last use.
-    fn sequence(&mut self, block: Block, insts: &[Inst], mut step: impl FnMut(&mut Self, Inst)) {
-        let mut staged: Vec<(Value, usize)> = Vec::new();
-        let mut defined = &self.kernel[block].params[..];
-        for (at, &inst) in insts.iter().enumerate() {
-            for &value in defined {
-                let Some(layout) = self.plan.staged.get(&value) else { continue };
-                let uses = |&later: &Inst| self.cx.held_uses(later).any(|used| used == value);
-                if let Some(last) = insts[at..].iter().rposition(uses) {
-                    let shared = self.stage(value, *layout);
-                    self.scope().shared.insert(value, shared);
-                    staged.push((value, at + last));
-                }
-            }
-            step(self, inst);
-            for (value, _) in staged.extract_if(.., |(_, last)| *last == at) {
-                let shared = self.scope().shared.remove(&value).and_then(|shared| shared.buffer);
-                self.release(shared.expect("a staged tile owns its buffer"));
-            }
-            defined = &self.kernel[inst].results;
-        }
+    fn is_view(&self, inst: Inst) -> bool {
+        self.kernel[inst].results.first().is_some_and(|&result| self.cx.views.is_view(result))
     }
 
     fn inst(&mut self, inst: Inst) {
         let data = &self.kernel[inst];
         match &data.op {
-            _ if data.results.first().is_some_and(|&result| self.cx.views.is_view(result)) => {}
+            _ if self.is_view(inst) => {}
             Op::Const(bits) => {
                 let constant = self.f.constant(self.dtype(data.results[0]), *bits);
                 self.define_scalar(data.results[0], constant);
             }
             Op::ProgramId(axis) => self.define_scalar(data.results[0], self.program_id(*axis)),
-            Op::NumPrograms(axis) => {
-                let length = self.hidden(LaunchParam::GridLength(*axis));
-                self.define_scalar(
-                    data.results[0],
-                    length.unwrap_or_else(|| self.f.special("nctaid.x")),
-                );
-            }
+            Op::NumPrograms(axis) => self.define_scalar(data.results[0], self.num_programs(*axis)),
             Op::InlineAsm(asm) if !data.op.is_elementwise() || data.results.len() != 1 => {
                 self.assembly(inst, asm);
             }
@@ -226,11 +236,6 @@ impl<'c> Lowering<'_, 'c> {
             Op::While => self.while_loop(inst),
             Op::If => self.conditional(inst),
         }
-    }
-
-    fn program_id(&self, axis: u8) -> Val<'c> {
-        let block = self.f.special(["ctaid.x", "ctaid.y", "ctaid.z"][usize::from(axis)]);
-        self.hidden(LaunchParam::GridOffset(axis)).map_or(block, |by| self.f.add(block, by))
     }
 
     fn hidden(&self, param: LaunchParam) -> Option<Val<'c>> {

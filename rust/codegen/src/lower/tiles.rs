@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-use tilecall_ir::{InstData, Op, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tilecall_ir::{Block, InstData, Op, Value};
 
 use super::Lowering;
 use super::shared::SharedTile;
@@ -149,6 +149,26 @@ impl<'c> Lowering<'_, 'c> {
         };
         self.scope().derived.entry(value).or_default().push(tile.clone());
         tile
+    }
+
+    /// Evaluates now the parts of a view that do not depend on the loop `body`. LLVM would not move
+    /// assembly, such as a division, out of the condition under which a pipeline's copies are made.
+    pub(super) fn evaluate_outside(&mut self, body: Block, value: Value, layout: Layout) {
+        let (kernel, mut seen) = (self.kernel, FxHashSet::default());
+        let mut pending = vec![(value, layout)];
+        while let Some((value, layout)) = pending.pop() {
+            let is_new = self.cx.views.is_view(value) && seen.insert((value, layout));
+            let Some(inst) = kernel.producer(value).filter(|_| is_new) else { continue };
+            let is_inside = self.cx.structure.defining_block(kernel, value) == body;
+            if !is_inside && self.cx.views.sources(kernel, value).is_empty() {
+                self.read(value, layout);
+            } else if !matches!(inst.op, Op::Slice { .. } | Op::Concat { .. }) {
+                let distinct = || layout.without(constant_bits(kernel, &self.cx.index, value));
+                let wanted =
+                    operand_map(kernel, inst).map_or_else(distinct, |map| layout.through(&map));
+                pending.extend(inst.args.iter().map(|&arg| (arg, wanted)));
+            }
+        }
     }
 
     /// Works out a range, a change of shape or an elementwise instruction in any layout.

@@ -19,6 +19,13 @@ pub struct Running<'c> {
     operands: Vec<Operand<'c>>,
 }
 
+/// What a dot takes from registers.
+pub struct RegisterOperands<'c> {
+    /// Each instruction's fragment in turn, or nothing if `a` is in shared memory.
+    pub a: Vec<Val<'c>>,
+    pub accumulator: Tile<'c>,
+}
+
 /// The matrix descriptors of one operand, for this warp group.
 struct Descriptors<'c> {
     first: Val<'c>,
@@ -28,6 +35,7 @@ struct Descriptors<'c> {
 
 /// Descriptors count in these.
 const UNIT_BYTES: u32 = 16;
+const FRAGMENT_WORDS: usize = 4;
 
 impl<'c> Lowering<'_, 'c> {
     /// Makes this thread's writes to shared memory visible to `wgmma`, once a barrier follows.
@@ -47,20 +55,42 @@ impl<'c> Lowering<'_, 'c> {
         )
     }
 
-    pub(super) fn finish_wgmma(&mut self, inst: Inst, running: Running<'c>) {
-        let regs = self.await_wgmma(0, &running.accumulator.regs);
+    /// Waits for a dot, though not for the `later` ones that were issued after it.
+    pub(super) fn finish_wgmma(&mut self, running: Running<'c>, later: u32) -> Tile<'c> {
+        let regs = self.await_wgmma(later, &running.accumulator.regs);
         running.operands.iter().for_each(|operand| self.done_with(operand));
-        self.define(self.kernel[inst].results[0], Tile::new(running.accumulator.layout, regs));
+        Tile::new(running.accumulator.layout, regs)
+    }
+
+    pub(super) fn register_operands(&mut self, inst: Inst) -> RegisterOperands<'c> {
+        let (args, dot, layout) =
+            (&self.kernel[inst].args, self.plan.dots[&inst], self.plan.working_layout(inst));
+        let accumulator = self.read(args[2], layout);
+        let mut a = Vec::new();
+        if let Some(fragments) = dot.fragments(Side::A, &layout) {
+            let tile = self.read(args[0], fragments);
+            for (m, _, k) in self.instructions(&dot, &layout) {
+                a.extend(self.a_fragment(&dot, &tile, self.dtype(args[0]), (0, m, k)));
+            }
+        }
+        RegisterOperands { a, accumulator }
+    }
+
+    /// Where each of a dot's instructions starts, as `(m, n, k)`.
+    fn instructions(&self, dot: &Dot, layout: &Layout) -> Vec<(u32, u32, u32)> {
+        let within = (self.instruction_width(dot, layout) - 1) | dot.shape.acc_index(0, 8, 0);
+        let corners = subsets(layout.regs & !within).map(|corner| dot.shape.coordinates(corner));
+        let depths = (0..dot.shape.k).step_by((K_STEP_BYTES / dot.element_bytes) as usize);
+        depths.flat_map(|k| corners.clone().map(move |(_, m, n)| (m, n, k))).collect()
     }
 
     /// Issues the whole dot as one assembly statement, so that LLVM can put nothing in between.
-    pub(super) fn issue_wgmma(&mut self, inst: Inst) -> Running<'c> {
+    pub(super) fn issue_wgmma(&mut self, inst: Inst, given: &RegisterOperands<'c>) -> Running<'c> {
         let (args, dot, layout) =
             (&self.kernel[inst].args, self.plan.dots[&inst], self.plan.working_layout(inst));
         let starts_at_zero = self.kernel.constant(args[2]) == Some(0);
-        let initial = self.read(args[2], layout);
-        let a_regs = dot.fragments(Side::A, &layout).map(|fragments| self.read(args[0], fragments));
-        let shared_sides = if a_regs.is_some() { &[Side::B][..] } else { &[Side::A, Side::B] };
+        let mut fragments = given.a.chunks(FRAGMENT_WORDS);
+        let shared_sides = if given.a.is_empty() { &[Side::A, Side::B][..] } else { &[Side::B] };
         let shared: Vec<Operand> =
             shared_sides.iter().map(|&side| self.shared_operand(inst, side)).collect();
         shared.iter().for_each(|operand| self.before_tile(&operand.tile, Kind::Read));
@@ -88,38 +118,34 @@ impl<'c> Lowering<'_, 'c> {
         }
 
         let (mut text, mut inputs) = ("wgmma.fence.sync.aligned;\n".to_owned(), Vec::new());
-        let within = (width - 1) | shape.acc_index(0, 8, 0);
-        for k in (0..shape.k).step_by(k_step as usize) {
-            for corner in subsets(layout.regs & !within) {
-                let (_, m, n) = shape.coordinates(corner);
-                let fragment = (0..width).step_by(8).flat_map(|column| {
-                    [(0, 0), (0, 1), (8, 0), (8, 1)].map(|(down, right)| {
-                        format!(
-                            "${}",
-                            layout.register(shape.acc_index(0, m + down, n + column + right))
-                        )
-                    })
-                });
-                let first = layout.len() + inputs.len();
-                let a = if let Some(tile) = &a_regs {
-                    inputs.extend(self.a_fragment(&dot, tile, a_type, (0, m, k)));
-                    operands(first..first + 4)
-                } else {
-                    inputs.push(self.descriptor_at(a_shared, shape.a_index(0, m, k)));
-                    format!("${first}")
-                };
-                let b_number = layout.len() + inputs.len();
-                inputs.push(self.descriptor_at(b, shape.b_index(0, k, n)));
-                let (acc, adds) =
-                    (fragment.collect::<Vec<_>>().join(", "), u8::from(k > 0 || !starts_at_zero));
-                let _ = writeln!(text, "\t{name} {{{acc}}}, {a}, ${b_number}, {adds}{options};");
-            }
+        for (m, n, k) in self.instructions(&dot, &layout) {
+            let own = (0..width).step_by(8).flat_map(|column| {
+                [(0, 0), (0, 1), (8, 0), (8, 1)].map(|(down, right)| {
+                    format!(
+                        "${}",
+                        layout.register(shape.acc_index(0, m + down, n + column + right))
+                    )
+                })
+            });
+            let first = layout.len() + inputs.len();
+            let a = if let Some(words) = fragments.next() {
+                inputs.extend(words);
+                operands(first..first + FRAGMENT_WORDS)
+            } else {
+                inputs.push(self.descriptor_at(a_shared, shape.a_index(0, m, k)));
+                format!("${first}")
+            };
+            let b_number = layout.len() + inputs.len();
+            inputs.push(self.descriptor_at(b, shape.b_index(0, k, n)));
+            let (acc, adds) =
+                (own.collect::<Vec<_>>().join(", "), u8::from(k > 0 || !starts_at_zero));
+            let _ = writeln!(text, "\t{name} {{{acc}}}, {a}, ${b_number}, {adds}{options};");
         }
         text.push_str("\twgmma.commit_group.sync.aligned;");
         let regs = if starts_at_zero {
             self.f.asm(&text, Effects::Ordered, &vec![self.f.ty(acc_type); layout.len()], &inputs)
         } else {
-            self.f.update(&text, Effects::Ordered, &initial.regs, &inputs)
+            self.f.update(&text, Effects::Ordered, &given.accumulator.regs, &inputs)
         };
         Running { accumulator: Tile::new(layout, regs), operands: shared }
     }
@@ -128,9 +154,7 @@ impl<'c> Lowering<'_, 'c> {
     fn instruction_width(&self, dot: &Dot, layout: &Layout) -> u32 {
         let own =
             dot.shape.n >> layout.warps().iter().filter(|&&bit| bit % dot.shape.n != 0).count();
-        let registers =
-            (65536 >> self.cx.thread_bits).min(self.options.max_registers.unwrap_or(256));
-        own.min(1 << registers.min(256).ilog2())
+        own.min(1 << self.cx.registers.ilog2())
     }
 
     fn descriptors(

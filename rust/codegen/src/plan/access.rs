@@ -5,9 +5,7 @@ use tilecall_ir::{BinaryOp, InstData, Kernel, Op, Value};
 use tilecall_passes::IndexAnalysis;
 
 use super::views::{bits_of, operand_map};
-use crate::layout::{
-    LANE_BITS, Layout, VECTOR_BYTES, axis_bits, each_bit, lowest_bits, order_from,
-};
+use crate::layout::{LANE_BITS, Layout, axis_bits, each_bit, lowest_bits, order_from};
 
 const SECTOR_BYTES: u32 = 32;
 const LINE_BYTES: u32 = 128;
@@ -32,7 +30,14 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn new(kernel: &Kernel, index: &IndexAnalysis, steps: &UnitSteps, inst: &InstData) -> Self {
+    /// A vector takes at most `widest` bytes, or else one element.
+    pub fn new(
+        kernel: &Kernel,
+        index: &IndexAnalysis,
+        steps: &UnitSteps,
+        inst: &InstData,
+        widest: u32,
+    ) -> Self {
         let (pointer, mask) = (inst.args[0], mask_of(inst));
         let (shape, bits) = (&kernel.ty(pointer).shape, bits_of(kernel, pointer));
         let element_bytes = kernel.ty(pointer).element.pointee().map_or(8, |dtype| dtype.bytes());
@@ -56,7 +61,7 @@ impl Access {
         };
         if let Some(axis) = (0..shape.len()).max_by_key(|&axis| evidence(axis)) {
             let (contiguity, seems_adjacent, _) = evidence(axis);
-            let widest = index.aligned_run(pointer, axis).min(VECTOR_BYTES / element_bytes);
+            let widest = index.aligned_run(pointer, axis).min(widest / element_bytes).max(1);
             access.inner = axis_bits(shape, axis);
             access.is_regular = contiguity > 1 || seems_adjacent;
             access.contiguous = run(axis, contiguity);

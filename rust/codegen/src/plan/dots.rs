@@ -3,13 +3,13 @@
 use tilecall_ir::{DType, Definition, DotPrecision, Inst, Op, Value};
 
 use super::Analyses;
-use crate::Target;
 use crate::layout::{DotShape, Layout, SharedLayout};
+use crate::{Optimisation, Target};
 
 /// Every tensor-core instruction takes this much of the `k` axis.
 pub const K_STEP_BYTES: u32 = 32;
 /// Four warps, and 64 rows.
-const WARP_GROUP_BITS: u32 = 7;
+pub const WARP_GROUP_BITS: u32 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -46,9 +46,10 @@ impl Dot {
         let is_exact =
             dtype == DType::F64 || (dtype == DType::F32 && precision == DotPrecision::Ieee);
         let fills_group = shape.batch == 1 && shape.m >= 64 && shape.n >= 8;
+        let has_wgmma = cx.target == Target::Sm90 && cx.allows(Optimisation::Wgmma);
         let unit = if is_exact || shape.k * element_bytes < K_STEP_BYTES {
             Unit::Fma
-        } else if cx.target == Target::Sm90 && cx.thread_bits >= WARP_GROUP_BITS && fills_group {
+        } else if has_wgmma && cx.thread_bits >= WARP_GROUP_BITS && fills_group {
             Unit::Wgmma { a_is_shared: false }
         } else {
             Unit::Mma

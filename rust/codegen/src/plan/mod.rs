@@ -2,10 +2,15 @@
 
 mod access;
 mod assign;
+mod blocks;
+mod bounds;
 mod constraints;
 mod cost;
 mod dots;
+mod order;
 mod pipeline;
+mod schedule;
+mod strides;
 mod structure;
 mod views;
 
@@ -15,15 +20,23 @@ use tilecall_passes::{IndexAnalysis, Origins, PointerOrigins};
 
 pub use self::access::{Access, UnitSteps, constant_bits, mask_of};
 use self::assign::{Node, access_choice, default_layout};
-pub use self::dots::{Dot, K_STEP_BYTES, Side, Unit};
-pub use self::pipeline::Pipeline;
+pub use self::bounds::{Bound, Bounds};
+pub use self::dots::{Dot, K_STEP_BYTES, Side, Unit, WARP_GROUP_BITS};
+pub use self::order::Imbalance;
+pub use self::pipeline::{Channel, Fetch, Pipeline};
+pub use self::schedule::{Age, Carried, Schedule, Step};
+use self::strides::Strides;
 pub use self::structure::Structure;
 use self::structure::all_uses;
-pub use self::structure::producers;
 use self::views::Views;
 pub use self::views::{bits_of, operand_map};
-use crate::layout::{LANE_BITS, Layout, SharedLayout};
-use crate::{GpuOptions, Target};
+use crate::layout::{LANE_BITS, Layout, SharedLayout, VECTOR_BYTES};
+use crate::{GpuOptions, Optimisation, Optimisations, Target};
+
+/// A multiprocessor has this many, and a thread at most 255.
+const REGISTERS: u32 = 65536;
+/// A thread that would work out fewer masks than this gains nothing by a test and a branch.
+const LEAST_SAVED_MASKS: usize = 8;
 
 /// What is known about a kernel, whatever is decided.
 pub struct Analyses<'a> {
@@ -31,6 +44,10 @@ pub struct Analyses<'a> {
     pub target: Target,
     /// The width of a thread id.
     pub thread_bits: u32,
+    /// How many a thread can have.
+    pub registers: u32,
+    pub grid_limit: u32,
+    disabled: Optimisations,
     pub index: IndexAnalysis,
     pub origins: PointerOrigins,
     pub structure: Structure,
@@ -44,11 +61,13 @@ pub struct Analyses<'a> {
 impl<'a> Analyses<'a> {
     pub fn new(kernel: &'a Kernel, facts: &LaunchFacts, options: &GpuOptions) -> Self {
         let (index, steps) = (IndexAnalysis::new(kernel, facts), UnitSteps::new(kernel));
+        let widest =
+            if options.disabled.contains(Optimisation::Vectors) { 1 } else { VECTOR_BYTES };
         let accesses = (kernel.walk(Kernel::BODY).into_iter())
             .filter(|&inst| {
                 matches!(kernel[inst].op, Op::Load(_) | Op::Store(_) | Op::Atomic { .. })
             })
-            .map(|inst| (inst, Access::new(kernel, &index, &steps, &kernel[inst])))
+            .map(|inst| (inst, Access::new(kernel, &index, &steps, &kernel[inst], widest)))
             .collect();
         let structure = Structure::new(kernel);
         let observes = |inst: Inst| match kernel[inst].op {
@@ -57,11 +76,17 @@ impl<'a> Analyses<'a> {
             Op::InlineAsm(ref asm) => !asm.pure,
             _ => false,
         };
+        let thread_bits = LANE_BITS + options.num_warps.ilog2();
         Self {
             awaits_others: kernel.walk(Kernel::BODY).into_iter().any(observes),
             kernel,
             target: options.target,
-            thread_bits: LANE_BITS + options.num_warps.ilog2(),
+            thread_bits,
+            registers: (REGISTERS >> thread_bits)
+                .min(options.max_registers.unwrap_or(256))
+                .min(256),
+            grid_limit: facts.grid_limit,
+            disabled: options.disabled,
             index,
             origins: PointerOrigins::new(kernel),
             structure,
@@ -69,6 +94,10 @@ impl<'a> Analyses<'a> {
             accesses,
             disjoint: facts.disjoint,
         }
+    }
+
+    pub fn allows(&self, optimisation: Optimisation) -> bool {
+        !self.disabled.contains(optimisation)
     }
 
     /// Whether two sets of pointers, at least one of them written through, may reach one address.
@@ -97,6 +126,10 @@ pub struct Plan {
     layouts: FxHashMap<Node, Layout>,
     pub dots: FxHashMap<Inst, Dot>,
     pub pipelines: FxHashMap<Inst, Pipeline>,
+    pub schedules: FxHashMap<Inst, Schedule>,
+    /// Loads that test once whether their whole tile is unmasked, and then need no masks.
+    pub interiors: FxHashMap<Inst, Bounds>,
+    pub imbalance: Option<Imbalance>,
     /// Held tiles that are put in shared memory as soon as they are made.
     pub staged: FxHashMap<Value, SharedLayout>,
     /// For each loop, the conversions of outer tiles that are done before it.
@@ -111,14 +144,17 @@ impl Plan {
         let pipelines: FxHashMap<Inst, Pipeline> = (insts.iter())
             .filter_map(|&inst| Some((inst, Pipeline::new(cx, inst, default_stages, most_stages)?)))
             .collect();
-        let loads = pipelines.values().flat_map(|pipeline| &pipeline.loads);
+        let loads = pipelines.values().flat_map(Pipeline::fetches);
         let fetched: Fetched =
-            loads.map(|&(load, layout)| (cx.kernel[load].results[0], layout)).collect();
+            loads.map(|fetch| (cx.kernel[fetch.load].results[0], fetch.layout)).collect();
         let mut plan = Self {
             thread_bits: cx.thread_bits,
             layouts: constraints::assign_layouts(cx, &dots, &fetched),
             dots,
             pipelines,
+            schedules: FxHashMap::default(),
+            interiors: FxHashMap::default(),
+            imbalance: order::imbalance(cx),
             staged: FxHashMap::default(),
             hoisted: FxHashMap::default(),
         };
@@ -129,6 +165,9 @@ impl Plan {
         for &inst in &insts {
             plan.hoist_conversions(cx, inst);
         }
+        plan.find_interiors(cx, &insts, &fetched);
+        let schedule = |&looped: &Inst| (looped, Schedule::new(cx, &plan, looped));
+        plan.schedules = plan.pipelines.keys().map(schedule).collect();
         plan
     }
 
@@ -157,6 +196,27 @@ impl Plan {
                 let layout = access_choice(access, &self.working_layout(inst), self.thread_bits).0;
                 self.layouts.insert(Node::Inst(inst), layout);
             }
+        }
+    }
+
+    /// A mask that moves with a loop is usually true in all iterations but the last.
+    fn find_interiors(&mut self, cx: &Analyses, insts: &[Inst], fetched: &Fetched) {
+        let (kernel, structure) = (cx.kernel, &cx.structure);
+        let is_candidate = |&inst: &Inst| {
+            let data = &kernel[inst];
+            matches!(data.op, Op::Load(hints) if !hints.volatile)
+                && !fetched.contains_key(&data.results[0])
+                && !structure.loops_around(structure.block_of(inst)).is_empty()
+                && structure.invariant_in(kernel, data.args[1], inst).is_none()
+                && self.working_layout(inst).without(cx.accesses[&inst].same_mask).len()
+                    >= LEAST_SAVED_MASKS
+        };
+        let loads: Vec<Inst> = insts.iter().copied().filter(is_candidate).collect();
+        if cx.allows(Optimisation::Interior) && !loads.is_empty() {
+            let strides = Strides::new(kernel, &cx.index);
+            let bounded =
+                loads.into_iter().filter_map(|load| Some((load, Bounds::new(cx, &strides, load)?)));
+            self.interiors = bounded.filter(|(_, bounds)| bounds.conditions.is_empty()).collect();
         }
     }
 

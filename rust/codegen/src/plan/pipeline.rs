@@ -3,7 +3,8 @@
 //! The loop is split in two roles. The *producer* is the slice of the body that computes those
 //! loads' addresses; it runs `stages - 1` iterations ahead, on its own copy of the carried values
 //! that it needs, and fills a slot. The *consumer* is the rest, which waits for its slot, reads
-//! it and releases it. Today both roles run in every warp and meet through `cp.async` groups.
+//! it and releases it. If every iteration has a `wgmma` and every such load reads a block, the loads are
+//! tensor copies, and those with different readers travel in separate *channels*.
 //!
 //! A load is fetched ahead only if
 //! - it is in the body proper of an innermost `for`, and feeds a dot or the loop names `num_stages`;
@@ -14,23 +15,39 @@
 use rustc_hash::FxHashSet;
 use tilecall_ir::{Block, Definition, Inst, Kernel, Op, Value};
 
+use super::blocks::BlockCopy;
+use super::strides::Strides;
 use super::structure::{all_uses, is_loop, producers, with_nested};
 use super::views::bits_of;
 use super::{Analyses, Dot};
+use crate::Optimisation;
 use crate::layout::SharedLayout;
 
 const LEAST_COPY_BYTES: u32 = 4;
 
 pub struct Pipeline {
     pub stages: u32,
-    /// The loads that are fetched ahead, and the arrangement of each one's part of a slot.
-    pub loads: Vec<(Inst, SharedLayout)>,
+    /// With `cp.async` there is one.
+    pub channels: Vec<Channel>,
+    /// What the consumer runs, in order.
+    pub consumer: Vec<Inst>,
+}
+
+/// Loads that are fetched, awaited and released together.
+pub struct Channel {
+    pub fetches: Vec<Fetch>,
     /// What the producer runs before it copies, in order.
     pub producer: Vec<Inst>,
     /// The positions, among the loop's carried values, of those that the producer needs.
     pub carried: Vec<usize>,
-    /// What the consumer runs, in order.
-    pub consumer: Vec<Inst>,
+}
+
+pub struct Fetch {
+    pub load: Inst,
+    /// The arrangement of its part of a slot.
+    pub layout: SharedLayout,
+    /// Present for a tensor copy.
+    pub block: Option<BlockCopy>,
 }
 
 #[derive(Default)]
@@ -50,7 +67,8 @@ impl Pipeline {
         let is_wgmma = |&inst: &Inst| Dot::new(cx, inst).is_some_and(|dot| dot.is_wgmma());
         let spared = u32::from(stages > 3 && !inside.iter().any(is_wgmma));
         let stages = (stages - spared).min(most_stages);
-        if stages < 2 || inside.iter().any(|&inst| is_loop(&kernel[inst].op)) {
+        let is_innermost = !inside.iter().any(|&inst| is_loop(&kernel[inst].op));
+        if stages < 2 || !is_innermost || !cx.allows(Optimisation::Pipeline) {
             return None;
         }
         let dots = inside.iter().filter(|&&inst| matches!(kernel[inst].op, Op::Dot(_)));
@@ -71,15 +89,101 @@ impl Pipeline {
         if loads.is_empty() {
             return None;
         }
-        let Slice { insts, carried } = Slice::new(cx, body, &loads);
-        Some(Self {
-            stages,
-            producer: kernel[body].insts.iter().copied().filter(|i| insts.contains(i)).collect(),
-            carried,
-            consumer: consumer(kernel, body, &loads, &insts),
-            loads: loads.into_iter().map(|load| (load, slot_layout(cx, load))).collect(),
-        })
+        let slice = Slice::new(cx, body, &loads);
+        let consumer = consumer(kernel, body, &loads, &slice.insts);
+        let wants_blocks = consumer.iter().any(is_wgmma) && cx.allows(Optimisation::Tma);
+        let blocks = wants_blocks.then(|| block_copies(cx, body, &loads, &slice)).flatten();
+        let channels = match blocks {
+            Some(fetches) => channels_by_readers(cx, body, fetches, &consumer),
+            None => {
+                let fetch = |&load| Fetch { load, layout: slot_layout(cx, load), block: None };
+                vec![Channel::new(cx, body, loads.iter().map(fetch).collect())]
+            }
+        };
+        Some(Self { stages, channels, consumer })
     }
+
+    pub fn fetches(&self) -> impl Iterator<Item = &Fetch> {
+        self.channels.iter().flat_map(|channel| &channel.fetches)
+    }
+
+    /// Whether the loads are tensor copies.
+    pub fn is_bulk(&self) -> bool {
+        self.fetches().all(|fetch| fetch.block.is_some())
+    }
+}
+
+impl Channel {
+    fn new(cx: &Analyses, body: Block, fetches: Vec<Fetch>) -> Self {
+        let loads: Vec<Inst> = fetches.iter().map(|fetch| fetch.load).collect();
+        let Slice { insts, carried } = Slice::new(cx, body, &loads);
+        let producer = cx.kernel[body].insts.iter().copied().filter(|inst| insts.contains(inst));
+        Self { fetches, producer: producer.collect(), carried }
+    }
+
+    /// Whether reading `value` reads this channel's tiles.
+    pub fn supplies(&self, cx: &Analyses, value: Value) -> bool {
+        self.fetches.iter().any(|fetch| is_source(cx, fetch.load, value))
+    }
+
+    pub fn is_read_by(&self, cx: &Analyses, inst: Inst) -> bool {
+        self.fetches.iter().any(|fetch| is_reader(cx, fetch.load, inst))
+    }
+}
+
+fn is_source(cx: &Analyses, load: Inst, value: Value) -> bool {
+    let sources = cx.views.sources(cx.kernel, value);
+    sources.iter().any(|source| source.value == cx.kernel[load].results[0])
+}
+
+fn is_reader(cx: &Analyses, load: Inst, inst: Inst) -> bool {
+    let is_view = cx.kernel[inst].results.first().is_some_and(|&result| cx.views.is_view(result));
+    !is_view && all_uses(cx.kernel, inst).any(|used| is_source(cx, load, used))
+}
+
+/// One warp runs the producer, so that may hold no tile and need no barrier. The copy engine does
+/// not see the program's own stores, and nothing may read a slot once its last reader has run.
+fn block_copies(cx: &Analyses, body: Block, loads: &[Inst], slice: &Slice) -> Option<Vec<Fetch>> {
+    let kernel = cx.kernel;
+    let is_light = |&value: &Value| bits_of(kernel, value) == 0 || cx.views.is_view(value);
+    let is_steady =
+        |inst: Inst| !cx.accesses.contains_key(&inst) || cx.is_read_only(kernel[inst].args[0]);
+    let suits_one_warp = |inst: Inst| {
+        let holds_nothing = cx.held_uses(inst).next().is_none();
+        holds_nothing && kernel[inst].results.iter().all(is_light) && is_steady(inst)
+    };
+    let is_carried =
+        |load: Inst| kernel[body].yields.iter().any(|&value| is_source(cx, load, value));
+    let mut producer = slice.insts.iter().flat_map(|&inst| with_nested(kernel, inst));
+    if !producer.all(suits_one_warp)
+        || loads.iter().any(|&load| !is_steady(load) || is_carried(load))
+    {
+        return None;
+    }
+    let strides = Strides::new(kernel, &cx.index);
+    let fetch = |&load: &Inst| {
+        let block = BlockCopy::new(cx, &strides, load)?;
+        Some(Fetch { load, layout: block.layout, block: Some(block) })
+    };
+    loads.iter().map(fetch).collect()
+}
+
+fn channels_by_readers(
+    cx: &Analyses,
+    body: Block,
+    fetches: Vec<Fetch>,
+    consumer: &[Inst],
+) -> Vec<Channel> {
+    let mut groups: Vec<([Option<Inst>; 2], Vec<Fetch>)> = Vec::new();
+    for fetch in fetches {
+        let readers = || consumer.iter().copied().filter(|&inst| is_reader(cx, fetch.load, inst));
+        let span = [readers().next(), readers().next_back()];
+        match groups.iter_mut().find(|(known, _)| *known == span) {
+            Some((_, group)) => group.push(fetch),
+            None => groups.push((span, vec![fetch])),
+        }
+    }
+    groups.into_iter().map(|(_, fetches)| Channel::new(cx, body, fetches)).collect()
 }
 
 impl Slice {

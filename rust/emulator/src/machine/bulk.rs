@@ -124,6 +124,10 @@ impl Step<'_, '_> {
             let start = self.addresses(copy.shared, 1 << lane)?[lane];
             self.locate(Request { align: 128, ..Request::read(Space::Shared, 16) }, start, lane)?;
             let who = Who { is_async: true, ..self.who(lane, false) };
+            // The manual is silent on this, but an H100 faults here if the address is not mapped.
+            if copy.mbarrier.is_some() && pieces(&tiling, &corner, start).all(|at| at.inside == 0) {
+                self.locate(Request::read(Space::Global, 16), tiling.address, lane)?;
+            }
             let pieces = pieces(&tiling, &corner, start);
             match copy.mbarrier {
                 Some(mbarrier) => self.load_box(who, pieces, mbarrier)?,

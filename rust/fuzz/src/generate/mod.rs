@@ -29,7 +29,7 @@ mod values;
 
 pub use effects::storing;
 pub use elementwise::without_assembly;
-use tilecall_codegen::Target;
+use tilecall_codegen::{Optimisation, Optimisations, Target};
 use tilecall_emulator::{Completion, Schedule};
 use tilecall_ir::{Block, Builder, DType, Kernel, Op, Shape, Type, Value};
 
@@ -134,11 +134,26 @@ pub fn generate(mut choose: Chooser) -> Case {
     generator.enter_grid(grid);
     generator.statements(1, if streams { 10 } else { 55 });
 
+    let disabled = Optimisation::ALL.iter().filter(|_| generator.choose.chance(4));
+    let disabled = disabled.fold(Optimisations::default(), |set, &(one, _)| set.with(one));
+
     let Generator { b: Builder { mut kernel, .. }, choose, args, buffers, wholes, .. } = generator;
     let mut used = vec![false; kernel.value_count()];
     drop_unused(&mut kernel, Kernel::BODY, &mut used);
     let choices = choose.finish();
-    Case { kernel, grid, args, buffers, num_warps, num_stages, fp_fusion, targets, wholes, choices }
+    Case {
+        kernel,
+        grid,
+        args,
+        buffers,
+        num_warps,
+        num_stages,
+        fp_fusion,
+        disabled,
+        targets,
+        wholes,
+        choices,
+    }
 }
 
 /// Removes the scalars that were prepared and never picked, which would only clutter reports.

@@ -73,7 +73,7 @@ impl Loaded {
         if let Some((_, image)) = images.iter().find(|(known, _)| *known == capability) {
             return Ok(image.clone());
         }
-        let assemble = || assemble(name, &kernel.ptx);
+        let assemble = || assemble(name, &kernel.ptx, kernel.threads);
         let image: Arc<[u8]> = cubin(name, &kernel.ptx, capability, version()?, assemble)?.into();
         images.push((capability, image.clone()));
         Ok(image)

@@ -12,6 +12,7 @@ mod memory;
 mod queue;
 mod retired;
 mod staging;
+mod tensor_map;
 
 pub use device::{DeviceInfo, device_count, device_info, device_of, driver_version};
 pub(crate) use driver::Relaxed;

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys::{
-    self, CUevent, CUevent_flags, CUresult, CUstream, CUstreamCaptureStatus,
+    self, CUevent, CUevent_flags, CUresult, CUstream, CUstreamCaptureStatus, CUtensorMap,
 };
 use smallvec::SmallVec;
+use tilecall_codegen::LaunchParam;
 
 use super::context::{self, Context, Current};
 use super::driver::{cu, start};
 use super::function::Function;
 use super::retired::stream_id;
-use crate::parts::parts;
+use super::tensor_map;
+use crate::parts::{parts, tensor_maps};
 use crate::{Error, Launch, Stream, kernels};
 
 /// A live stream, whose context is current on this thread for as long as this exists.
@@ -105,11 +107,20 @@ impl Queue {
     /// As for [`Self::run`], and `function` must be the launch's.
     unsafe fn launch(&self, function: &Function, launch: &Launch) -> Result<(), Error> {
         let kernel = &*function.kernel;
+        let mut maps = SmallVec::<[CUtensorMap; 4]>::new();
+        for map in tensor_maps(launch, kernel) {
+            maps.push(tensor_map::encode(&map.expect("code that was chosen for this launch"))?);
+        }
         parts(launch.grid).try_for_each(|part| {
             let mut values = SmallVec::<[u64; 64]>::new();
             values.extend(kernel.params.iter().map(|&param| part.param(launch, param).0));
             let mut pointers = SmallVec::<[*mut c_void; 64]>::new();
-            pointers.extend(values.iter_mut().map(|value| std::ptr::from_mut(value).cast()));
+            pointers.extend(kernel.params.iter().zip(&mut values).map(
+                |(param, value)| match *param {
+                    LaunchParam::TensorMap(at) => std::ptr::from_mut(&mut maps[at]).cast(),
+                    _ => std::ptr::from_mut(value).cast(),
+                },
+            ));
             let [x, y, z] = part.grid;
             let (handle, threads, shared) =
                 (function.handle(), kernel.threads, kernel.shared_bytes);

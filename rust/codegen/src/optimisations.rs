@@ -1,0 +1,81 @@
+//! The GPU optimisations that can be switched off, to find which one a fault comes from.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Optimisation {
+    /// Loads and stores of several elements at once.
+    Vectors,
+    /// Hopper's asynchronous dots, in place of `mma.sync`.
+    Wgmma,
+    /// Fetching a loop's operands ahead of time.
+    Pipeline,
+    /// Fetching them with Hopper's tensor copies, in place of `cp.async`.
+    Tma,
+    /// Leaving a dot in flight from one iteration to the next.
+    Overlap,
+    /// Issuing a loop's second dot together with the next iteration's first.
+    Defer,
+    /// Starting the programs with the longest loops first.
+    Order,
+    /// Loading without masks where a whole tile is inside its bounds.
+    Interior,
+}
+
+impl Optimisation {
+    pub const ALL: [(Self, &str); 8] = [
+        (Self::Vectors, "vectors"),
+        (Self::Wgmma, "wgmma"),
+        (Self::Pipeline, "pipeline"),
+        (Self::Tma, "tma"),
+        (Self::Overlap, "overlap"),
+        (Self::Defer, "defer"),
+        (Self::Order, "order"),
+        (Self::Interior, "interior"),
+    ];
+}
+
+/// A set of optimisations. Its text is their names, with commas.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Optimisations(u32);
+
+impl Optimisations {
+    pub fn with(self, one: Optimisation) -> Self {
+        Self(self.0 | 1 << one as u32)
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn contains(self, one: Optimisation) -> bool {
+        self.with(one) == self
+    }
+}
+
+impl FromStr for Optimisations {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        names.try_fold(Self::default(), |set, name| {
+            match Optimisation::ALL.iter().find(|(_, known)| *known == name) {
+                Some(&(one, _)) => Ok(set.with(one)),
+                None => {
+                    let known = Optimisation::ALL.map(|(_, name)| name).join(", ");
+                    Err(format!("`{name}` is no optimisation; there are {known}"))
+                }
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Optimisations {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let members = Optimisation::ALL.iter().filter(|(one, _)| self.contains(*one));
+        f.debug_set().entries(members.map(|(_, name)| name)).finish()
+    }
+}

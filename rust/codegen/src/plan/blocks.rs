@@ -1,0 +1,76 @@
+//! Finds the loads that read a rectangular block, which Hopper's copy engine can fetch whole.
+//!
+//! Such a load
+//! - has adjacent elements along one axis, in aligned pieces of 16 bytes;
+//! - has rows, counted through its other axes, that are a launch-time constant apart; and
+//! - is masked only by upper bounds on its rows or its columns, and by scalar conditions.
+
+use tilecall_ir::Inst;
+
+use super::Analyses;
+use super::bounds::Bounds;
+use super::strides::{Strides, stride_along};
+use super::views::bits_of;
+use crate::layout::{BANK_ROW_BYTES, SharedLayout, VECTOR_BYTES};
+use crate::polynomial::Polynomial;
+use crate::tensor_map::Window;
+
+/// No axis of one copy may be longer.
+const MAX_LENGTH: u32 = 256;
+/// A swizzle repeats after this many rows.
+const SWIZZLED_ROWS: u32 = 8;
+
+pub struct BlockCopy {
+    /// What one copy fetches. A wider tile takes several, side by side.
+    pub window: Window,
+    pub layout: SharedLayout,
+    /// The index bits that count the rows.
+    pub rows: u32,
+    pub bounds: Bounds,
+}
+
+impl BlockCopy {
+    pub fn new(cx: &Analyses, strides: &Strides, load: Inst) -> Option<Self> {
+        let (args, access) = (&cx.kernel[load].args, cx.accesses[&load]);
+        let (bits, element_bytes) = (bits_of(cx.kernel, args[0]), access.element_bytes);
+        let rows = ((1 << bits) - 1) & !access.inner;
+        let (height, width) = (1 << rows.count_ones(), 1u32 << access.inner.count_ones());
+        let is_aligned = element_bytes << access.vector.count_ones() == VECTOR_BYTES;
+        let fits = height == 1 || (SWIZZLED_ROWS..=MAX_LENGTH).contains(&height);
+        if !(is_aligned && fits && cx.views.sources(cx.kernel, args[0]).is_empty()) {
+            return None;
+        }
+
+        let pointers = strides.of(args[0])?;
+        let unit = Polynomial::constant(element_bytes.into());
+        (stride_along(&pointers.steps, access.inner)? == unit).then_some(())?;
+        let (row_stride, columns, layout) = match height {
+            1 => (
+                Polynomial::constant(VECTOR_BYTES.into()),
+                width.min(MAX_LENGTH),
+                SharedLayout::row_major(bits, element_bytes),
+            ),
+            _ => (
+                stride_along(&pointers.steps, rows)?,
+                width.min(BANK_ROW_BYTES / element_bytes),
+                SharedLayout::panels(bits, access.inner, element_bytes),
+            ),
+        };
+        let swizzle_bytes =
+            Some(columns * element_bytes).filter(|&b| height > 1 && b > VECTOR_BYTES);
+        let bounds = Bounds::new(cx, strides, load)?;
+        let window = Window {
+            element_bytes,
+            columns,
+            rows: height,
+            swizzle_bytes: swizzle_bytes.unwrap_or(0),
+            row_stride,
+            conditions: [&pointers.conditions[..], &bounds.conditions[..]].concat(),
+        };
+        // A stride that no launch can change is judged now.
+        if window.row_stride.as_constant().is_some_and(|stride| stride <= 0) {
+            return None;
+        }
+        Some(Self { window, layout, rows, bounds })
+    }
+}
