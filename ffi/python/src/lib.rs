@@ -85,7 +85,7 @@ mod _native {
     #[pymodule_export]
     use super::launch::{Launcher, Prepared, launch, launcher, prepare, run};
     #[pymodule_export]
-    use super::outline::outline;
+    use super::outline::{are_current, outline, plain_key};
     #[pymodule_export]
     use super::tuning::{device_name, note_unopposed, pinned, time, tune, undoing};
     #[pymodule_export]

@@ -1,29 +1,82 @@
-//! A key for everything in the arguments of `tilecall.call` but the contents of its arrays.
+//! Lets `tilecall.call` recognise a call that it has resolved before, and check that nothing behind
+//! that has changed.
 
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use crate::arrays::element_type;
+use crate::function::Function;
+use crate::grid;
+use crate::launch::Prepared;
 use crate::objects::{Fingerprint, Tag, View, deeper};
 
-/// The key, and each distinct array among the `arguments`. There is none if a tracer, a descriptor
-/// or anything unusual in the `options` would make it unsound.
+/// A key for everything in a call but the contents of its arrays, and each distinct input array.
+/// There is none if the call holds a tracer, or something that can change while its key does not.
 ///
 /// Instances of the classes in `shaped` count by shape and dtype, and the first of those classes
-/// keeps both in its `aval`. Other objects among the `arguments` count by address, so whoever keeps
+/// keeps both in its `aval`. Other objects among the arguments count by address, so whoever keeps
 /// the key must keep them too.
 #[pyfunction]
 pub fn outline<'py>(
-    arguments: &Bound<'py, PyAny>,
+    kernel: &Bound<'py, PyAny>,
+    args: &Bound<'py, PyAny>,
+    keywords: &Bound<'py, PyDict>,
+    outputs: &Bound<'py, PyAny>,
     options: &Bound<'py, PyAny>,
     shaped: &Bound<'py, PyTuple>,
-) -> Option<(Bound<'py, PyBytes>, Vec<Bound<'py, PyAny>>)> {
+) -> Option<(Bound<'py, PyBytes>, Bound<'py, PyTuple>)> {
     let mut outline = Outline { shaped, key: Fingerprint::default(), arrays: Vec::new() };
     // What fails here fails again, with a better message, when the call is resolved in full.
-    outline.write(arguments, true, 0)?;
-    outline.write(options, false, 0)?;
-    Some((PyBytes::new(shaped.py(), outline.key.bytes()), outline.arrays))
+    outline.key.write_identity(kernel);
+    outline.write(args, Role::Argument, 0)?;
+    outline.write_items(keywords, Role::Argument, 0)?;
+    outline.write(outputs, Role::Output, 0)?;
+    outline.write(options, Role::Option, 0)?;
+    let py = kernel.py();
+    Some((PyBytes::new(py, outline.key.bytes()), PyTuple::new(py, outline.arrays).ok()?))
+}
+
+/// A key for numbers, strings and built-in containers of them, and none for anything else.
+#[pyfunction]
+pub fn plain_key<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyBytes>> {
+    let shaped = &PyTuple::empty(value.py());
+    let mut outline = Outline { shaped, key: Fingerprint::default(), arrays: Vec::new() };
+    outline.write(value, Role::Option, 0)?;
+    Some(PyBytes::new(value.py(), outline.key.bytes()))
+}
+
+/// Whether preparing each launch again from its arguments, with this grid, would give the same.
+#[pyfunction]
+pub fn are_current(
+    function: &Function,
+    grid: &Bound<'_, PyAny>,
+    launches: &Bound<'_, PyList>,
+) -> PyResult<bool> {
+    let (py, signature) = (grid.py(), &function.signature);
+    for launch in launches {
+        let (named, prepared): (Bound<PyDict>, Bound<Prepared>) = launch.extract()?;
+        let mut values = Default::default();
+        if grid.is_callable() {
+            let defaults = function.namespaces.defaults.bind(py);
+            signature.bind(&PyTuple::empty(py), Some(&named), defaults, &mut values)?;
+        }
+        let plan = &prepared.get().plan;
+        if grid::evaluate(grid, signature, &values, Some(&named))? != plan.grid
+            || !plan.specialization.is_current(py)?
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// It is kept and read again later, so it may not be a mutable container.
+    Argument,
+    Output,
+    Option,
 }
 
 struct Outline<'a, 'py> {
@@ -33,62 +86,86 @@ struct Outline<'a, 'py> {
 }
 
 impl<'py> Outline<'_, 'py> {
-    fn write(&mut self, value: &Bound<'py, PyAny>, is_argument: bool, depth: usize) -> Option<()> {
-        let is_plain = value.is_none()
-            || value.is_exact_instance_of::<PyInt>()
-            || value.is_exact_instance_of::<PyString>()
+    fn write(&mut self, value: &Bound<'py, PyAny>, role: Role, depth: usize) -> Option<()> {
+        if value.is_none() {
+            self.key.write(Tag::None, &[]);
+        } else if let Ok(text) = value.cast_exact::<PyString>() {
+            self.write_bytes(Tag::Str, text.to_str().ok()?.as_bytes());
+        } else if value.is_exact_instance_of::<PyInt>()
             || value.is_exact_instance_of::<PyBool>()
-            || value.is_exact_instance_of::<PyFloat>();
-        if is_plain {
-            return self.key.write_constant(value, depth).ok();
+            || value.is_exact_instance_of::<PyFloat>()
+        {
+            self.key.write_constant(value, depth).ok()?;
+        } else if let Ok(items) = value.cast_exact::<PyTuple>() {
+            self.write_sequence(Tag::Tuple, items, role, depth)?;
+        } else if let Ok(bytes) = value.cast_exact::<PyBytes>() {
+            self.write_bytes(Tag::Options, bytes.as_bytes());
+        } else if role != Role::Option
+            && let Some(kind) = self.shaped.iter_borrowed().position(|it| it.is(value.get_type()))
+        {
+            self.write_array(value, kind, role)?;
+        } else if role == Role::Argument {
+            self.write_other_argument(value, depth)?;
+        } else if let Ok(items) = value.cast_exact::<PyList>() {
+            self.write_sequence(Tag::RunTimeTuple, &items.to_tuple(), role, depth)?;
+        } else {
+            self.write_items(value.cast_exact::<PyDict>().ok()?, role, depth)?;
         }
-        let class = value.get_type();
-        if let Some(kind) = self.shaped.iter_borrowed().position(|known| known.is(&class)) {
-            return self.write_array(value, kind, is_argument);
-        }
+        Some(())
+    }
+
+    fn write_bytes(&mut self, tag: Tag, bytes: &[u8]) {
+        self.key.write(tag, &bytes.len().to_ne_bytes());
+        self.key.write(tag, bytes);
+    }
+
+    fn write_sequence(
+        &mut self,
+        tag: Tag,
+        items: &Bound<'py, PyTuple>,
+        role: Role,
+        depth: usize,
+    ) -> Option<()> {
         let depth = deeper(depth).ok()?;
-        if let Ok(dict) = value.cast_exact::<PyDict>() {
-            self.key.write_tuple_start(Tag::RunTimeTuple, dict.len(), None);
-            let mut items = dict.iter().flat_map(|(name, item)| [name, item]);
-            return items.try_for_each(|item| self.write(&item, is_argument, depth));
-        }
-        if let Ok(bytes) = value.cast_exact::<PyBytes>() {
-            self.key.write(Tag::Options, &bytes.as_bytes().len().to_ne_bytes());
-            self.key.write(Tag::Options, bytes.as_bytes());
-            return Some(());
-        }
-        let is_builtin =
-            value.is_exact_instance_of::<PyTuple>() || value.is_exact_instance_of::<PyList>();
+        self.key.write(tag, &items.len().to_ne_bytes());
+        items.iter_borrowed().try_for_each(|item| self.write(&item, role, depth))
+    }
+
+    fn write_items(&mut self, dict: &Bound<'py, PyDict>, role: Role, depth: usize) -> Option<()> {
+        let depth = deeper(depth).ok()?;
+        self.key.write(Tag::RunTimeNumber, &dict.len().to_ne_bytes());
+        dict.iter().try_for_each(|(name, item)| {
+            self.write(&name, Role::Option, depth)?;
+            self.write(&item, role, depth)
+        })
+    }
+
+    fn write_other_argument(&mut self, value: &Bound<'py, PyAny>, depth: usize) -> Option<()> {
         match View::of(value).ok()? {
-            View::Tuple(items, _) if is_builtin || is_argument => {
-                self.key.write_tuple_start(Tag::Tuple, items.len(), Some(&class));
-                items.iter().try_for_each(|item| self.write(&item, is_argument, depth))
+            View::Tuple(items, Some(class)) => {
+                self.key.write_identity(&class);
+                self.write_sequence(Tag::Constexpr, &items, Role::Argument, depth)
             }
-            View::Array(_) | View::Descriptor => None,
-            _ if is_argument => self.key.write_constant(value, depth).ok(),
-            _ => None,
+            View::Tuple(..) | View::Constexpr(_) | View::Array(_) | View::Descriptor => None,
+            _ if value.is_instance_of::<PyDict>() => None,
+            _ => self.key.write_constant(value, depth).ok(),
         }
     }
 
-    fn write_array(&mut self, array: &Bound<'py, PyAny>, kind: usize, keep: bool) -> Option<()> {
+    fn write_array(&mut self, array: &Bound<'py, PyAny>, kind: usize, role: Role) -> Option<()> {
         let py = array.py();
-        if keep {
-            let known = self.arrays.iter().position(|known| known.is(array));
-            let position = known.unwrap_or(self.arrays.len());
-            self.key.write(Tag::Descriptor, &(position as u32).to_ne_bytes());
-            if known.is_some() {
-                return Some(());
-            }
+        let known = self.arrays.iter().position(|known| known.is(array));
+        if let Some(position) = known {
+            self.key.write(Tag::Descriptor, &position.to_ne_bytes());
+            return Some(());
+        }
+        if role == Role::Argument {
             self.arrays.push(array.clone());
         }
         let ty = if kind == 0 { array.getattr(intern!(py, "aval")).ok()? } else { array.clone() };
         let dtype = element_type(&ty.getattr(intern!(py, "dtype")).ok()?).ok()?;
         let shape = ty.getattr(intern!(py, "shape")).ok()?.cast_into::<PyTuple>().ok()?;
-        self.key.write(Tag::RunTimePointer, &[kind as u8, dtype as u8, shape.len() as u8]);
-        shape.iter_borrowed().try_for_each(|length| {
-            let length = length.cast_exact::<PyInt>().ok()?.extract::<u64>().ok()?;
-            self.key.write(Tag::Int, &length.to_ne_bytes());
-            Some(())
-        })
+        self.key.write(Tag::RunTimePointer, &[kind as u8, dtype as u8]);
+        self.write_sequence(Tag::Tuple, &shape, Role::Option, 0)
     }
 }

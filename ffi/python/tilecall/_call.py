@@ -13,18 +13,14 @@ from ._binding import Binding
 from ._descriptor import is_descriptor
 from ._foreign import adopt
 from ._kernel import Grid, Kernel, Named
-from ._lru import Lru
 from ._resolver import Resolver, Zeroed
 
 _SHAPED = (_jax.ArrayImpl, np.ndarray, jax.ShapeDtypeStruct, jax.Ref)
 
 
 class _Options(NamedTuple):
-    """The arguments of `call` that are plain data."""
-
-    out_shape: Any
-    out_type: Any
     input_output_aliases: Mapping[int, int] | None
+    zeroed_outputs: Zeroed
     name: str
     compute_capability: int | None
     backend_options: Mapping[str, Any] | None
@@ -44,7 +40,9 @@ class _Known(NamedTuple):
     """Kept because the outline holds its address."""
 
 
-_known: Lru[_Known] = Lru(1024)
+# Emptied when full, because keeping the order of use would cost more than the lookup.
+_known: dict[bytes, _Known] = {}
+_CAPACITY = 1024
 
 
 def call(
@@ -91,9 +89,8 @@ def call(
       **meta: more of the kernel's arguments, and options such as `num_warps` and `num_stages`.
     """
     options = (
-        out_shape,
-        out_type,
         input_output_aliases,
+        zeroed_outputs,
         name,
         compute_capability,
         backend_options,
@@ -105,7 +102,7 @@ def call(
         jax.enable_x64.value,
     )
     # Outside `jax.jit` this runs at every call, and binding takes longer than JAX's dispatch.
-    outline = _native.outline((kernel, args, meta), options, _SHAPED)
+    outline = _native.outline(kernel, args, meta, (out_shape, out_type), options, _SHAPED)
     if outline and (known := _known.get(outline[0])) and grid is not None:
         function = known.resolver.function(adopt(kernel), grid, zeroed_outputs)
         return function(*map(outline[1].__getitem__, known.order))
@@ -116,12 +113,17 @@ def call(
     _keywords.check_spelling(ours._jit, meta, _KEYWORDS)
     if grid is None:
         raise TypeError("`tilecall.call` needs a `grid`")
-    resolver, arrays = _bind(ours, args, meta, _Options(*options))
+    if (out_shape is None) == (out_type is None):
+        raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
+    out = out_type if out_shape is None else out_shape
+    resolver, arrays = _bind(ours, args, meta, out, _Options(*options))
     function = resolver.function(ours, grid, zeroed_outputs)
     if outline:
         positions = {id(array): position for position, array in enumerate(outline[1])}
         if all(id(array) in positions for array in arrays):
-            _known.put(outline[0], _Known(resolver, [positions[id(a)] for a in arrays], kernel))
+            if len(_known) >= _CAPACITY:
+                _known.clear()
+            _known[outline[0]] = _Known(resolver, [positions[id(a)] for a in arrays], kernel)
     return function(*arrays)
 
 
@@ -129,12 +131,10 @@ _KEYWORDS = inspect.getfullargspec(call).kwonlyargs
 
 
 def _bind(
-    kernel: Kernel, args: tuple[Any, ...], meta: Named, options: _Options
+    kernel: Kernel, args: tuple[Any, ...], meta: Named, out: Any, options: _Options
 ) -> tuple[Resolver, list[Any]]:
     """Checks a call's arguments, and takes the arrays out of them."""
     jit, name, capability = kernel._jit, options.name, options.compute_capability
-    if (options.out_shape is None) == (options.out_type is None):
-        raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
     if not isinstance(name, str) or not isinstance(options.serialized_metadata, bytes):
         raise TypeError("`name` must be a string, and `serialized_metadata` must be bytes")
     if capability is not None and not (type(capability) is int and 10 <= capability < 10_000):
@@ -151,7 +151,6 @@ def _bind(
     is_free = "name" in jit.arg_names[len(args) :] and "name" not in jit._namespaces.defaults
     if name and is_free:
         meta = meta | {"name": name}
-    out = options.out_type if options.out_shape is None else options.out_shape
     outputs, structure = jax.tree_util.tree_flatten(out, is_leaf=is_descriptor)
     given, reading = _conventions.read(
         kernel, args, meta, len(outputs), aliases, options.convention

@@ -2,17 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
-from . import _jax, _native
+from . import _jax, _native, _winners
 from ._arrays import Slot
-from ._autotune import labels
+from ._autotune import Autotuner, labels
 from ._binding import Binding
 from ._conventions import Reading
 from ._custom_call import CustomCall, Result
 from ._errors import CompilationError
+from ._jit import JITFunction
 from ._kernel import Candidate, Grid, Kernel, Named
 from ._lru import Lru
 
@@ -20,6 +21,26 @@ Zeroed = Sequence[int] | Callable[[Named], Sequence[int]]
 Function = Callable[..., Any]
 
 _functions: Lru[Function] = Lru(1024)
+
+
+class _Resolved(NamedTuple):
+    """A function, and what it was made from."""
+
+    function: Function
+    source: _native.Function
+    state: bytes | None
+    launches: list[tuple[Named, _native.Prepared]]
+
+
+def _decorator_state(kernel: Kernel) -> bytes | None:
+    """All that the decorators' choices rest on, unless they run functions of the user's."""
+    if isinstance(kernel, JITFunction):
+        return b""
+    if not (isinstance(kernel, Autotuner) and isinstance(kernel.fn, JITFunction)):
+        return None
+    pins = _winners.epoch and (_winners.epoch, _winners.jax_device())
+    configs = list(map(vars, kernel.configs))
+    return _native.plain_key((configs, kernel.keys, kernel.reset_to_zero, kernel._pruning, pins))
 
 
 @dataclasses.dataclass
@@ -40,32 +61,49 @@ class Resolver:
     capability: int | None
     has_side_effect: bool
     cost: tuple[tuple[str, int], ...]
-    _latest: tuple[object, Function] | None = None
+    _latest: _Resolved | None = None
 
     def function(self, kernel: Kernel, grid: Grid, zeroed: Zeroed) -> Function:
-        jit, tuner, named = self.reading.apply(kernel._jit), kernel._tuner, self.binding.named
+        """`zeroed` must be the same each time."""
+        source, state, latest = kernel._jit._function, _decorator_state(kernel), self._latest
+        if (
+            latest
+            and state is not None
+            and latest.state == state
+            and latest.source is source
+            and _native.are_current(source, grid, latest.launches)
+        ):
+            return latest.function
+
+        jit, tuner = self.reading.apply(kernel._jit), kernel._tuner
+        launches: list[tuple[Named, _native.Prepared]] = []
+        attempts = 0
 
         def prepare(named: Named) -> _native.Prepared:
-            return _native.prepare(jit, grid, named, for_xla=True, capability=self.capability)
+            nonlocal attempts
+            attempts += 1
+            prepared = _native.prepare(jit, grid, named, for_xla=True, capability=self.capability)
+            launches.append((named, prepared))
+            return prepared
 
         try:
-            candidates = kernel._candidates(named, prepare)
+            candidates = kernel._candidates(self.binding.named, prepare)
         except CompilationError as error:
             if self.reading.remark:
                 error.add_note(self.reading.remark)
             raise
         zeroes = [self._zeroed(kernel, candidate.named, zeroed) for candidate in candidates]
         tuning_key = tuner._tuning_key(candidates) if tuner and len(candidates) > 1 else None
-        key = (*[candidate.prepared.key for candidate in candidates], *zeroes, tuning_key)
-        latest = self._latest
-        if latest is None or latest[0] != key:
-            whole_key = (key, self._identity())
-            function = _functions.get(whole_key)
-            if function is None:
-                function = self._make_function(candidates, zeroes, tuning_key)
-                _functions.put(whole_key, function)
-            latest = self._latest = (key, function)
-        return latest[1]
+        codes = [each.prepared.key for each in candidates]
+        key = (*codes, *labels(candidates), *zeroes, tuning_key, self._identity())
+        function = _functions.get(key)
+        if function is None:
+            function = self._make_function(candidates, zeroes, tuning_key)
+            _functions.put(key, function)
+        # A configuration that failed an assertion left nothing to check it by.
+        is_whole = attempts == len(launches)
+        self._latest = _Resolved(function, source, state, launches) if is_whole else None
+        return function
 
     def _zeroed(self, kernel: Kernel, named: Named, indices: Zeroed) -> tuple[int, ...]:
         tuner = kernel._tuner

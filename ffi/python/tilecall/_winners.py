@@ -128,9 +128,11 @@ def find_pinned(kernel: str, key: str, contenders: Sequence[Contender]) -> int |
 
 
 def _device(prepared: _native.Prepared) -> str:
-    if not prepared.is_for_xla:
-        return _native.device_name(prepared)
-    # A trace does not know where it will run, so this takes JAX's default device.
+    return jax_device() if prepared.is_for_xla else _native.device_name(prepared)
+
+
+def jax_device() -> str:
+    """A trace does not know where it will run, so it takes the pins of JAX's default device."""
     jax = sys.modules["jax"]
     device = jax.config.jax_default_device
     if device is None or isinstance(device, str):
