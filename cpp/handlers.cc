@@ -102,36 +102,36 @@ rust::Slice<const uint8_t> AsSlice(const abi::Bytes& bytes) {
   return {reinterpret_cast<const uint8_t*>(bytes.data), bytes.size};
 }
 
-// A call whose code this thread has loaded for a stream.
+// Whether this thread has loaded a call's code for a stream.
 //
 // XLA initializes every call before every execution, even to replay a graph, so this check is all
 // that a captured call costs us. If it is wrong, as after an eviction, executing loads the code.
 class Loaded {
  public:
-  // The one place where a digest can be. It is a hash already.
-  static Loaded& Of(const abi::Bytes& digest) {
-    thread_local std::array<Loaded, 256> table;
-    return table[(Prefix(digest) * 0x9e3779b97f4a7c15) >> 56];
+  Loaded(const abi::Bytes& digest, const abi::Values& results, const void* stream) {
+    std::array<uint64_t, 2> prefix{};
+    if (digest.size >= sizeof(prefix)) std::memcpy(prefix.data(), digest.data, sizeof(prefix));
+    for (uint64_t word : prefix) Mix(word);
+    Mix(reinterpret_cast<uintptr_t>(stream));
+    // The code for a batch can depend on its lengths, which every result begins with.
+    if (results.size > 0 && results.types[0] == abi::ValueType::kBuffer) {
+      const auto& first = *static_cast<const abi::Buffer*>(results.values[0]);
+      for (int64_t i = 0; i < first.rank; ++i) Mix(static_cast<uint64_t>(first.dims[i]));
+    }
   }
 
-  bool Is(const abi::Bytes& digest, const void* stream) const {
-    return prefix_ == Prefix(digest) && stream_ == stream && prefix_ != 0;
-  }
-
-  void Set(const abi::Bytes& digest, const void* stream) {
-    prefix_ = Prefix(digest);
-    stream_ = stream;
-  }
+  bool IsSo() const { return Place() == hash_; }
+  void Note() const { Place() = hash_; }
 
  private:
-  static uint64_t Prefix(const abi::Bytes& digest) {
-    std::array<uint64_t, 2> words{};
-    if (digest.size >= sizeof(words)) std::memcpy(words.data(), digest.data, sizeof(words));
-    return words[0] ^ (words[1] << 4);
+  void Mix(uint64_t word) { hash_ = ((hash_ << 23 | hash_ >> 41) ^ word) * 0x9e3779b97f4a7c15; }
+
+  uint64_t& Place() const {
+    thread_local std::array<uint64_t, 1024> table{};
+    return table[hash_ >> 54];
   }
 
-  uint64_t prefix_ = 0;
-  const void* stream_ = nullptr;
+  uint64_t hash_ = 1;
 };
 
 // XLA first calls each handler only to ask about it. `frame.api` may be invalid then.
@@ -159,7 +159,8 @@ abi::Error* Handle(const abi::CallFrame& frame, Role role) {
   if (role.cuda) {
     if (abi::Error* error = frame.api->get_stream(&stream)) return error;
   }
-  if (role.initializes && Loaded::Of(*digest).Is(*digest, stream.stream)) return nullptr;
+  const Loaded loaded(*digest, frame.results, stream.stream);
+  if (role.initializes && loaded.IsSo()) return nullptr;
   Arrays operands, results;
   if (!operands.Read(frame.operands) || !results.Read(frame.results)) {
     return Fail(frame, abi::ErrorCode::kResourceExhausted, "tilecall ran out of host memory");
@@ -168,9 +169,11 @@ abi::Error* Handle(const abi::CallFrame& frame, Role role) {
   Outcome outcome = invoke(role, AsSlice(*description), AsSlice(*digest), operands.slice(),
                            results.slice(), reinterpret_cast<size_t>(stream.stream),
                            reinterpret_cast<size_t>(&frame));
-  if (outcome.verdict == Verdict::Loaded) Loaded::Of(*digest).Set(*digest, stream.stream);
-  if (outcome.verdict == Verdict::Done || outcome.verdict == Verdict::Loaded) return nullptr;
-  return Fail(frame, CodeOf(outcome.verdict), outcome.message.c_str());
+  if (outcome.verdict != Verdict::Done) {
+    return Fail(frame, CodeOf(outcome.verdict), outcome.message.c_str());
+  }
+  if (role.initializes) loaded.Note();
+  return nullptr;
 }
 
 template <bool kCuda, bool kTunes, bool kInitializes>

@@ -23,7 +23,14 @@ def test_example(name, platform, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/debugging.md", "docs/jax.md", "docs/launching.md", "docs/tuning.md"]
+    "page",
+    [
+        "docs/debugging.md",
+        "docs/jax.md",
+        "docs/jax-triton.md",
+        "docs/launching.md",
+        "docs/tuning.md",
+    ],
 )
 def test_page(page, tmp_path):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)

@@ -217,6 +217,37 @@ def test_a_chain_long_enough_for_a_command_buffer():
         assert_array_equal(chain(ramp() * scale), ramp() * scale * 2**20)
 
 
+def test_a_pinned_winner_is_replayed_from_a_cuda_graph_with_its_zeroing(platform):
+    kernel = tc.autotune(blocks(128, 512), key=["n"])(total)
+
+    def add_up(x):
+        meta = {"grid": cover, "zeroed_outputs": [0], "EVEN": False}
+        return tc.call(x, x.size, kernel=kernel, out_shape=x[0], **meta)
+
+    def step(_, state):
+        x, sums = state
+        found = [add_up(x), add_up(update(x, BLOCK=256)), *jax.vmap(add_up)(jnp.stack([x, -x]))]
+        return x + 1, sums + jnp.stack(found).astype(jnp.int32)
+
+    def launches_in_20_steps():
+        """A replay does not come through the kernel cache, and each step has new values."""
+        forced = {"xla_gpu_graph_min_graph_size": 1}
+        loop = jax.jit(lambda x: jax.lax.fori_loop(0, 20, step, x)[1], compiler_options=forced)
+        plain = int((ramp(1234) + ramp(20)[:, None]).astype(int).sum())
+        for _ in range(2):
+            before = tc.cache_info().hits
+            sums = loop((ramp(1234), np.zeros(4, np.int32)))
+            assert_array_equal(sums, [plain, 3 * plain + 20 * 1234, plain, -plain])
+        return tc.cache_info().hits - before
+
+    assert launches_in_20_steps() >= 3 * 20
+    try:
+        next(it for it in reversed(tc.tunings()) if it.key.startswith("n=1234,")).pin()
+        assert launches_in_20_steps() in (range(20) if platform == "cuda" else [4 * 20])
+    finally:
+        tc.unpin_winners()
+
+
 def test_errors_while_running_leave_jax_usable(platform):
     def f(x, n):
         return tc.call(x, x, kernel=shuffle, out_shape=x, grid=1, N=n)

@@ -103,6 +103,14 @@ def test_a_sharded_batch_on_another_axis_with_an_alias_and_tuning(mesh):
     assert_array_equal(x, ramp(5, 6))
 
 
+def test_a_shared_input_that_is_aliased_is_copied_shard_by_shard(mesh):
+    def f(x, y):
+        return tc.call(x, y, kernel=add, out_shape=y, grid=1, n=3, input_output_aliases={1: 0})
+
+    result = run_locally(jax.vmap(f, (0, None)), shard(mesh, ramp(4, 3), "a"), ramp(3))
+    assert_array_equal(result, ramp(4, 3) + ramp(3))
+
+
 @pytest.mark.parametrize(
     ("outer", "inner"), [("a", "b"), (("a", "b"), None), (None, ("a", "b"))], ids=str
 )

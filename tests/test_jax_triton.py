@@ -278,3 +278,18 @@ def test_a_repeated_call_notices_its_arguments():
         assert f(np.ones(4), np.ones(4)).dtype == "float32"
         with jax.enable_x64(True):
             assert f(np.ones(4), np.ones(4)).dtype == "float64"
+
+
+def test_a_repeated_call_notices_its_configurations_and_forgets_a_list():
+    @jt.jit
+    def first(out_ptr, VALUES: tl.constexpr, BLOCK: tl.constexpr):
+        tl.store(out_ptr, VALUES[0] + BLOCK)
+
+    kernel, values = jt.autotune(blocks(10), key=[])(first), [1]
+
+    def f(values):
+        return jt.call(kernel=kernel, out_type=np.zeros((), "i"), grid=1, VALUES=values)
+
+    assert f(values) == f((1,)) == f((1,)) == 11
+    values[0] = kernel.configs[0].kwargs["BLOCK"] = 20
+    assert f([1]) == f((1,)) == 21

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -62,8 +64,9 @@ def test_a_shared_input_is_not_copied(inner):
     f = jax.vmap(jax.vmap(plus, inner), (0, None))
     x = np.stack([x, 2 * x])
     assert_array_equal(run(f, x, y), x.reshape(2, -1, 9) + y)
-    (call,) = (e for e in jax.make_jaxpr(f)(x, y).eqns if e.primitive.name == "tilecall")
-    assert [operand.aval.size for operand in call.invars] == [x.size, y.size]
+    types = re.search(r"@tilecall\(.*: \((.*)\) ->", jax.jit(f).lower(x, y).as_text())[1].split(",")
+    sizes = [math.prod(map(int, re.findall(r"(\d+)x", each))) for each in types]
+    assert sizes == [x.size, y.size]
 
 
 @everywhere

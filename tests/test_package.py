@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -135,3 +136,8 @@ def test_jit_refuses_what_it_cannot_read():
         tc.jit(noinlin=True)(add.fn)
     with pytest.raises(TypeError, match=r"goes above `@tilecall\.jit`"):
         tc.heuristics({})(add.fn)
+
+
+def test_one_module_uses_the_private_api_of_jax():
+    sources = Path(tc.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if "jax._src" in path.read_text()] == ["_jax.py"]

@@ -53,14 +53,16 @@ def _abstract_eval(*operands: Any, call: CustomCall) -> tuple[list[Any], set[Eff
         next(filter(None, (operands[index].sharding.spec[axis] for index in members)), None)
         for axis, members in enumerate(call.batch)
     ]
-    specs = {result: operands[operand].sharding.spec for operand, result in call.aliases}
+    rest = {
+        result: operands[operand].sharding.spec[len(spec) :] for operand, result in call.aliases
+    }
     # Under `shard_map`, a result can differ between the devices that any operand differs between.
     varying = frozenset().union(*map(varying_axes, operands))
     results = [
         ShapedArray(
             (*_batch_lengths(call, operands), *result.shape),
             result.dtype,
-            sharding=NamedSharding(mesh, specs.get(index, PartitionSpec(*spec))),
+            sharding=NamedSharding(mesh, PartitionSpec(*spec, *rest.get(index, ()))),
             manual_axis_type=ManualAxisType(varying=varying | result.varying),
         )
         for index, result in enumerate(call.results)

@@ -92,6 +92,12 @@ class Resolver:
             if self.reading.remark:
                 error.add_note(self.reading.remark)
             raise
+        except TypeError as error:
+            if Slot.__name__ in str(error):
+                error.add_note(
+                    "Of an array or a traced scalar, only the shape and dtype are known."
+                )
+            raise
         zeroes = [self._zeroed(kernel, candidate.named, zeroed) for candidate in candidates]
         tuning_key = tuner._tuning_key(candidates) if tuner and len(candidates) > 1 else None
         codes = [each.prepared.key for each in candidates]

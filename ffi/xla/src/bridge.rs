@@ -52,8 +52,6 @@ mod ffi {
 
     enum Verdict {
         Done,
-        /// Done, and the call need not be initialized again for this stream.
-        Loaded,
         Invalid,
         OutOfResources,
         /// The call is sound, but not here or not at this moment.
@@ -146,18 +144,12 @@ unsafe fn invoke(
             false => Backend::from_env()?,
         };
         // SAFETY: XLA keeps the buffers and the stream alive until the queued work is done.
-        unsafe {
-            match role.initializes {
-                true => invocation.load(backend),
-                false => invocation.run(backend).map(|()| false),
-            }
-        }
+        unsafe { if role.initializes { invocation.load(backend) } else { invocation.run(backend) } }
     };
     match catch_unwind(|| with_pool(&XlaPool { frame }, work))
         .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
     {
-        Ok(true) => Outcome { verdict: Verdict::Loaded, message: String::new() },
-        Ok(false) => Outcome { verdict: Verdict::Done, message: String::new() },
+        Ok(()) => Outcome { verdict: Verdict::Done, message: String::new() },
         Err(error) => Outcome { verdict: verdict(&error), message: error.to_string() },
     }
 }

@@ -79,18 +79,16 @@ impl Invocation<'_> {
     /// Loads the code of a call with one candidate, so that [`Self::run`] need not do so under
     /// capture. No buffer is touched.
     ///
-    /// Returns whether that code serves every execution of the description. A batch's may not.
-    ///
     /// # Safety
     /// The stream must be alive.
-    pub unsafe fn load(&self, backend: Backend) -> Result<bool, Error> {
+    pub unsafe fn load(&self, backend: Backend) -> Result<(), Error> {
         let decoded = &*self.decoded()?;
         let bound = self.bind_batch(decoded, 0, &self.check(&decoded.call)?);
         if decoded.programs.len() == 1 && !bound.launch().is_empty() {
             // SAFETY: the caller vouches for the stream.
             unsafe { bound.launch().load(backend) }?;
         }
-        Ok(decoded.call.batch.is_empty())
+        Ok(())
     }
 
     /// Checks the buffers, and gives `work` each candidate's launch on them.
