@@ -108,16 +108,15 @@ rust::Slice<const uint8_t> AsSlice(const abi::Bytes& bytes) {
 // that a captured call costs us. If it is wrong, as after an eviction, executing loads the code.
 class Loaded {
  public:
-  Loaded(const abi::Bytes& digest, const abi::Values& results, const void* stream) {
+  Loaded(const abi::Bytes& digest, const abi::CallFrame& frame, const void* stream) {
     std::array<uint64_t, 2> prefix{};
     if (digest.size >= sizeof(prefix)) std::memcpy(prefix.data(), digest.data, sizeof(prefix));
     for (uint64_t word : prefix) Mix(word);
     Mix(reinterpret_cast<uintptr_t>(stream));
-    // The code for a batch can depend on its lengths, which every result begins with.
-    if (results.size > 0 && results.types[0] == abi::ValueType::kBuffer) {
-      const auto& first = *static_cast<const abi::Buffer*>(results.values[0]);
-      for (int64_t i = 0; i < first.rank; ++i) Mix(static_cast<uint64_t>(first.dims[i]));
-    }
+    // Code can depend on a batch's lengths, which every result has, and on the numbers for blanks,
+    // which JAX passes last.
+    MixLastShape(frame.results);
+    MixLastShape(frame.operands);
   }
 
   bool IsSo() const { return Place() == hash_; }
@@ -125,6 +124,12 @@ class Loaded {
 
  private:
   void Mix(uint64_t word) { hash_ = ((hash_ << 23 | hash_ >> 41) ^ word) * 0x9e3779b97f4a7c15; }
+
+  void MixLastShape(const abi::Values& values) {
+    if (values.size < 1 || values.types[values.size - 1] != abi::ValueType::kBuffer) return;
+    const auto& last = *static_cast<const abi::Buffer*>(values.values[values.size - 1]);
+    for (int64_t axis = 0; axis < last.rank; ++axis) Mix(static_cast<uint64_t>(last.dims[axis]));
+  }
 
   uint64_t& Place() const {
     thread_local std::array<uint64_t, 1024> table{};
@@ -159,7 +164,7 @@ abi::Error* Handle(const abi::CallFrame& frame, Role role) {
   if (role.cuda) {
     if (abi::Error* error = frame.api->get_stream(&stream)) return error;
   }
-  const Loaded loaded(*digest, frame.results, stream.stream);
+  const Loaded loaded(*digest, frame, stream.stream);
   if (role.initializes && loaded.IsSo()) return nullptr;
   Arrays operands, results;
   if (!operands.Read(frame.operands) || !results.Read(frame.results)) {

@@ -103,8 +103,11 @@ def test_refs_keys_and_symbolic_shapes():
         call(jax.new_ref(jnp.ones(8)), **in_place(input_output_aliases={0: 0}))
     with pytest.raises(TypeError, match=r"argument `x_ptr` .*key"):
         call(jax.random.key(0))
-    with pytest.raises(NotImplementedError, match=r"argument `x_ptr` .*constant integers"):
-        jax.eval_shape(call, jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), jnp.float32))
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), jnp.float32)
+    with pytest.raises(TypeError, match=r"`BLOCK` .*known when compiling, and is the symbolic"):
+        jax.eval_shape(lambda x: call(x, BLOCK=x.size), x)
+    with pytest.raises(NotImplementedError, match=r"argument `n` .*a parameter of its own"):
+        jax.eval_shape(lambda x: call(x, n=x.shape), x)
 
 
 def test_transformations_say_what_to_do():

@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from sample_kernels import add, blocks, cover, triple_plus_one
 
 import tilecall as tc
+import tilecall.language as tl
 
 PROGRAM = """
 import sys
@@ -70,6 +71,29 @@ with jax.default_device(jax.devices(sys.argv[1])[0]):
     orders = [("tilecall", "jax"), ("jax", "tilecall")]
     processes = [start(script, platform, *order, cwd=tmp_path) for order in orders]
     assert finish(*processes) == ["[60.0, 20.0]"] * 2
+
+
+def test_symbolic_sizes_set_scalars_grids_and_buffers(platform):
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 3 * n"), jnp.float32)
+    exported = tc.export(jax.jit(jax.vmap(model, (0, None))), platforms=[platform])(x, 1.0)
+    for shape in [(2, 96), (3, 3), (1, 201)]:
+        x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+        assert_array_equal(exported.call(x, 0.5), 3 * x + 1)
+
+
+def test_a_symbolic_size_must_fit_its_parameter(platform):
+    @tc.jit
+    def narrow(value: tl.int8, out_ptr):
+        tl.store(out_ptr, value)
+
+    def f(x):
+        return tc.call(x.size, kernel=narrow, out_shape=x[0], grid=1)
+
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), jnp.int32)
+    exported = tc.export(jax.jit(f), platforms=[platform])(x)
+    assert exported.call(np.zeros(127, "i")) == 127
+    with pytest.raises(Exception, match="`value` is i8, and cannot hold the size 128"):
+        exported.call(np.zeros(128, "i")).block_until_ready()
 
 
 def test_an_export_for_cuda_needs_no_gpu():

@@ -5,7 +5,9 @@ use std::ffi::c_void;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use tilecall_runtime::{Alias, Binding, BufferType, Call, Candidate, Error};
+use tilecall_runtime::{
+    Alias, Binding, Blank, BlankPlace, BufferType, Call, CallTemplate, Candidate, Error,
+};
 use tilecall_xla::{CustomCall, Platform};
 
 use crate::arguments::Leaf;
@@ -67,8 +69,27 @@ fn buffer_types(slots: &[Bound<'_, PyAny>]) -> PyResult<Vec<BufferType>> {
 /// The target, the description and the digest of a custom call.
 type Described = (&'static str, Vec<u8>, String);
 
-/// `aliases` pairs operands with results.
+/// As `tilecall._symbolic.Place` describes it.
+type Place<'py> = (String, usize, Bound<'py, PyAny>);
+
+fn blank_place(call: &Call, (kind, index, detail): Place<'_>) -> PyResult<BlankPlace> {
+    Ok(match kind.as_str() {
+        "operand" => BlankPlace::Operand(index),
+        "result" => BlankPlace::Result(index),
+        "grid" => BlankPlace::Grid { candidate: index, axis: detail.extract()? },
+        _ => {
+            let name: &str = detail.extract()?;
+            let params = call.candidates.get(index).map(|it| it.program.kernel().params());
+            let param = params.and_then(|params| params.iter().position(|it| it.name == name));
+            let absent = || PyTypeError::new_err(format!("`{name}` cannot be a symbolic size"));
+            BlankPlace::Scalar { candidate: index, param: param.ok_or_else(absent)? }
+        }
+    })
+}
+
+/// `aliases` pairs operands with results. `blanks` pairs places with axes of the last operand.
 #[pyfunction]
+#[expect(clippy::too_many_arguments)]
 pub fn describe<'py>(
     name: Bound<'py, PyString>,
     metadata: Vec<u8>,
@@ -77,6 +98,7 @@ pub fn describe<'py>(
     aliases: Vec<(usize, usize)>,
     candidates: Vec<Choice<'py>>,
     tuning_key: Option<&str>,
+    blanks: Vec<(Place<'py>, usize)>,
 ) -> PyResult<Described> {
     let operands = buffer_types(&operands)?;
     let candidates = candidates.into_iter().map(|choice| candidate(choice, &operands));
@@ -90,19 +112,25 @@ pub fn describe<'py>(
         candidates: candidates.collect::<PyResult<_>>()?,
         operands,
     };
-    detached(name.py(), || described(&call))
+    let operand = call.operands.len().saturating_sub(1);
+    let blank = |(place, axis)| Ok(Blank { place: blank_place(&call, place)?, operand, axis });
+    let blanks = blanks.into_iter().map(blank).collect::<PyResult<_>>()?;
+    detached(name.py(), || described(&CallTemplate { call, blanks }))
 }
 
 /// The custom call for a batch of examples of another, along a new first axis of these operands.
 #[pyfunction]
 pub fn batch(py: Python<'_>, description: &[u8], operands: Vec<usize>) -> PyResult<Described> {
-    detached(py, || described(&Call::decode(description)?.batched(&operands)?))
+    detached(py, || {
+        let CallTemplate { call, blanks } = CallTemplate::decode(description)?;
+        described(&CallTemplate { call: call.batched(&operands)?, blanks })
+    })
 }
 
 /// The user's bytes in a description.
 #[pyfunction]
 pub fn metadata(py: Python<'_>, description: &[u8]) -> PyResult<Vec<u8>> {
-    detached(py, || Ok(Call::decode(description)?.metadata))
+    detached(py, || Ok(CallTemplate::decode(description)?.call.metadata))
 }
 
 /// The compute capability of the GPU with this ordinal.
@@ -124,7 +152,7 @@ pub fn written_operands(prepared: &Prepared) -> Vec<usize> {
     written.filter_map(|(_, leaf)| operand(leaf)).collect()
 }
 
-fn described(call: &Call) -> Result<Described, Error> {
-    let CustomCall { target, description, digest } = CustomCall::new(call)?;
+fn described(template: &CallTemplate) -> Result<Described, Error> {
+    let CustomCall { target, description, digest } = CustomCall::from_template(template)?;
     Ok((target, description, digest))
 }

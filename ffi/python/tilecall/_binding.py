@@ -16,9 +16,9 @@ from ._arrays import Slot
 from ._descriptor import is_descriptor, with_base
 from ._kernel import Kernel, Named
 from ._source import Parameter
+from ._symbolic import is_symbolic
 
 _ARRAYS = (jax.Array, np.ndarray)
-_ONLY_BATCH = "only the batch of a `jax.vmap` may be symbolic"
 _TF32_BITS = {"exponent_bits": 8, "mantissa_bits": 10}
 
 
@@ -68,11 +68,10 @@ class Binding:
 
     def _slot(self, name: str, array: Any, index: int, is_result: bool) -> Slot:
         try:
-            shape = tuple(map(operator.index, array.shape))
-        except TypeError as error:
+            shape: Any = tuple([n if is_symbolic(n) else operator.index(n) for n in array.shape])
+        except TypeError:
             subject = self._about(f"argument `{name}`")
-            reason = f"its shape {array.shape} is not made of constant integers; {_ONLY_BATCH}"
-            raise NotImplementedError(f"{subject}: {reason}") from error
+            raise TypeError(f"{subject}: its shape {array.shape} is not made of integers") from None
         dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
         return Slot(shape, dtype, index, is_result)
 
@@ -86,7 +85,7 @@ class Binding:
                 f"{self._about('`out_shape`')} must hold objects with a shape and a dtype, such "
                 f"as `jax.ShapeDtypeStruct`, not {output!r}"
             ) from None
-        if slot.shape and min(slot.shape) < 0:
+        if any(type(length) is int and length < 0 for length in slot.shape):
             raise ValueError(f"{self._about('`out_shape`')} has a negative length: {slot}")
         return slot
 
@@ -105,6 +104,11 @@ class Binding:
         elif isinstance(value, _ARRAYS):
             slot = self._add_operand(name, value, arrays)
         elif isinstance(value, tuple | list):
+            if any(map(is_symbolic, value)):
+                subject = self._about(f"argument `{name}`")
+                raise NotImplementedError(
+                    f"{subject}: a symbolic size needs a parameter of its own"
+                )
             items = [self._place(name, item, arrays) for item in value]
             return value._make(items) if hasattr(value, "_make") else tuple(items)
         elif is_descriptor(value):
@@ -112,9 +116,6 @@ class Binding:
         elif is_ref(getattr(value, "ref", None)):
             subject = self._about(f"argument `{name}`")
             raise NotImplementedError(f"{subject} is a view of a Ref; pass the whole Ref")
-        elif jax.export.is_symbolic_dim(value):
-            subject = self._about(f"argument `{name}`")
-            raise NotImplementedError(f"{subject} is the symbolic size {value}; {_ONLY_BATCH}")
         if slot or not self._is_old:
             self._leaves.append((name, slot))
         return slot or value

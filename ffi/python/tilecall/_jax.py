@@ -95,7 +95,9 @@ def _plan_partitioning(context: Any, call: CustomCall) -> _partitioning.Plan | N
     shapes = [aval.shape for aval in context.avals_in]
     lengths = _batch_lengths(call, context.avals_in)
     # XLA would drop the side effect from the shards.
-    if not lengths or call.has_side_effect or not core.is_constant_shape(lengths) or 0 in lengths:
+    if not lengths or call.has_side_effect:
+        return None
+    if not all(map(core.is_constant_shape, shapes)) or 0 in lengths:
         return None
     axis_context = context.module_context.axis_context
     devices = getattr(axis_context, "num_devices", 1)

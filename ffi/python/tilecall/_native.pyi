@@ -90,6 +90,7 @@ def describe(
     aliases: Sequence[tuple[int, int]],
     candidates: Sequence[tuple[str, Prepared, Sequence[int]]],
     tuning_key: str | None,
+    blanks: Sequence[tuple[tuple[str, int, int | str], int]],
     /,
 ) -> tuple[str, bytes, str]: ...
 def batch(description: bytes, operands: Sequence[int]) -> tuple[str, bytes, str]: ...

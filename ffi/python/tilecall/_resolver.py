@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from . import _jax, _native, _winners
+from . import _jax, _native, _symbolic, _winners
 from ._arrays import Slot
 from ._autotune import Autotuner, labels
 from ._binding import Binding
@@ -19,6 +19,7 @@ from ._lru import Lru
 
 Zeroed = Sequence[int] | Callable[[Named], Sequence[int]]
 Function = Callable[..., Any]
+_Symbols = dict[int | str, Any]
 
 _functions: Lru[Function] = Lru(1024)
 
@@ -77,13 +78,18 @@ class Resolver:
 
         jit, tuner = self.reading.apply(kernel._jit), kernel._tuner
         launches: list[tuple[Named, _native.Prepared]] = []
+        symbols: dict[_native.Prepared, _Symbols] = {}
         attempts = 0
 
         def prepare(named: Named) -> _native.Prepared:
             nonlocal attempts
             attempts += 1
-            prepared = _native.prepare(jit, grid, named, for_xla=True, capability=self.capability)
+            lengths, masked, found = _symbolic.mask_launch(jit, grid, named)
+            prepared = _native.prepare(
+                jit, lengths, masked, for_xla=True, capability=self.capability
+            )
             launches.append((named, prepared))
+            symbols[prepared] = found
             return prepared
 
         try:
@@ -100,14 +106,15 @@ class Resolver:
             raise
         zeroes = [self._zeroed(kernel, candidate.named, zeroed) for candidate in candidates]
         tuning_key = tuner._tuning_key(candidates) if tuner and len(candidates) > 1 else None
-        codes = [each.prepared.key for each in candidates]
+        chosen = [symbols[each.prepared] for each in candidates]
+        codes = [(each.prepared.key, *symbols[each.prepared].items()) for each in candidates]
         key = (*codes, *labels(candidates), *zeroes, tuning_key, self._identity())
         function = _functions.get(key)
         if function is None:
-            function = self._make_function(candidates, zeroes, tuning_key)
+            function = self._make_function(candidates, zeroes, chosen, tuning_key)
             _functions.put(key, function)
-        # A configuration that failed an assertion left nothing to check it by.
-        is_whole = attempts == len(launches)
+        # A failed assertion leaves no launch to check, and a symbol leaves only part of one.
+        is_whole = attempts == len(launches) and not any(symbols.values())
         self._latest = _Resolved(function, source, state, launches) if is_whole else None
         return function
 
@@ -127,7 +134,11 @@ class Resolver:
         return (buffers, self.name, self.metadata, self.has_side_effect, self.cost)
 
     def _make_function(
-        self, candidates: list[Candidate], zeroes: list[tuple[int, ...]], tuning_key: str | None
+        self,
+        candidates: list[Candidate],
+        zeroes: list[tuple[int, ...]],
+        symbols: list[_Symbols],
+        tuning_key: str | None,
     ) -> Function:
         binding, outputs = self.binding, len(self.binding.results)
         prepared = [candidate.prepared for candidate in candidates]
@@ -142,14 +153,16 @@ class Resolver:
         ]
         slots = binding.results + [binding.operands[ref] for ref in updated]
         aliases = binding.aliases + updates
+        buffers = _symbolic.mask_buffers(binding.operands, slots, symbols)
         described = _native.describe(
             self.name,
             self.metadata,
-            binding.operands,
-            slots,
+            buffers.operands,
+            buffers.results,
             aliases,
             list(zip(labels(candidates), prepared, zeroes, strict=True)),
             tuning_key,
+            buffers.blanks,
         )
         if binding.named.get("debug") is True:
             print(*dict.fromkeys(each.ir for each in prepared), sep="\n")
@@ -160,16 +173,22 @@ class Resolver:
         call = CustomCall(
             self.name, *described, tuple(results), aliases, has_side_effect, self.cost
         )
-        return _jitted(call, self.structure, binding.refs, updates)
+        return _jitted(call, self.structure, binding.refs, updates, buffers.carrier)
 
 
 def _jitted(
-    call: CustomCall, structure: Any, refs: list[int], updates: Sequence[tuple[int, int]]
+    call: CustomCall,
+    structure: Any,
+    refs: list[int],
+    updates: Sequence[tuple[int, int]],
+    carrier: tuple[Any, ...],
 ) -> Function:
     """It dispatches fast alone, and leaves no call of its own in a trace."""
 
     def tilecall(*arrays: Any) -> Any:
         operands = [array[...] if index in refs else array for index, array in enumerate(arrays)]
+        if carrier:
+            operands.append(jax.numpy.zeros(carrier, bool))
         results = _jax.primitive.bind(*operands, call=call)
         for operand, result in updates:
             arrays[operand][...] = results[result]

@@ -7,7 +7,7 @@ mod bridge;
 
 use std::ffi::c_void;
 
-use tilecall_runtime::{Call, Digest, Error};
+use tilecall_runtime::{Call, CallTemplate, Digest, Error};
 
 use crate::bridge::{Role, handler_address};
 
@@ -55,10 +55,17 @@ pub struct CustomCall {
 
 impl CustomCall {
     pub fn new(call: &Call) -> Result<Self, Error> {
-        let description = call.encode()?;
+        Ok(Self::with_description(call, call.encode()?))
+    }
+
+    pub fn from_template(template: &CallTemplate) -> Result<Self, Error> {
+        Ok(Self::with_description(&template.call, template.encode()?))
+    }
+
+    fn with_description(call: &Call, description: Vec<u8>) -> Self {
         // Some versions of XLA refuse to capture a call that queues no work.
         let is_capturable = matches!(&call.candidates[..], [only] if !only.grid.contains(&0));
         let target = if is_capturable { TARGET } else { TUNING_TARGET };
-        Ok(Self { target, digest: Digest::of(&description).to_string(), description })
+        Self { target, digest: Digest::of(&description).to_string(), description }
     }
 }

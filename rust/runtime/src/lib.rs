@@ -34,7 +34,10 @@ mod tuner;
 pub use args::{Access, Arg, Buffer};
 pub use backend::{Backend, Stream, parse_target};
 pub use cache::CacheInfo;
-pub use call::{Alias, BatchAxis, Binding, BufferType, Call, CallBuffer, Candidate, Invocation};
+pub use call::{
+    Alias, BatchAxis, Binding, Blank, BlankPlace, BufferType, Call, CallBuffer, CallTemplate,
+    Candidate, Invocation,
+};
 pub use compile::locate;
 pub use cpu::{Pool, Task, with_pool};
 pub use cuda::{DeviceInfo, device_count, device_info, device_of, driver_version};

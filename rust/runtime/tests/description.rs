@@ -205,11 +205,15 @@ fn wrong_buffers_are_refused() {
 #[test]
 fn a_description_that_is_wrong_says_how() {
     let alias = |operand: u32| json!([{"operand": operand, "result": 0}]);
+    let blank = |place: Json| json!([{"place": place, "operand": 0, "axis": 0}]);
     let sum = "/kernels/0/blocks/0/insts/13";
     let cases = [
         ("", "format", json!(2), "it has format 2"),
         ("", "mesh", json!(4), "unknown field `mesh`"),
         ("", "batch", json!([{"operands": [1]}]), "there is no operand 1"),
+        ("", "blanks", blank(json!({"result": 0})), "known only when it runs"),
+        ("", "blanks", blank(json!({"grid": [0, 3]})), "which it lacks"),
+        ("", "blanks", blank(json!({"scalar": [0, 0]})), "which it lacks"),
         ("", "candidates", json!([]), "no candidate"),
         ("", "metadata", json!("abc"), "not hexadecimal"),
         ("", "tuning_key", json!(7), "expected a string"),

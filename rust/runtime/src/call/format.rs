@@ -9,7 +9,9 @@ use tilecall_ir::DType;
 
 use super::names::Named;
 use super::portable_kernel::PortableKernel;
-use super::{Alias, BatchAxis, Binding, BufferType, Call, Candidate};
+use super::{
+    Alias, BatchAxis, Binding, Blank, BlankPlace, BufferType, Call, CallTemplate, Candidate,
+};
 use crate::{Options, Program};
 
 const FORMAT: u64 = 1;
@@ -37,6 +39,8 @@ struct StoredCall {
     aliases: Vec<StoredAlias>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     batch: Vec<StoredBatchAxis>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    blanks: Vec<StoredBlank>,
     candidates: Vec<StoredCandidate>,
     kernels: Vec<PortableKernel>,
 }
@@ -59,6 +63,23 @@ struct StoredAlias {
 #[serde(deny_unknown_fields)]
 struct StoredBatchAxis {
     operands: Vec<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredBlank {
+    place: StoredPlace,
+    operand: usize,
+    axis: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StoredPlace {
+    Operand(usize),
+    Result(usize),
+    Grid(usize, usize),
+    Scalar(usize, usize),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,7 +113,7 @@ enum StoredBinding {
 }
 
 /// The call must have been checked.
-pub fn write(call: &Call) -> Result<Vec<u8>, String> {
+pub fn write(call: &Call, blanks: &[Blank]) -> Result<Vec<u8>, String> {
     let mut programs: Vec<&Program> = Vec::new();
     let candidates = call.candidates.iter().map(|candidate| {
         let known = programs.iter().position(|it| it.digest() == candidate.program.digest());
@@ -120,6 +141,7 @@ pub fn write(call: &Call) -> Result<Vec<u8>, String> {
         batch: (call.batch.iter())
             .map(|axis| StoredBatchAxis { operands: axis.operands.clone() })
             .collect(),
+        blanks: blanks.iter().map(StoredBlank::new).collect(),
         candidates,
         kernels: programs.iter().map(|program| PortableKernel::new(program.kernel())).collect(),
     };
@@ -128,7 +150,7 @@ pub fn write(call: &Call) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-pub fn read(bytes: &[u8]) -> Result<Call, String> {
+pub fn read(bytes: &[u8]) -> Result<CallTemplate, String> {
     check_size(bytes)?;
     let unreadable = |error| format!("it is damaged, or was written by a newer tilecall: {error}");
     let Header { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
@@ -146,7 +168,7 @@ pub fn read(bytes: &[u8]) -> Result<Call, String> {
     let buffers = |stored: &[StoredBuffer]| -> Result<_, String> {
         stored.iter().map(StoredBuffer::read).collect()
     };
-    Ok(Call {
+    let call = Call {
         name: stored.name,
         metadata: read_hex(&stored.metadata).ok_or("its metadata is not hexadecimal")?,
         tuning_key: stored.tuning_key,
@@ -158,7 +180,30 @@ pub fn read(bytes: &[u8]) -> Result<Call, String> {
         batch: stored.batch.into_iter().map(|it| BatchAxis { operands: it.operands }).collect(),
         candidates: (stored.candidates.into_iter().map(|candidate| candidate.read(&programs)))
             .collect::<Result<_, _>>()?,
-    })
+    };
+    Ok(CallTemplate { call, blanks: stored.blanks.iter().map(StoredBlank::read).collect() })
+}
+
+impl StoredBlank {
+    fn new(&Blank { place, operand, axis }: &Blank) -> Self {
+        let place = match place {
+            BlankPlace::Operand(index) => StoredPlace::Operand(index),
+            BlankPlace::Result(index) => StoredPlace::Result(index),
+            BlankPlace::Grid { candidate, axis } => StoredPlace::Grid(candidate, axis),
+            BlankPlace::Scalar { candidate, param } => StoredPlace::Scalar(candidate, param),
+        };
+        Self { place, operand, axis }
+    }
+
+    fn read(&self) -> Blank {
+        let place = match self.place {
+            StoredPlace::Operand(index) => BlankPlace::Operand(index),
+            StoredPlace::Result(index) => BlankPlace::Result(index),
+            StoredPlace::Grid(candidate, axis) => BlankPlace::Grid { candidate, axis },
+            StoredPlace::Scalar(candidate, param) => BlankPlace::Scalar { candidate, param },
+        };
+        Blank { place, operand: self.operand, axis: self.axis }
+    }
 }
 
 impl StoredBuffer {

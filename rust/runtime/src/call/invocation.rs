@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::batch::Batch;
-use super::{Alias, Binding, BufferType, Call, Candidate};
+use super::{Alias, Binding, BufferType, Call, CallTemplate, Candidate};
 use crate::cache::Cache;
 use crate::cuda::Queue;
 use crate::{
@@ -15,8 +15,17 @@ use crate::{
 /// XLA does not say when it frees a program, so decoded calls are kept by recency.
 const CAPACITY: usize = 2048;
 
-/// By the digest as it arrives, in hexadecimal, and the description's length.
-static DECODED: Cache<([u8; 64], usize), Decoded> = Cache::new(CAPACITY);
+/// The digest as it arrives, in hexadecimal, and the description's length.
+type Key = ([u8; 64], usize);
+
+static STORED: Cache<Key, Stored> = Cache::new(CAPACITY);
+/// By the numbers in a template's blanks.
+static FILLED: Cache<(Key, Vec<u64>), Decoded> = Cache::new(CAPACITY);
+
+enum Stored {
+    Whole(Arc<Decoded>),
+    Template(Box<CallTemplate>),
+}
 
 struct Decoded {
     call: Call,
@@ -25,12 +34,18 @@ struct Decoded {
     choice: Choice,
 }
 
+impl Decoded {
+    fn new(call: Call) -> Result<Self, Error> {
+        Ok(Self { programs: call.batched_programs()?, call, choice: Choice::default() })
+    }
+}
+
 /// A dense array that XLA hands to a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallBuffer<'a> {
     pub address: u64,
     pub ty: BufferType,
-    /// The lengths of its axes. They may be left out unless it has batch axes.
+    /// The lengths of its axes. They may be left out unless a batch or a blank needs them.
     pub dims: &'a [u64],
 }
 
@@ -117,17 +132,27 @@ impl Invocation<'_> {
     fn decoded(&self) -> Result<Arc<Decoded>, Error> {
         let mismatch = || Error::Description("it does not match its digest".into());
         let key = (self.digest.try_into().map_err(|_| mismatch())?, self.description.len());
-        DECODED.get_or_make(&key, || {
+        let stored = STORED.get_or_make(&key, || {
             if Digest::from_hex(self.digest) != Some(Digest::of(self.description)) {
                 return Err(mismatch());
             }
-            let call = Call::decode(self.description)?;
-            Ok(Decoded { programs: call.batched_programs()?, call, choice: Choice::default() })
-        })
+            let template = CallTemplate::decode(self.description)?;
+            Ok(match template.blanks.is_empty() {
+                true => Stored::Whole(Arc::new(Decoded::new(template.call)?)),
+                false => Stored::Template(Box::new(template)),
+            })
+        })?;
+        let template = match &*stored {
+            Stored::Whole(decoded) => return Ok(decoded.clone()),
+            Stored::Template(template) => template,
+        };
+        let refuse = |problem| refusal(&template.call, problem);
+        let key = (key, template.read(self.operands).map_err(refuse)?);
+        FILLED.get_or_make(&key, || Decoded::new(template.fill(&key.1).map_err(refuse)?))
     }
 
     fn check<'b>(&'b self, call: &'b Call) -> Result<Batch<'b>, Error> {
-        let refuse = |problem| Error::Invalid(format!("call `{}`: {problem}", call.name));
+        let refuse = |problem| refusal(call, problem);
         if call.candidates.len() > 1 && !self.may_tune {
             return Err(refuse("it has several candidates, and its target cannot tune".into()));
         }
@@ -259,4 +284,8 @@ impl CallBuffer<'_> {
         let bytes = self.ty.elements.saturating_mul(self.ty.dtype.bytes().into());
         Buffer::contiguous(self.address, bytes, access)
     }
+}
+
+fn refusal(call: &Call, problem: String) -> Error {
+    Error::Invalid(format!("call `{}`: {problem}", call.name))
 }

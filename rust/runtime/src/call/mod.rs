@@ -7,10 +7,12 @@ mod invocation;
 mod names;
 mod portable_kernel;
 mod portable_op;
+mod template;
 
 use tilecall_ir::DType;
 
 pub use self::invocation::{CallBuffer, Invocation};
+pub use self::template::{Blank, BlankPlace, CallTemplate};
 use crate::{Error, Options, Program};
 
 /// Everything needed to run a kernel on XLA's buffers, in a process that never saw its source.
@@ -100,13 +102,14 @@ impl Candidate {
 impl Call {
     /// Checks the call and writes its description. Equal calls give equal bytes.
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
-        check::check(self).and_then(|()| format::write(self)).map_err(Error::Description)
+        check::check(self).and_then(|()| format::write(self, &[])).map_err(Error::Description)
     }
 
     /// Reads and checks a description.
     pub fn decode(description: &[u8]) -> Result<Self, Error> {
-        let call = format::read(description).map_err(Error::Description)?;
-        check::check(&call).map_err(Error::Description)?;
-        Ok(call)
+        match CallTemplate::decode(description)? {
+            CallTemplate { call, blanks } if blanks.is_empty() => Ok(call),
+            _ => Err(Error::Description("it has sizes that are known only when it runs".into())),
+        }
     }
 }

@@ -1,0 +1,76 @@
+"""The sizes of a call that are symbolic, as under `jax.export`.
+
+The description gets a blank for each. Their values reach the runtime as the shape of one more
+operand, which has no elements.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ._arrays import Slot
+from ._jit import JITFunction
+from ._kernel import Named
+
+Place = tuple[str, int, int | str]
+"""A kind; the position of a buffer or a candidate; and a grid's axis or a parameter's name."""
+
+is_symbolic = jax.export.is_symbolic_dim
+
+
+def mask_launch(
+    jit: JITFunction, grid: Any, named: Named
+) -> tuple[Any, Named, dict[int | str, Any]]:
+    """The grid's lengths and the arguments with numbers in place of symbols, and those symbols."""
+    symbols: dict[Any, Any] = {name: size for name, size in named.items() if is_symbolic(size)}
+    for name in symbols.keys() - {each.name for each in jit._parameters if not each.is_constexpr}:
+        raise TypeError(
+            f"`{name}` of kernel `{jit.__name__}` must be known when compiling, and is the "
+            f"symbolic size {symbols[name]}"
+        )
+    masked = named | dict.fromkeys(symbols, 0)
+    lengths = grid(jit._namespaces.defaults | named) if callable(grid) else grid
+    if is_symbolic(lengths):
+        lengths = [lengths]
+    if isinstance(lengths, tuple | list):
+        symbols.update((axis, n) for axis, n in enumerate(lengths) if is_symbolic(n))
+        lengths = tuple([1 if is_symbolic(n) else n for n in lengths])
+    return lengths, masked, symbols
+
+
+class Buffers(NamedTuple):
+    """What a description is told of a call's buffers."""
+
+    operands: list[Slot]
+    results: list[Slot]
+    blanks: list[tuple[Place, int]]
+    """Each with its axis of the last operand."""
+    carrier: tuple[Any, ...]
+    """That operand's shape, if there are blanks."""
+
+
+def mask_buffers(
+    operands: list[Slot], results: list[Slot], launches: list[dict[int | str, Any]]
+) -> Buffers:
+    """`launches` has the symbols of each candidate."""
+    sizes: dict[Place, Any] = {
+        ("scalar" if isinstance(detail, str) else "grid", candidate, detail): size
+        for candidate, symbols in enumerate(launches)
+        for detail, size in symbols.items()
+    }
+
+    def masked(kind: str, index: int, slot: Slot) -> Slot:
+        if not is_symbolic(slot.size):
+            return slot
+        sizes[kind, index, 0] = slot.size
+        return Slot((0,), slot.dtype, slot.index, slot.is_result)
+
+    operands = [masked("operand", *each) for each in enumerate(operands)]
+    results = [masked("result", *each) for each in enumerate(results)]
+    if not sizes:
+        return Buffers(operands, results, [], ())
+    carrier = (0, *dict.fromkeys(sizes.values()))
+    blanks = [(place, carrier.index(size, 1)) for place, size in sizes.items()]
+    operands.append(Slot((0,), np.dtype(bool), len(operands), False))
+    return Buffers(operands, results, blanks, carrier)
