@@ -90,6 +90,14 @@ def platform(request):
         yield request.param
 
 
+@pytest.fixture(params=["jitted", "unjitted"])
+def run(request):
+    """Calls a function, inside `jax.jit` and outside it in turn."""
+    import jax
+
+    return lambda f, *args: (jax.jit(f) if request.param == "jitted" else f)(*args)
+
+
 @pytest.fixture(autouse=True)
 def backend(request, monkeypatch, assembled_ptx):
     """Chooses the back end of launches on host arrays, and gives its name.

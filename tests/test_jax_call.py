@@ -30,11 +30,6 @@ import tilecall.language as tl
 pytestmark = pytest.mark.usefixtures("platform")
 
 
-@pytest.fixture(params=["jitted", "unjitted"])
-def run(request):
-    return lambda f, *args: (jax.jit(f) if request.param == "jitted" else f)(*args)
-
-
 def ramp(n=100):
     return np.arange(n, dtype=np.float32)
 

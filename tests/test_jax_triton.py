@@ -17,11 +17,6 @@ from tilecall.compat import _modules
 pytestmark = pytest.mark.usefixtures("platform")
 
 
-@pytest.fixture(params=["jitted", "unjitted"])
-def run(request):
-    return lambda f, *args: (jax.jit(f) if request.param == "jitted" else f)(*args)
-
-
 def ramp(n=8):
     return np.arange(n, dtype=np.float32)
 
