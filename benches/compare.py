@@ -92,7 +92,7 @@ def main() -> int:
     if not options.check:
         print(f"\n{report.summarise(rows)}")
         if options.chart:
-            importlib.import_module("chart").draw(rows, rows[0].machine, options.chart)
+            importlib.import_module("chart").draw(rows, options.chart)
     return int(any(row.failures for row in rows))
 
 

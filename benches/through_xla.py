@@ -1,7 +1,7 @@
-"""Splits the time of a jitted chain of calls into a cost per call and a cost per execution.
+"""Times a chain of kernels under `jax.jit` and eagerly, to show what an execution under XLA costs.
 
-Chains of two lengths are timed under `jax.jit` and eagerly, each time after a pause, as a program
-that waits for input runs them. XLA's own negation, beside PyTorch's, shows what is XLA's alone.
+Each run follows a pause, as in a program that waits for input. XLA's own negation, beside
+PyTorch's, shows how much of the difference has nothing to do with custom calls.
 """
 
 import os
@@ -21,44 +21,43 @@ import torch
 import report
 from sources import load_kernels
 
-ROWS, WIDTH = 16384, 4096
-SHORT, LONG = 20, 100
-ROUNDS, PAUSE_SECONDS = 7, 0.25
+ROWS, WIDTH, CHAIN = 16384, 4096, 20
+ROUNDS, PAUSE_SECONDS = 5, 0.25
 
 Run = Callable[[], Any]
 
 
-def jitted(operation: Callable[[jax.Array], jax.Array], x: jax.Array, length: int) -> Run:
-    def chain(x: jax.Array) -> jax.Array:
-        for _ in range(length):
-            # The barrier keeps XLA from fusing its own operations.
-            x = jax.lax.optimization_barrier(operation(x))
-        return x
+def jitted(operation: Callable[[jax.Array], jax.Array], x: jax.Array) -> Run:
+    @jax.jit
+    def chain(x: jax.Array) -> list[jax.Array]:
+        results = []
+        for _ in range(CHAIN):
+            # The barrier keeps XLA from merging equal operations.
+            x, result = jax.lax.optimization_barrier((x, operation(x)))
+            results.append(result)
+        return results
 
-    compiled = jax.jit(chain)
-    return lambda: compiled(x).block_until_ready()
+    return lambda: jax.block_until_ready(chain(x))
 
 
-def eager(launch: Run, length: int) -> Run:
+def eager(launch: Run) -> Run:
     def chain() -> None:
-        for _ in range(length):
+        for _ in range(CHAIN):
             launch()
         torch.cuda.synchronize()
 
     return chain
 
 
-def microseconds(runs: list[Run]) -> list[float]:
-    times: list[list[float]] = [[] for _ in runs]
-    for run in runs:
-        run()
+def microseconds(run: Run) -> float:
+    run()
+    times = []
     for _ in range(ROUNDS):
-        for run, own in zip(runs, times, strict=True):
-            time.sleep(PAUSE_SECONDS)
-            began = time.perf_counter()
-            run()
-            own.append((time.perf_counter() - began) * 1e6)
-    return [statistics.median(own) for own in times]
+        time.sleep(PAUSE_SECONDS)
+        began = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times) * 1e6
 
 
 def main() -> None:
@@ -66,18 +65,15 @@ def main() -> None:
     x = torch.randn(ROWS, WIDTH, device="cuda").bfloat16()
     out, shared = torch.empty_like(x), jnp.from_dlpack(x)
     call = partial(tc.call, kernel=softmax, out_shape=shared, grid=ROWS, **meta)
-    ways = {
-        "tilecall's softmax, eager": partial(eager, partial(softmax[(ROWS,)], x, out, **meta)),
-        "tilecall's softmax, jitted": partial(jitted, call, shared),
-        "PyTorch's negation": partial(eager, partial(torch.neg, x, out=out)),
-        "XLA's negation, jitted": partial(jitted, jnp.negative, shared),
+    pairs = {
+        "tilecall's softmax": (partial(softmax[(ROWS,)], x, out, **meta), call),
+        "PyTorch's and XLA's own negation": (partial(torch.neg, x, out=out), jnp.negative),
     }
-    times = microseconds([way(length) for way in ways.values() for length in (SHORT, LONG)])
     print(f"{torch.cuda.get_device_name()}, JAX {jax.__version__}\n")
-    print(report.heading(["chain", f"{SHORT} calls, µs", "per call, µs", "per execution, µs"]))
-    for name, short, long in zip(ways, times[::2], times[1::2], strict=True):
-        each = (long - short) / (LONG - SHORT)
-        print(report.line([name, f"{short:.0f}", f"{each:.1f}", f"{short - SHORT * each:.0f}"]))
+    print(report.heading([f"{CHAIN} of", "eager, µs", "jitted, µs", "ratio"]))
+    for name, (launch, operation) in pairs.items():
+        plain, traced = microseconds(eager(launch)), microseconds(jitted(operation, shared))
+        print(report.line([name, f"{plain:.0f}", f"{traced:.0f}", f"{traced / plain:.2f}"]))
 
 
 if __name__ == "__main__":

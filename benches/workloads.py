@@ -103,7 +103,7 @@ def transpose(height: int, width: int) -> Workload:
 def along_rows(kernel: str, tolerance: float, rows: int, width: int) -> Workload:
     x = Array((rows, width), F32)
     index = {"index": Array(x.shape, I32, "uniform", (0, width))} if kernel == "gather" else {}
-    choices = whole_rows(width, 4, 8) if width > 1024 else whole_rows(width, 2, 4)
+    choices = whole_rows(width, 4, 8) if width > 1024 else whole_rows(width, 2, 4, 8)
     return Workload(
         kernel, dict(x=x, **index, out=x.output()), lambda _: (rows,), choices, tolerance
     )
