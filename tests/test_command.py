@@ -20,7 +20,8 @@ import tilecall as tc
 
 ADD = "--kernel add --signature '*fp32,*fp32,*fp32,i32' -D BLOCK=1024"
 WHOLE = "-k accumulate -s '*fp32[999],*fp32[999],*fp32[],i32=999,fp32=2' -g 'cdiv(n, BLOCK)'"
-MATMUL = f"{ROOT}/benches/kernels/matmul.py -k matmul -s '{'*fp16:16,' * 3}{'i32:16,' * 5}'"
+MATMUL_KERNEL = f"{ROOT}/benches/kernels/matmul.py -k matmul"
+MATMUL = f"{MATMUL_KERNEL} -s '{'*fp16:16,' * 3}{'i32:16,' * 5}'"
 MATMUL += " -D a_column=1 -D b_column=1"
 
 
@@ -56,6 +57,17 @@ def test_code_relies_only_on_what_the_signature_promises():
     x, y, out = np.zeros((3, 4096), np.float32)
     launched = add.warmup(x, y, out, 4096, BLOCK=1024, grid=4, target="sm_90").asm["ptx"]
     assert ptx("*fp32[4096]," * 3 + "i32=4096", "--grid 4") == launched
+
+
+def test_only_a_whole_launchs_ptx_takes_tensor_maps():
+    def report(arguments, more):
+        blocks = "-D a_column=1 -D b_column=1 -D BM=128 -D BN=128 -D BK=64"
+        return command(f"compile {MATMUL_KERNEL} -s '{arguments}' {blocks} {more}").stderr
+
+    whole = "*fp16[512,512]," * 3 + "i32=512," * 5
+    assert "CUtensorMap" in report(whole, "--grid 16")
+    assert "CUtensorMap" not in report(whole, "--grid 16 --emit cubin -o k.cubin")
+    assert "CUtensorMap" not in report("*fp16:16," * 3 + "i32=512," * 5, "")
 
 
 def test_compile_emits_each_form(tmp_path):

@@ -115,10 +115,10 @@ impl Compile {
                 "note: this is the first of {count} configurations; choose with -D"
             ));
         }
-        // A cubin is for other launchers, which cannot make the tensor maps.
-        let disabled = match self.emit {
-            Emit::Cubin => Optimisations::default().with(Optimisation::Tma),
-            _ => Optimisations::default(),
+        // Other launchers cannot make the tensor maps, and not every launch has them.
+        let disabled = match self.emit == Emit::Cubin || !prepared.is_complete {
+            true => Optimisations::default().with(Optimisation::Tma),
+            false => Optimisations::default(),
         };
         let code = match self.emit {
             Emit::Ir | Emit::Call | Emit::Stablehlo => None,
