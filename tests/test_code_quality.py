@@ -22,9 +22,6 @@ NARROW = ["matmul_decode", "matmul_int4", "paged_decode"]
 # Labels, losses and a row's statistics: the source reads or writes these many lone numbers.
 SCALAR_ACCESSES = {"cross_entropy_128256": 3, "layer_norm_backward": 2}
 
-# Known gaps, which the tests below leave out.
-SPILLS_ON_SM_80 = ["matmul_fp8", "attention_d128", "attention_d128_causal"]
-
 DOT = r"\b(?:wgmma\.mma_async|mma\.sync)"
 SHARED_STORE = r"\b(?:st\.shared|stmatrix)"
 
@@ -82,7 +79,7 @@ def loops_with_dots(ptx):
 @pytest.mark.parametrize(
     ("name", "target", "choice"),
     [(name, "sm_90", i) for name, work in WORKLOADS.items() for i in range(len(work.configs))]
-    + [(name, "sm_80", 0) for name in WORKLOADS if name not in SPILLS_ON_SM_80],
+    + [(name, "sm_80", 0) for name in WORKLOADS],
 )
 def test_nothing_spills_and_no_wgmma_is_serialized(name, target, choice, tmp_path, monkeypatch):
     monkeypatch.delenv("TILECALL_DUMP_DIR")  # It is assembled here, so the fixture need not.
