@@ -91,6 +91,72 @@ def test_what_a_tensor_map_cannot_describe_is_copied_another_way(form, stride):
 
 
 @tc.jit
+def product_behind_a_reduction(a_ptr, b_ptr, out_ptr, steps, IN_MASK: tl.constexpr):
+    total = tl.zeros((64, 32), tl.float32)
+    for step in range(steps):
+        least = tl.min(step + tl.arange(0, 256))
+        a_at = a_ptr + (step if IN_MASK else least) * 64 * 32 + positions((64, 32))
+        a = tl.load(a_at, (least if IN_MASK else step) != 1, 0.0)
+        total = tl.dot(a, tl.load(b_ptr + step * 32 * 32 + positions((32, 32))), total)
+    tl.store(out_ptr + positions((64, 32)), total)
+
+
+@cases("in_mask", [False, True])
+def test_every_warp_helps_to_reduce_for_an_address_or_a_mask(in_mask):
+    a, b = placed(small_values((4, 64, 32), F16)), placed(small_values((4, 32, 32), F16, 1))
+    out = unwritten((64, 32), F32)
+    product_behind_a_reduction[1](a, b, out, 4, in_mask)
+    assert_close(out, (a.astype(F64) @ b.astype(F64))[[0, 2, 3]].sum(0), rtol=0)
+
+
+@tc.jit
+def add_products(total, a, b_ptr, first, last, N: tl.constexpr):
+    for start in range(first, last, N):
+        b = tl.load(b_ptr + start * a.shape[1] + positions((N, a.shape[1])))
+        total += tl.sum(tl.dot(a, b.T), 1)
+    return total
+
+
+@tc.jit
+def short_steps_then_long(a_ptr, b_ptr, out_ptr, middle, end, K: tl.constexpr):
+    a = tl.load(a_ptr + positions((64, K)))
+    total = add_products(tl.zeros((64,), tl.float32), a, b_ptr, 0, middle, 32)
+    tl.store(out_ptr + tl.arange(0, 64), add_products(total, a, b_ptr, middle, end, 64))
+
+
+@pytest.mark.parametrize("backend", ["emulate-sm_90"], indirect=True)
+def test_a_ring_leaves_no_gap_that_the_next_cannot_use():
+    # `a` and two long steps take 192 KiB, and two short steps another 64.
+    a, b = placed(small_values((64, 512), F16)), placed(small_values((160, 512), F16, 1))
+    out = unwritten(64, F32)
+    ptx = launch(short_steps_then_long, (1,), a, b, out, 32, 160, 512)
+    assert_close(out, (a.astype(F64) @ b.astype(F64).T).sum(1), rtol=0)
+    assert TENSOR_COPY in ptx
+
+
+@tc.jit
+def two_fixed_operands(a_ptr, b_ptr, out_ptr, steps, K: tl.constexpr):
+    first, second = (
+        tl.load(a_ptr + positions((64, K))),
+        tl.load(a_ptr + 64 * K + positions((64, K))),
+    )
+    total = tl.zeros((64, 64), tl.float32)
+    for step in range(steps):
+        b = tl.load(b_ptr + step * 64 * K + positions((64, K)))
+        total += tl.dot(first, b.T) - 2 * tl.dot(second, b.T)
+    tl.store(out_ptr + positions((64, 64)), total)
+
+
+@pytest.mark.parametrize("backend", ["emulate-sm_90"], indirect=True)
+def test_fixed_operands_take_turns_where_they_do_not_fit_together():
+    # Two stages and either operand take 192 KiB.
+    a, b = (placed(small_values((n, 64, 256), F32, n)) for n in (2, 3))
+    out = unwritten((64, 64), F32)
+    two_fixed_operands[1](a, b, out, 3, 256, num_warps=8)
+    assert_close(out, (a[0] - 2 * a[1]).astype(F64) @ b.astype(F64).sum(0).T, rtol=0)
+
+
+@tc.jit
 def biased_attention(
     q_ptr, k_ptr, v_ptr, bias_ptr, out_ptr, length, heads,
     M: tl.constexpr, N: tl.constexpr, D: tl.constexpr, SHARED: tl.constexpr,

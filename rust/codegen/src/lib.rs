@@ -32,7 +32,7 @@ pub use options::{CompileError, GpuKernel, GpuOptions, LaunchParam, Libdevice, T
 pub use tensor_map::{TensorMap, Window};
 use tilecall_ir::{Kernel, LaunchFacts};
 
-use crate::plan::{Analyses, Plan};
+use crate::plan::{Analyses, Plan, Savings};
 
 /// Compiles a verified kernel for launches that satisfy `facts`. Equal inputs give equal bytes.
 pub fn compile_gpu(
@@ -58,10 +58,10 @@ pub fn compile_gpu_and_llvm(
         legalize::legalize(tilecall_passes::simplify(kernel, facts), facts, options.target);
     let analyses =
         tracing::debug_span!("analyse").in_scope(|| Analyses::new(&kernel, facts, options));
-    let mut most_stages = options::MAX_STAGES;
+    let mut savings = Savings::NONE;
     loop {
         let plan = tracing::debug_span!("plan")
-            .in_scope(|| Plan::new(&analyses, options.num_stages, most_stages));
+            .in_scope(|| Plan::new(&analyses, options.num_stages, savings));
         let context = llvm::new_context();
         let (function, mut compiled) = tracing::debug_span!("lower")
             .in_scope(|| lower::lower(&context, &analyses, &plan, options))?;
@@ -73,10 +73,6 @@ pub fn compile_gpu_and_llvm(
             return Ok(compiled);
         }
         let (needed, available) = (compiled.shared_bytes, options.shared_limit);
-        let deepest = plan.pipelines.values().map(|pipeline| pipeline.stages).max();
-        // Losing a deep pipeline altogether would be several times slower, which must not pass unseen.
-        let least = if most_stages == options::MAX_STAGES { 1 } else { 2 };
-        let fewer = deepest.map(|stages| stages - 1).filter(|&stages| stages >= least);
-        most_stages = fewer.ok_or(CompileError::SharedMemory { needed, available })?;
+        savings = savings.more(&plan).ok_or(CompileError::SharedMemory { needed, available })?;
     }
 }

@@ -49,7 +49,8 @@ impl Lowering<'_, '_> {
         let first = rest.clone().find(|at| uses(at) && !self.is_view(insts[*at]));
         let next_region = rest.clone().find(|&at| !self.kernel[insts[at]].blocks.is_empty());
         let is_pipelined = |&at: &usize| self.plan.pipelines.contains_key(&insts[at]);
-        let postponed_to = first.filter(|_| first == next_region).filter(is_pipelined);
+        let can_wait = self.plan.postpones_staging && first == next_region;
+        let postponed_to = first.filter(|_| can_wait).filter(is_pipelined);
         Some(Stay { value, postponed_to, last: rest.rev().find(uses)? })
     }
 

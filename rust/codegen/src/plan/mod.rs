@@ -9,6 +9,7 @@ mod cost;
 mod dots;
 mod order;
 mod pipeline;
+mod savings;
 mod schedule;
 mod strides;
 mod structure;
@@ -24,6 +25,7 @@ pub use self::bounds::{Bound, Bounds};
 pub use self::dots::{Dot, K_STEP_BYTES, Side, Unit, WARP_GROUP_BITS};
 pub use self::order::Imbalance;
 pub use self::pipeline::{Channel, Fetch, Pipeline};
+pub use self::savings::Savings;
 pub use self::schedule::{Age, Carried, Schedule, Step};
 use self::strides::Strides;
 pub use self::structure::Structure;
@@ -132,13 +134,17 @@ pub struct Plan {
     pub imbalance: Option<Imbalance>,
     /// Held tiles that are put in shared memory as soon as they are made.
     pub staged: FxHashMap<Value, SharedLayout>,
+    /// Those of them that stay there throughout a loop.
+    resident: Vec<Value>,
+    /// Whether a pipelined loop may start its copies before they are staged.
+    pub postpones_staging: bool,
     /// For each loop, the conversions of outer tiles that are done before it.
     pub hoisted: FxHashMap<Inst, Vec<(Value, Layout)>>,
 }
 
 impl Plan {
-    /// No loop gets more than `most_stages` stages.
-    pub fn new(cx: &Analyses, default_stages: u32, most_stages: u32) -> Self {
+    pub fn new(cx: &Analyses, default_stages: u32, savings: Savings) -> Self {
+        let Savings { packs, most_stages, evicted } = savings;
         let insts = cx.kernel.walk(Kernel::BODY);
         let dots = insts.iter().filter_map(|&inst| Some((inst, Dot::new(cx, inst)?))).collect();
         let pipelines: FxHashMap<Inst, Pipeline> = (insts.iter())
@@ -156,12 +162,15 @@ impl Plan {
             interiors: FxHashMap::default(),
             imbalance: order::imbalance(cx),
             staged: FxHashMap::default(),
+            resident: Vec::new(),
+            postpones_staging: !packs,
             hoisted: FxHashMap::default(),
         };
         for &inst in &insts {
             plan.coalesce(cx, inst, &fetched);
             plan.stage_operands(cx, inst, &fetched);
         }
+        plan.evict(evicted);
         for &inst in &insts {
             plan.hoist_conversions(cx, inst);
         }
@@ -244,7 +253,17 @@ impl Plan {
             if (is_invariant || feeds_dot) && !fetched.contains_key(&source.value) {
                 let back = source.map.transposed(source.map.len() as u32);
                 self.staged.entry(source.value).or_insert(shared.viewed(&back));
+                if is_invariant && !self.resident.contains(&source.value) {
+                    self.resident.push(source.value);
+                }
             }
+        }
+    }
+
+    fn evict(&mut self, count: usize) {
+        self.resident.sort_by_key(|value| std::cmp::Reverse(self.staged[value].bytes()));
+        for value in self.resident.drain(..count.min(self.resident.len())) {
+            self.staged.remove(&value);
         }
     }
 

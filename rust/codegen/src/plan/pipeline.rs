@@ -18,7 +18,7 @@ use tilecall_ir::{Block, Definition, Inst, Kernel, Op, Value};
 use super::blocks::BlockCopy;
 use super::strides::Strides;
 use super::structure::{all_uses, is_loop, producers, with_nested};
-use super::views::bits_of;
+use super::views::{bits_of, operand_map};
 use super::{Analyses, Dot};
 use crate::Optimisation;
 use crate::layout::SharedLayout;
@@ -149,8 +149,14 @@ fn block_copies(cx: &Analyses, body: Block, loads: &[Inst], slice: &Slice) -> Op
     let is_steady =
         |inst: Inst| !cx.accesses.contains_key(&inst) || cx.is_read_only(kernel[inst].args[0]);
     let suits_one_warp = |inst: Inst| {
-        let holds_nothing = cx.held_uses(inst).next().is_none();
-        holds_nothing && kernel[inst].results.iter().all(is_light) && is_steady(inst)
+        let data = &kernel[inst];
+        let holds_nothing =
+            cx.held_uses(inst).next().is_none() && data.results.iter().all(is_light);
+        // A reduction shares its tile out among the warps, even if that is a view.
+        let works_alone = data.op.is_elementwise()
+            || operand_map(kernel, data).is_some()
+            || data.args.iter().all(|&arg| bits_of(kernel, arg) == 0);
+        holds_nothing && works_alone && is_steady(inst)
     };
     let is_carried =
         |load: Inst| kernel[body].yields.iter().any(|&value| is_source(cx, load, value));
