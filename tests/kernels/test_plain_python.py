@@ -93,6 +93,21 @@ def test_constants_stay_constant_in_a_builtin():
         apply(lambda x: halves(x[:1]), count((8,)))
 
 
+@core.builtin
+def is_constant(x, _semantic=None):
+    return isinstance(x, tl.constexpr)
+
+
+@tc.jit
+def asking_for_constants(x):
+    tl.static_assert(is_constant(1) and not is_constant(x) and not isinstance(1, tl.constexpr))
+    return x
+
+
+def test_only_a_builtin_sees_that_a_constant_is_a_constexpr():
+    assert_same(apply(asking_for_constants, count((8,))), count((8,)))
+
+
 @core._aggregate
 class Running:
     total: tl.tensor

@@ -76,7 +76,8 @@ pub fn promote(a: Operand, b: Operand, dividing: bool) -> Result<DType> {
     } else if either(BF16) {
         F32
     } else if x.is_fp8() && y.is_fp8() {
-        F16
+        // Even when dividing.
+        return Ok(F16);
     } else if x.is_fp8() || y.is_fp8() {
         return Err(clash("have no common type"));
     } else if dividing && x.is_signed() != y.is_signed() {

@@ -243,8 +243,7 @@ fn update(call: &mut Call, access: &Access, update: Update, operands: &[Value]) 
     let supported = match update.op {
         CompareExchange => dtype.bits() >= 16,
         Add => dtype.bits() >= 32 || matches!(dtype, DType::F16 | DType::BF16),
-        And | Or | Xor => dtype.bits() >= 32 && dtype.is_int(),
-        Min | Max | Exchange => dtype.bits() >= 32,
+        And | Or | Xor | Min | Max | Exchange => dtype.bits() >= 32,
     };
     let integers = [true, false].map(|signed| typing::int_type(dtype.bits(), signed));
     let (true, [Some(signed), Some(unsigned)]) = (supported, integers) else {
@@ -255,7 +254,7 @@ fn update(call: &mut Call, access: &Access, update: Update, operands: &[Value]) 
     let operands: Vec<_> =
         operands.iter().map(|&operand| access.fit(ir, operand)).collect::<Result<_>>()?;
     Ok(match update.op {
-        Exchange | CompareExchange if dtype.is_float() => {
+        And | Or | Xor | Exchange | CompareExchange if dtype.is_float() => {
             update.on_bits(ir, access, signed, &operands)
         }
         // As bits, positive floats are ordered like signed integers, and negative ones in reverse

@@ -15,6 +15,7 @@ mod operators;
 mod python;
 mod reduce;
 mod shape;
+mod strings;
 mod types;
 
 use std::rc::Rc;
@@ -25,6 +26,7 @@ use rustc_hash::FxHashMap;
 use self::call::Call;
 pub use self::debug::assert;
 pub use self::encoded::Encoding;
+pub use self::strings::percent;
 use crate::emit::WindowKind;
 use crate::error::Result;
 use crate::eval::{Arguments, Evaluator};
@@ -184,6 +186,8 @@ pub struct Method {
 }
 
 enum MethodOf {
+    /// `str.format`, which takes any keywords, so that no signature describes it.
+    Format,
     Language(Builtin),
     Table(&'static str, Body),
     Operator(operators::Special),
@@ -203,7 +207,7 @@ impl Method {
             _ if Encoding::of_type(receiver).is_some() => (types::TYPE_METHODS, ""),
             Object::Bool(_) | Object::Int(_) | Object::Float(_) => (types::NUMBER_METHODS, "cast"),
             Object::Type(_) | Object::BlockPointerType(_) => (types::TYPE_METHODS, ""),
-            Object::Str(_) => (python::STRING_METHODS, ""),
+            Object::Str(_) => (strings::METHODS, ""),
             Object::Window(window) if window.kind == WindowKind::BlockPointer => {
                 (&[], "advance load store")
             }
@@ -225,6 +229,7 @@ impl Method {
         let (table, shared) = Self::of(receiver);
         let function = match table.iter().find(|(signature, _)| name_in(signature) == name) {
             Some(&(signature, body)) => MethodOf::Table(signature, body),
+            None if name == "format" && matches!(receiver, Object::Str(_)) => MethodOf::Format,
             None if name.starts_with("__") => {
                 MethodOf::Operator(operators::Special::find(receiver, name)?)
             }
@@ -241,6 +246,7 @@ impl Method {
             MethodOf::Language(builtin) => builtin.name,
             MethodOf::Table(signature, _) => name_in(signature),
             MethodOf::Operator(special) => special.name,
+            MethodOf::Format => "format",
             MethodOf::Own(_) => "of an aggregate",
         }
     }
@@ -250,6 +256,7 @@ impl Method {
         match self.function {
             MethodOf::Language(builtin) => call(evaluator, builtin, arguments),
             MethodOf::Operator(special) => special.call(evaluator, arguments),
+            MethodOf::Format => strings::format(evaluator, arguments),
             MethodOf::Own(ref function) => evaluator.call(function, arguments),
             MethodOf::Table(signature, body) => {
                 body(&mut Call::new(evaluator, self.name().into(), signature, arguments)?)

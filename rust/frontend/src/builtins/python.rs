@@ -120,31 +120,6 @@ pub const TILECALL: Table = &[
     }),
 ];
 
-pub const STRING_METHODS: Table = &[
-    ("lower(self)", |c| Object::string(&c.string("self")?.to_lowercase())),
-    ("upper(self)", |c| Object::string(&c.string("self")?.to_uppercase())),
-    ("strip(self)", |c| Object::string(c.string("self")?.trim())),
-    ("split(self, sep)", |c| {
-        let (text, separator) = (c.string("self")?, c.string("sep")?);
-        if separator.is_empty() {
-            return Err(c.wrong("sep", "some text", "index the string to get its letters"));
-        }
-        Object::tuple(text.split(&separator).map(|part| Object::Str(part.into())).collect())
-    }),
-    ("replace(self, old, new)", |c| {
-        let (text, old, new) = (c.string("self")?, c.string("old")?, c.string("new")?);
-        // Charged first, since the result may be far longer than any string is allowed to be.
-        c.charge(text.matches(&old).count() * new.len())?;
-        Object::string(&text.replace(&old, &new))
-    }),
-    ("startswith(self, prefix)", |c| {
-        Ok(Object::Bool(c.string("self")?.starts_with(&c.string("prefix")?)))
-    }),
-    ("endswith(self, suffix)", |c| {
-        Ok(Object::Bool(c.string("self")?.ends_with(&c.string("suffix")?)))
-    }),
-];
-
 /// The argument of a conversion.
 fn constant(call: &mut Call) -> Result<Object> {
     match call.get("x") {
@@ -282,7 +257,8 @@ fn is_instance(call: &Call, x: &Object, class: &Object) -> Result<bool> {
         "float" => matches!(x, Object::Float(_)),
         "str" => matches!(x, Object::Str(_)),
         "tuple" | "list" => x.items().is_some(),
-        "constexpr" => x.values().is_empty() && x.items().is_none(),
+        // In a jit function, Triton unwraps a constant before `isinstance` sees it.
+        "constexpr" => call.in_plain_python() && x.values().is_empty() && x.items().is_none(),
         "tensor" => matches!(x, Object::Tensor(_) | Object::Encoded(..)) || block_pointer,
         "tensor_descriptor" => matches!(x, Object::Window(_)) && !block_pointer,
         "dtype" => {

@@ -87,6 +87,9 @@ pub const NUMBER_METHODS: Table = &[
     ("logical_or(input, other)", |c| {
         Ok(if c.flag("input")? { c.get("input") } else { c.get("other") })
     }),
+    ("is_integer(self)", |c| {
+        Ok(Object::Bool(c.get("self").as_float().is_some_and(|number| number.fract() == 0.0)))
+    }),
     ("bit_length(self)", |c| {
         Ok(Object::Int((128 - c.int("self")?.unsigned_abs().leading_zeros()).into()))
     }),
@@ -141,6 +144,10 @@ pub const TYPE_METHODS: Table = &[
         })
     }),
     ("codegen_name(self)", |c| Object::string(attribute_name(c.dtype("self")?))),
+    ("mangle(self)", |c| match c.get("self") {
+        Object::Type(ty) => Object::string(&mangled(&ty)),
+        _ => Err(c.wrong("self", "a dtype or a block type", "compare types with `==`")),
+    }),
     ("get_int_min_value(self)", |c| Ok(Object::Int(int_range(c)?.0))),
     ("get_int_max_value(self)", |c| Ok(Object::Int(int_range(c)?.1))),
     ("get_block_shapes(self)", |c| {
@@ -155,6 +162,20 @@ pub const TYPE_METHODS: Table = &[
 
 fn scalar_type(element: impl Into<Element>) -> Object {
     Object::Type(Type::scalar(element))
+}
+
+/// How Triton spells a type in the name of a function.
+fn mangled(ty: &Type) -> String {
+    let (pointer, dtype) = match ty.element {
+        Element::Number(dtype) => ("", dtype),
+        Element::Pointer(dtype) => ("P", dtype),
+    };
+    let element = match dtype.is_float() {
+        true => format!("{pointer}{}", dtype_name(dtype)),
+        false => format!("{pointer}{}{}", if dtype.is_signed() { 'i' } else { 'u' }, dtype.bits()),
+    };
+    let lengths: Vec<_> = ty.shape.iter().map(u32::to_string).collect();
+    if ty.is_scalar() { element } else { format!("{element}S{}S", lengths.join("_")) }
 }
 
 fn item(call: &mut Call) -> Result<Object> {

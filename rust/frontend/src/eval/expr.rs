@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::fold::{self, Steps};
 use crate::object::Object;
 use crate::syntax::Code;
-use crate::{Error, format, limits};
+use crate::{Error, builtins, format, limits};
 
 /// What a test came to.
 #[derive(Clone, Copy)]
@@ -268,6 +268,9 @@ impl Evaluator {
         let (a, b) = (&self.plain_integer(a)?, &self.plain_integer(b)?);
         match (a, op, b) {
             (Object::Instance(_), ..) => return self.call_method(a, op.dunder(), b),
+            (Object::Str(template), Operator::Mod, values) => {
+                return builtins::percent(self, template, values);
+            }
             (&Object::Encoded(bits, encoding), Operator::Add | Operator::Sub, offset)
             | (offset, Operator::Add, &Object::Encoded(bits, encoding))
                 if encoding.is_pointer() =>
