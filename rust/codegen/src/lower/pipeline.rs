@@ -65,7 +65,10 @@ impl<'a, 'c> Lowering<'a, 'c> {
         let ring = &looped.ring;
         let producers = self.open_ring(ring, steps, &data.args[3..]);
         self.stage_postponed();
-        self.settle_shared_writes();
+        // With `cp.async`, every iteration starts with a barrier anyway.
+        if ring.pipeline.is_bulk() {
+            self.settle_shared_writes();
+        }
         let state =
             State { positions: self.first_positions(ring), carried, producers, deferred: None };
         let carried = match schedule.deferred {

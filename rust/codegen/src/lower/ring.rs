@@ -131,7 +131,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
     }
 
     /// Starts the first `stages - 1` iterations' copies, and returns each producer's state after them.
-    /// The ring counts as written, so a barrier follows before any warp uses the mbarriers.
+    /// The ring counts as written, and no warp may use it or its mbarriers before a barrier.
     pub(super) fn open_ring(
         &mut self,
         ring: &Ring,
