@@ -10,7 +10,8 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from typing import Any
 
 os.environ |= {"TILECALL_BACKEND": "cpu", "JAX_PLATFORMS": "cpu", "TILECALL_CACHE_SIZE": "0"}
@@ -111,18 +112,26 @@ def matrix() -> Iterator[tuple[str, dict[str, Call]]]:
         yield name, contenders("attention", form, arrays, (8, 8), **meta)
 
 
-def matmul_seconds() -> float:
+@cache
+def matmul_launch() -> Call:
     arrays = [normal((SIDE, SIDE)) for _ in range(3)]
-    return race({"": partial(KERNELS["matmul"][MATMUL_GRID], *arrays, **MATMUL)})[""]
+    return partial(KERNELS["matmul"][MATMUL_GRID], *arrays, **MATMUL)
 
 
-def on_cores(cores: list[int]) -> float:
-    """Threads are counted once, so this takes a process of its own."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores)
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+def launch_matmul() -> None:
+    matmul_launch()()
+
+
+def on_cores(choices: list[list[int]]) -> list[float]:
+    """Threads are counted once, so each choice of cores takes a process of its own."""
+    allowed, calls = os.sched_getaffinity(0), {}
+    with ExitStack() as stack:
+        for cores in choices:
+            os.sched_setaffinity(0, cores)
+            pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
+            calls[str(cores)] = partial(pool.apply, launch_matmul)
         os.sched_setaffinity(0, allowed)
-        return pool.apply(matmul_seconds)
+        return list(race(calls).values())
 
 
 @tc.jit
@@ -160,7 +169,8 @@ def main() -> None:
     for row in matrix():
         report(*row)
     pair = sorted(os.sched_getaffinity(0))[:2]
-    one, two = min(on_cores([core]) for core in pair), on_cores(pair)
+    *singles, two = on_cores([pair[:1], pair[1:], pair])
+    one = min(singles)
     print(f"\nmatmul: {1e3 * one:.2f} ms on one core, {1e3 * two:.2f} on two: {one / two:.2f}x")
     small, large = race({str(n): partial(first_launch, n) for n in (256, 16384)}).values()
     print(

@@ -61,6 +61,18 @@ def test_elementary_functions_keep_their_bounds(function, features, monkeypatch)
     assert (abs(out[finite] - expected[finite]) / ulp).max() <= bound
 
 
+@every_processor
+@pytest.mark.parametrize("function", [tl.exp, tl.exp2], ids=["exp", "exp2"])
+def test_an_exponential_does_not_depend_on_its_neighbours(function, features, monkeypatch):
+    monkeypatch.setenv("TILECALL_CPU_FEATURES", features)
+    x = np.linspace(-160, 135, 1 << 16, dtype=np.float32)
+    beside_infinities = np.stack([x, np.full_like(x, -np.inf)], axis=1)
+    alone, beside = np.empty_like(x), np.empty_like(beside_infinities)
+    apply[(64,)](x, alone, function)
+    apply[(128,)](beside_infinities, beside, function)
+    np.testing.assert_array_equal(alone, beside[:, 0])
+
+
 @tc.jit
 def count_under_lock(lock, total, rounds):
     for _ in range(rounds):

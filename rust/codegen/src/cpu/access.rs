@@ -51,7 +51,8 @@ impl<'e> Lowering<'e> {
 
     pub fn store(&mut self, inst: &InstData) {
         let (e, pointer) = (self.e, inst.args[0]);
-        let lanes = lowest_bits(self.plan.adjacent_axis(pointer), self.machine.lanes.ilog2());
+        let lanes =
+            lowest_bits(self.plan.adjacent_axis(pointer), self.machine.loop_lanes().ilog2());
         self.each(pointer, lanes, &mut |this, at| {
             let mask = this.mask(inst, at);
             this.when(mask.any().expect(true), &mut |this| {

@@ -11,7 +11,7 @@ use crate::layout::{BitMatrix, axis_bits, each_bit};
 use crate::llvm::simd::V;
 use crate::plan::bits_of;
 
-/// Independent partial results, to hide the latency of combining.
+/// Registers of independent partial results, to hide the latency of combining.
 const ACCUMULATORS: u32 = 4;
 
 impl<'e> Lowering<'e> {
@@ -20,7 +20,7 @@ impl<'e> Lowering<'e> {
         let (along, lanes) = (axis_bits(shape, axis), self.combining_lanes(inst));
         let (steps, kept) = (along & !lanes, (self.size(inst.args[0]) - 1) & !along & !lanes);
         let count = 1 << steps.count_ones();
-        let partials = ACCUMULATORS.min(count);
+        let partials = (ACCUMULATORS / (lanes + 1).div_ceil(self.machine.lanes)).min(count);
         let to_result = BitMatrix::dropping(bits_of(self.kernel, inst.args[0]), along);
         let buffers: Vec<V> = inst.results.iter().map(|&it| self.destination(it)).collect();
         let blank = inst.args.iter().map(|&arg| e.zero(kind_of(self.dtype(arg)), lanes + 1));

@@ -43,6 +43,15 @@ const HALF_PI_LOW: f64 = 6.077100506506192e-11;
 /// Sines of larger numbers need a longer reduction, which is left to Rust.
 const SINE_LIMIT: f64 = 262144.0;
 
+/// The arguments of an exponential below which it is 0, within which it is a normal number, and
+/// above which it is infinite.
+#[derive(Clone, Copy)]
+struct Limits {
+    vanishes: f64,
+    normal: f64,
+    overflows: f64,
+}
+
 fn polynomial<'e>(x: V<'e>, coefficients: &[f64]) -> V<'e> {
     let (&highest, rest) = coefficients.split_last().expect("a coefficient");
     rest.iter().rfold(x.like(highest), |sum, &coefficient| sum.mul_add(x, coefficient))
@@ -88,19 +97,38 @@ pub fn log2(x: V<'_>) -> V<'_> {
 }
 
 impl<'e> Lowering<'e> {
-    pub fn exp(&self, x: V<'e>) -> V<'e> {
-        let (vanishes, x) = (x.less(-104.0), at_most(x, 89.0));
-        let (whole, bits) = nearest(x, LOG2_E);
-        let r = whole.mul_add(LN_2_HIGH - LN_2, whole.mul_add(-LN_2_HIGH, x));
-        let power = (r * r).mul_add(polynomial(r, &EXP), r) + 1.0;
-        self.scaled(power, whole, bits, vanishes)
+    pub fn exp(&mut self, x: V<'e>) -> V<'e> {
+        self.power(x, Limits { vanishes: -104.0, normal: 87.0, overflows: 89.0 }, |x| {
+            let (whole, bits) = nearest(x, LOG2_E);
+            let r = whole.mul_add(LN_2_HIGH - LN_2, whole.mul_add(-LN_2_HIGH, x));
+            [(r * r).mul_add(polynomial(r, &EXP), r) + 1.0, whole, bits]
+        })
     }
 
-    pub fn exp2(&self, x: V<'e>) -> V<'e> {
-        let (vanishes, x) = (x.less(-151.0), at_most(x, 129.0));
-        let (whole, bits) = nearest(x, 1.0);
-        let r = x - whole;
-        self.scaled(r.mul_add(polynomial(r, &EXP2), 1.0), whole, bits, vanishes)
+    pub fn exp2(&mut self, x: V<'e>) -> V<'e> {
+        self.power(x, Limits { vanishes: -151.0, normal: 125.0, overflows: 129.0 }, |x| {
+            let (whole, bits) = nearest(x, 1.0);
+            let r = x - whole;
+            [r.mul_add(polynomial(r, &EXP2), 1.0), whole, bits]
+        })
+    }
+
+    /// `split` gives the result as a number near 1 and a power of two, as [`Self::scaled`] takes them.
+    fn power(&mut self, x: V<'e>, limits: Limits, split: impl Fn(V<'e>) -> [V<'e>; 3]) -> V<'e> {
+        let mut any = |this: &mut Self| {
+            let [near_one, whole, bits] = split(at_most(x, limits.overflows));
+            vec![this.scaled(near_one, whole, bits, x.less(limits.vanishes))]
+        };
+        if self.machine.has_avx512 {
+            return any(self)[0];
+        }
+        // Adding to the exponent gives the same bits in a third fewer instructions.
+        let mut normal = |_: &mut Self| {
+            let [near_one, _, bits] = split(x);
+            vec![(near_one.to_bits() + (bits << 23)).to_float()]
+        };
+        let is_normal = x.apply("fabs", &[]).less(limits.normal).all().expect(true);
+        self.either(is_normal, &mut normal, &mut any)[0]
     }
 
     /// `x * 2^whole`, or 0 where it `vanishes`. `bits` is `whole` as an integer.
@@ -113,19 +141,20 @@ impl<'e> Lowering<'e> {
         }
         // In two steps, since the power alone may be out of range. Underflow is slow, so what
         // vanishes is not multiplied down.
-        let half = bits.binary(Code::LLVMAShr, 1);
-        let [first, second] = [half, bits - half].map(|it| (((it + 127) & 0xff) << 23).to_float());
+        let biased = bits + 2 * 127;
+        let half = biased.binary(Code::LLVMLShr, 1);
+        let [first, second] = [half, biased - half].map(|exponent| (exponent << 23).to_float());
         vanishes.select(zero, vanishes.select(zero, x) * first * second)
     }
 
-    pub fn tanh(&self, x: V<'e>) -> V<'e> {
+    pub fn tanh(&mut self, x: V<'e>) -> V<'e> {
         let (size, square) = (x.apply("fabs", &[]), x * x);
         let near = (size * square).mul_add(polynomial(square, &TANH), size);
         let far = x.like(1.0) - x.like(2.0) / (self.exp(size + size) + 1.0);
         size.less(0.625).select(near, far).apply("copysign", &[x])
     }
 
-    pub fn erf(&self, x: V<'e>) -> V<'e> {
+    pub fn erf(&mut self, x: V<'e>) -> V<'e> {
         let size = x.apply("fabs", &[]);
         let near = size.mul_add(polynomial(x * x, &ERF), size);
         let far = x.like(1.0) - self.exp(polynomial(at_most(size, 4.0) - 1.0, &LOG_ERFC));

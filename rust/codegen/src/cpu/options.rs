@@ -42,6 +42,14 @@ pub struct Machine {
     pub has_avx512: bool,
 }
 
+impl Machine {
+    /// The lanes that a loop over a tile takes at a time. With two registers' worth, two chains of
+    /// arithmetic overlap, and one check of an access serves both.
+    pub fn loop_lanes(&self) -> u32 {
+        if self.has_avx512 { self.lanes } else { 2 * self.lanes }
+    }
+}
+
 impl Processor {
     /// LLVM's names for it and for its features.
     pub fn names(self) -> (String, String) {

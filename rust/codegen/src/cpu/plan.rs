@@ -85,6 +85,9 @@ impl<'k> Plan<'k> {
         const OFTEN: u32 = 2;
         let (kernel, structure) = (self.kernel, &self.structure);
         let mut demands = vec![0; kernel.value_count()];
+        // The operand through which a value was last asked for. What is asked for through one
+        // operand, by way of elementwise instructions alone, is worked out once.
+        let mut askers: Vec<Option<(Inst, usize)>> = vec![None; kernel.value_count()];
         let repeats = |value: Value, user: Block| {
             let home = structure.defining_block(kernel, value);
             structure.loops_around(user).len() > structure.loops_around(home).len()
@@ -95,19 +98,23 @@ impl<'k> Plan<'k> {
             }
         }
         for &id in insts.iter().rev() {
-            let (inst, mut passed_on) = (&kernel[id], 1);
+            let (inst, mut passed_on, mut inherited) = (&kernel[id], 1, None);
             if let Some(result) = inst.results.first().filter(|it| self.deferred[it.index()]) {
                 match demands[result.index()] {
                     OFTEN.. if !self.is_cheap(inst) => self.deferred[result.index()] = false,
-                    demand => passed_on = demand.min(OFTEN),
+                    demand => (passed_on, inherited) = (demand.min(OFTEN), askers[result.index()]),
                 }
             }
             // A concatenation evaluates both sides for each element.
             let spreads = matches!(inst.op, Op::Broadcast | Op::Concat { .. });
             for (position, &arg) in inst.args.iter().enumerate() {
-                if spreads || repeats(arg, structure.block_of(id)) {
+                let asker = match inst.op.is_elementwise() {
+                    true => inherited.unwrap_or((id, 0)),
+                    false => (id, position),
+                };
+                if spreads || passed_on == OFTEN || repeats(arg, structure.block_of(id)) {
                     demands[arg.index()] += OFTEN;
-                } else if !(inst.op.is_elementwise() && inst.args[..position].contains(&arg)) {
+                } else if askers[arg.index()].replace(asker) != Some(asker) {
                     demands[arg.index()] += passed_on;
                 }
             }

@@ -29,7 +29,7 @@ pub fn from_stored(value: V<'_>, dtype: DType) -> V<'_> {
 pub struct Target<'e> {
     pub buffer: V<'e>,
     pub dtype: DType,
-    /// From an element's index to its position. It leaves the bits of a vector's lanes alone.
+    /// From an element's index to its position.
     pub order: BitMatrix,
 }
 
@@ -145,11 +145,13 @@ impl<'e> Lowering<'e> {
             let elements = this.value(value, at);
             this.convert(elements, this.dtype(value), dtype)
         };
-        let lanes = self.lanes_in(shape);
+        let unmoved = order.iter().zip(0..).take_while(|&(&to, bit)| to == 1 << bit).count();
+        let widest = self.lanes_in(shape) & ((1 << unmoved) - 1);
+        let lanes = widest & (self.machine.lanes - 1);
         let (all, width) = (self.size(value) - 1, lanes + 1);
         let rows = grain.map_or(0, |bit| bit * lanes);
         if width < 4 || rows == 0 || rows & lanes != 0 || rows & !all != 0 {
-            return self.sweep(shape, all & !lanes, &Cursor::across(lanes), &mut |this, at| {
+            return self.sweep(shape, all & !widest, &Cursor::across(widest), &mut |this, at| {
                 let elements = converted(this, at);
                 this.write(buffer, &at.mapped(&order), elements);
             });
@@ -176,7 +178,8 @@ impl<'e> Lowering<'e> {
 
     /// The index bits that one vector covers: the low bits of the innermost axis that has any.
     pub fn lanes_in(&self, shape: &[u32]) -> u32 {
-        shape.iter().rfind(|&&length| length > 1).map_or(1, |&it| it.min(self.machine.lanes)) - 1
+        shape.iter().rfind(|&&length| length > 1).map_or(1, |&it| it.min(self.machine.loop_lanes()))
+            - 1
     }
 
     /// Runs `body` for each setting of the index bits in `bits`, in one loop per axis.
