@@ -180,14 +180,10 @@ impl<'c> Lowering<'_, 'c> {
         self.sequence(block, &self.kernel[block].insts, Self::inst);
     }
 
-    fn is_view(&self, inst: Inst) -> bool {
-        self.kernel[inst].results.first().is_some_and(|&result| self.cx.views.is_view(result))
-    }
-
     fn inst(&mut self, inst: Inst) {
         let data = &self.kernel[inst];
         match &data.op {
-            _ if self.is_view(inst) => {}
+            _ if self.cx.makes_view(inst) => {}
             Op::Const(bits) => {
                 let constant = self.f.constant(self.dtype(data.results[0]), *bits);
                 self.define_scalar(data.results[0], constant);

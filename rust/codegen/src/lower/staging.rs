@@ -46,7 +46,7 @@ impl Lowering<'_, '_> {
     fn stay(&self, value: Value, insts: &[Inst], from: usize) -> Option<Stay> {
         let uses = |&at: &usize| self.cx.held_uses(insts[at]).any(|used| used == value);
         let rest = from..insts.len();
-        let first = rest.clone().find(|at| uses(at) && !self.is_view(insts[*at]));
+        let first = rest.clone().find(|at| uses(at) && !self.cx.makes_view(insts[*at]));
         let next_region = rest.clone().find(|&at| !self.kernel[insts[at]].blocks.is_empty());
         let is_pipelined = |&at: &usize| self.plan.pipelines.contains_key(&insts[at]);
         let can_wait = self.plan.postpones_staging && first == next_region;

@@ -98,9 +98,8 @@ impl Finder<'_> {
         };
         let [small, large] = [counter, limit].map(|value| self.strides.unwrapped(value));
         let gap = small?.zip(&large?, Polynomial::minus)?.pruned();
+        let steps = gap.steps_through(map);
         self.conditions.extend(gap.conditions);
-        let step = |bit: &u32| bit.checked_ilog2().map(|at| gap.steps[at as usize].clone());
-        let steps: Vec<Polynomial> = map.iter().map(|bit| step(bit).unwrap_or_default()).collect();
         let along = |axis| stride_along(&steps, axis)?.as_constant();
         let on_rows = match (along(self.rows)?, along(self.access.inner)?) {
             (1, 0) => true,

@@ -112,6 +112,11 @@ impl<'a> Analyses<'a> {
         !self.awaits_others && !self.may_overlap(self.origins.of(pointer), self.origins.written())
     }
 
+    /// Whether `inst` does nothing where it stands, because its result is a view.
+    pub fn makes_view(&self, inst: Inst) -> bool {
+        self.kernel[inst].results.first().is_some_and(|&result| self.views.is_view(result))
+    }
+
     /// The held tiles that `inst` and its blocks read.
     pub fn held_uses(&self, inst: Inst) -> impl Iterator<Item = Value> {
         let sources =

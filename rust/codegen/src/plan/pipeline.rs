@@ -137,8 +137,7 @@ fn is_source(cx: &Analyses, load: Inst, value: Value) -> bool {
 }
 
 fn is_reader(cx: &Analyses, load: Inst, inst: Inst) -> bool {
-    let is_view = cx.kernel[inst].results.first().is_some_and(|&result| cx.views.is_view(result));
-    !is_view && all_uses(cx.kernel, inst).any(|used| is_source(cx, load, used))
+    !cx.makes_view(inst) && all_uses(cx.kernel, inst).any(|used| is_source(cx, load, used))
 }
 
 /// One warp runs the producer, so that may hold no tile and need no barrier. The copy engine does

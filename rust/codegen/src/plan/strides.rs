@@ -11,7 +11,7 @@ use tilecall_ir::{BinaryOp, DType, InstData, Kernel, Op, Value};
 use tilecall_passes::IndexAnalysis;
 
 use super::views::{bits_of, operand_map};
-use crate::layout::each_bit;
+use crate::layout::{BitMatrix, each_bit};
 use crate::polynomial::Polynomial;
 use crate::tensor_map::Condition;
 
@@ -86,9 +86,7 @@ impl<'a> Strides<'a> {
         let uniform = || vec![Polynomial::default(); bits as usize];
         if let Some(map) = operand_map(kernel, inst).filter(|_| inst.args.len() == 1) {
             let source = arg(0)?;
-            let step = |bit: &u32| bit.checked_ilog2().map(|at| source.steps[at as usize].clone());
-            let steps = map.iter().map(|bit| step(bit).unwrap_or_default()).collect();
-            return Some(Affine { steps, ..Affine::clone(&source) });
+            return Some(Affine { steps: source.steps_through(&map), ..Affine::clone(&source) });
         }
         let understood = || match inst.op {
             Op::Const(bits) => {
@@ -137,6 +135,12 @@ impl Affine {
     /// Whether all the elements are equal, whatever the launch.
     fn is_uniform(&self) -> bool {
         self.steps.iter().all(Polynomial::is_zero)
+    }
+
+    /// The steps of a tile whose index `map` leads to this one's.
+    pub fn steps_through(&self, map: &BitMatrix) -> Vec<Polynomial> {
+        let step = |bit: &u32| bit.checked_ilog2().map(|at| self.steps[at as usize].clone());
+        map.iter().map(|bit| step(bit).unwrap_or_default()).collect()
     }
 
     /// Says whether the condition can hold.
