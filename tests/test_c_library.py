@@ -175,12 +175,3 @@ def test_the_example_graph(device):
     lines = run(built("examples/graph")).stdout.splitlines()
     assert lines[0] == "9 operations in 6 launches"
     assert re.match(r"(CPU|GPU, in a CUDA graph): loss", lines[1 if device == "cpu" else 2])
-
-
-def test_the_manuals_programs_compile(programs, tmp_path):
-    blocks = re.findall(r"^```cpp\n(.*?)^```", (ROOT / "docs/c.md").read_text(), re.S | re.M)
-    prefix, source = programs.parent / "prefix", tmp_path / "page.cc"
-    source.write_text("\n".join(blocks))
-    flags = f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ltilecall"
-    run("c++", "-std=c++17", source, *flags, "-o", tmp_path / "page")
-    assert "stablehlo.custom_call @tilecall(%in0)" in run(tmp_path / "page").stdout

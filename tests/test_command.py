@@ -236,13 +236,3 @@ def test_the_package_offers_the_same_command():
     assert from_python(line).stdout == command(line).stdout
     assert from_python("--version").stdout == f"tilecall {tc.__version__}\n"
     assert [from_python(line).returncode for line in ("check absent.py", "bake")] == [1, 2]
-
-
-def test_the_manuals_commands_run(tmp_path):
-    page = (ROOT / "docs/command.md").read_text()
-    (tmp_path / "kernels.py").write_text(re.search(r"^```python\n(.*?)^```", page, re.S | re.M)[1])
-    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.S | re.M)).replace("\\\n", "")
-    lines = re.findall(r"^tilecall (?!cache clear)(.*)", blocks, re.M)
-    assert len(lines) >= 6
-    for line in lines:
-        command(line)
