@@ -22,7 +22,9 @@ def _checked(hook: Callable[P, R]) -> Callable[P, R]:
         done = subprocess.run(["bash", script], stdout=subprocess.PIPE, text=True)
         if done.returncode:
             raise SystemExit(done.returncode)
-        os.environ.update(line.split("=", 1) for line in done.stdout.splitlines())
+        for line in done.stdout.splitlines():
+            name, _, value = line.partition("=")
+            os.environ[name] = value
         return hook(*args, **kwargs)
 
     return run

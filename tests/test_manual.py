@@ -9,7 +9,6 @@ import os
 import re
 import runpy
 import shlex
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -18,13 +17,9 @@ import pytest
 from conftest import find_ptxas
 from manual import PAGES, blocks, prose
 from native_build import ROOT, built
+from processes import run
 
 import tilecall as tc
-
-
-def execute(*command):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def run_python(codes, page):
@@ -41,7 +36,7 @@ def check_project_command(words):
     flags = [word for word in words if re.fullmatch(r"--[\w-]+", word)]
     match words:
         case ["./dev", "fuzz", *arguments]:
-            execute(built("tilecall-fuzz"), *arguments, "--help")
+            run(built("tilecall-fuzz"), *arguments, "--help")
         case ["./dev", command, *_]:
             assert f"\n  {command})\n" in (ROOT / "dev").read_text()
         case ["python", script, *_] if script.startswith("benches/"):
@@ -61,19 +56,19 @@ def run_shell(codes, page):
         words = shlex.split(re.sub(r"^(\w+=\S+ )+", "", line), comments=True)
         if not check_project_command(words):
             script.append(line)
-    execute("bash", "-euxo", "pipefail", "-c", "\n".join(script))
+    run("bash", "-euxo", "pipefail", "-c", "\n".join(script))
 
 
 def run_native(compiler, standard, source):
-    def run(codes, page):
+    def build_and_run(codes, page):
         prefix = Path("prefix").resolve()
-        execute(ROOT / "cpp/install", built("libtilecall_c.so").parent, prefix)
+        run(ROOT / "cpp/install", built("libtilecall_c.so").parent, prefix)
         Path(source).write_text("\n".join(codes))
         flags = f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ltilecall"
-        execute(compiler, f"-std={standard}", "-Wall", "-Werror", source, *flags, "-o", "page")
-        execute("./page")
+        run(compiler, f"-std={standard}", "-Wall", "-Werror", source, *flags, "-o", "page")
+        run("./page")
 
-    return run
+    return build_and_run
 
 
 def check_is_a_doctest(codes, page):

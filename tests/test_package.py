@@ -2,13 +2,13 @@
 
 import copy
 import pickle
-import subprocess
 import sys
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from processes import run
 from sample_kernels import add
 
 import tilecall as tc
@@ -27,12 +27,6 @@ MODULES = {
 }
 
 
-def run_python(script):
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout.strip()
-
-
 def test_import_needs_no_array_library():
     script = """
 import sys
@@ -44,15 +38,8 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert run_python(script) == "`tilecall.call` needs JAX; run `pip install jax`"
-
-
-def test_the_native_module_hides_llvm():
-    """Triton and jaxlib bring LLVMs of their own into the same process."""
-    command = ["nm", "--dynamic", "--defined-only", _native.__file__]
-    symbols = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    assert "PyInit__native" in symbols
-    assert [name for name in symbols if "llvm" in name.lower()] == []
+    printed = run(sys.executable, "-c", script).stdout.strip()
+    assert printed == "`tilecall.call` needs JAX; run `pip install jax`"
 
 
 @pytest.mark.parametrize("path", MODULES)

@@ -1,7 +1,5 @@
 """The kernel language, which is Triton's. By convention it is imported as `tl`."""
 
-from typing import TYPE_CHECKING, Any
-
 from .. import _native
 from . import _members, _types
 from . import extra as extra
@@ -20,7 +18,3 @@ pi32_t = pointer_type(dtype("int32"))
 
 globals().update({number.name: dtype(name) for name, number in _types.NUMBERS.items()})
 _members.add_builtins(globals(), "tl")
-
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...

@@ -1,7 +1,7 @@
 """The language's types, as host code sees them. Equal types are one object."""
 
 import enum
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 
 class _Number(NamedTuple):
@@ -125,6 +125,10 @@ class dtype:
 
     def get_int_max_value(self) -> int:
         return self.get_int_min_value() + (1 << self.int_bitwidth) - 1
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 # `is_fp32`, `is_int8` and so on.

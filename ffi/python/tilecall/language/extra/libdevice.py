@@ -1,11 +1,14 @@
 """The functions of NVIDIA's libdevice."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .. import _members
 
 _members.add_builtins(globals(), "tl.extra.libdevice")
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
 
-    def __getattr__(name: str) -> Any: ...
+    from .._tensor import tensor
+
+    def __getattr__(name: str) -> Callable[..., tensor]: ...
