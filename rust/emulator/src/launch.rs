@@ -100,9 +100,3 @@ impl<'a> Launch<'a> {
         }
     }
 }
-
-/// What a launch executed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stats {
-    pub warp_instructions: u64,
-}

@@ -50,6 +50,7 @@
 
 mod decode;
 mod error;
+mod lanes;
 mod launch;
 mod machine;
 mod parse;
@@ -61,7 +62,7 @@ mod types;
 use std::fmt;
 
 pub use error::{Fault, FaultKind, ParseError, Site};
-pub use launch::{Completion, Launch, Region, Schedule, Stats};
+pub use launch::{Completion, Launch, Region, Schedule};
 pub use tensor_map::{DataType, Swizzle, TensorMap, TensorMapError};
 
 /// A parsed PTX module. It can be shared between threads and launched many times.
@@ -75,7 +76,7 @@ impl Module {
 
     /// Runs the blocks of the grid one after another, up to the first fault. The module's
     /// `.global` variables start from their initialisers at every launch.
-    pub fn launch(&self, launch: &Launch<'_>) -> Result<Stats, Fault> {
+    pub fn launch(&self, launch: &Launch<'_>) -> Result<(), Fault> {
         machine::launch(&self.0, launch)
     }
 }

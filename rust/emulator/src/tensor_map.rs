@@ -35,6 +35,13 @@ pub enum Swizzle {
     Bytes128,
 }
 
+/// Where a swizzle within `span` bytes puts the 16 bytes at a shared address. It works on the address
+/// itself, in tensor copies as in `wgmma`, which is why buffers must be aligned.
+#[inline]
+pub fn swizzled(address: u64, span: u64) -> u64 {
+    address ^ (address >> 3 & (span - 16))
+}
+
 /// The arguments of `cuTensorMapEncodeTiled`. The innermost dimension comes first.
 ///
 /// There is no interleaving, elements out of bounds read as zero, and the L2 promotion bears only

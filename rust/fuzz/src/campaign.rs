@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use crate::case::Case;
-use crate::check::{Checks, Failure, Stage};
+use crate::check::Checks;
 use crate::coverage::Coverage;
 use crate::shrink::shrink;
+use crate::verdict::{Failure, Stage};
 use crate::worker::Worker;
 
 pub struct Campaign<'a> {

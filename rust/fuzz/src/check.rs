@@ -1,19 +1,13 @@
 //! Runs one case on the back ends, and compares each with the interpreter.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::Once;
 
 use serde::{Deserialize, Serialize};
 use tilecall_codegen::{
-    CompileError, CpuArgument, CpuOptions, GpuKernel, GpuOptions, LaunchParam, Optimisation,
-    Processor, Supervisor, Target, TensorMap, compile_cpu, compile_gpu,
+    CompileError, CpuArgument, CpuOptions, Processor, Supervisor, Target, compile_cpu,
 };
-use tilecall_emulator::{Module, Region, Schedule};
-
+use tilecall_emulator::Schedule;
 use tilecall_ir::{InstData, Kernel, Op, verify};
 use tilecall_passes::{PointerOrigins, simplify};
 use tilecall_runtime::{self as runtime, Access, Backend};
@@ -21,11 +15,9 @@ use tilecall_runtime::{self as runtime, Access, Backend};
 use crate::case::{Arg, Case};
 use crate::generate::without_assembly;
 use crate::interpret::{Run, check_proofs, reference, with_analysis};
-
 use crate::memory::{GUARD, Memory};
-
-/// Far more warp instructions than any case needs.
-const STEP_LIMIT: u64 = 50_000_000;
+use crate::ptx::{assemble, compile, emulate};
+use crate::verdict::{Failure, Outcome, Stage, Verdict, caught};
 
 /// Instructions whose presence shows that a case reached one of the code generator's paths.
 const LANDMARKS: [&str; 11] = [
@@ -42,22 +34,6 @@ const LANDMARKS: [&str; 11] = [
     ".v4.",
 ];
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
-pub enum Stage {
-    /// The analyses, and the simplified kernel in the interpreter.
-    Passes,
-    /// Machine code for this processor.
-    Cpu,
-    /// Machine code with narrower vectors and fewer instructions.
-    LesserCpus,
-    /// The PTX of each of the case's targets, in the emulator.
-    Emulator,
-    /// The first GPU.
-    Gpu,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checks {
     /// Run in this order, up to the first failure.
@@ -65,39 +41,6 @@ pub struct Checks {
     /// An assembler that must accept whatever is emulated.
     pub ptxas: Option<PathBuf>,
 }
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
-    /// Absent when the interpreter refuses the case, or the process dies.
-    pub stage: Option<Stage>,
-    /// Failures with one summary are taken for one kind.
-    pub summary: String,
-    pub detail: String,
-}
-
-impl Failure {
-    pub fn new(summary: impl Into<String>, detail: impl ToString) -> Self {
-        Self { stage: None, summary: summary.into(), detail: detail.to_string() }
-    }
-
-    /// Sums up a message by its first line, less the numbers, which vary from case to case.
-    pub fn from_message(context: &str, message: impl ToString) -> Self {
-        let message = message.to_string();
-        let words = message.lines().next().unwrap_or_default().split(' ');
-        let words: Vec<&str> =
-            words.filter(|word| !word.contains(|c: char| c.is_ascii_digit())).take(16).collect();
-        Self::new(format!("{context}: {}", words.join(" ")), message)
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Verdict {
-    pub failure: Option<Failure>,
-    /// What ran, what could not, and what the PTX held; for counting.
-    pub notes: BTreeSet<String>,
-}
-
-pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 pub fn check(case: &Case, checks: &Checks) -> Verdict {
     let mut notes = BTreeSet::new();
@@ -124,37 +67,6 @@ pub fn check(case: &Case, checks: &Checks) -> Verdict {
         })
     });
     Verdict { failure: outcome.err(), notes }
-}
-
-/// The code that the emulator runs for a case.
-pub fn compile(case: &Case, target: Target) -> Result<GpuKernel, CompileError> {
-    let (facts, options) = (case.facts(), case.options(target));
-    let compile =
-        |options| compile_gpu(&case.kernel, &facts, &options, &|| runtime::libdevice_bytes());
-    let code = compile(options.clone())?;
-    if code.windows.iter().all(|window| window.map(0, |at| case.integer(at)).is_some()) {
-        return Ok(code);
-    }
-    compile(GpuOptions { disabled: options.disabled.with(Optimisation::Tma), ..options })
-}
-
-/// Turns a panic into a failure that is named after its place.
-fn caught<T>(run: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-    thread_local!(static PLACE: RefCell<String> = RefCell::default());
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            PLACE.set(info.location().map(ToString::to_string).unwrap_or_default());
-            report(info);
-        }));
-    });
-    panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|payload| {
-        Err(Failure::new(
-            format!("panic at {}", PLACE.take()),
-            runtime::Error::from_panic(&*payload),
-        ))
-    })
 }
 
 struct Trial<'a> {
@@ -228,63 +140,9 @@ impl Trial<'_> {
         if let Some(ptxas) = self.ptxas {
             assemble(ptxas, &code.ptx, target)?;
         }
-        let module = Module::parse(&code.ptx)
-            .map_err(|error| Failure::from_message("the emulator refuses", error))?;
-
-        let mut memory = Memory::new(case);
-        let placed = memory.placed();
-        let regions = placed.iter().map(|at| {
-            let start = std::ptr::with_exposed_provenance_mut(at.extent.start as usize);
-            // SAFETY: `memory` owns the extent, and is not used until the launch ends.
-            unsafe {
-                Region::from_raw(start, (at.extent.end - at.extent.start) as usize, at.writable)
-            }
-        });
-        let extents = || placed.iter().map(|at| at.extent.clone());
-        let anchor = || TensorMap::anchor(extents()).expect("a buffer as large as a tile's row");
-        let params = code.params.iter().map(|&param| {
-            let (bits, bytes) = match param {
-                LaunchParam::Argument(position) => {
-                    let bits = match case.args[position] {
-                        Arg::Scalar(bits) => bits,
-                        Arg::Pointer(buffer) => placed[buffer].address,
-                    };
-                    (
-                        bits,
-                        case.kernel
-                            .ty(case.kernel.params()[position].value)
-                            .element
-                            .storage()
-                            .bytes(),
-                    )
-                }
-                LaunchParam::TensorMap(at) => {
-                    let map = code.windows[at]
-                        .map(anchor(), |at| case.integer(at))
-                        .map(runtime::emulated_tensor_map);
-                    return map.expect("code that suits the case").expect("a valid map").to_vec();
-                }
-                LaunchParam::Anchor => (anchor(), 8),
-                LaunchParam::GridOffset(_) => (0, 4),
-                LaunchParam::GridLength(axis) => (case.grid[usize::from(axis)].into(), 4),
-            };
-            bits.to_le_bytes()[..bytes as usize].to_vec()
-        });
-        let (params, lines) = (params.collect::<Vec<_>>(), Cell::new(0));
-        let launch = tilecall_emulator::Launch {
-            shared_bytes: code.shared_bytes,
-            params: &params.iter().map(Vec::as_slice).collect::<Vec<_>>(),
-            memory: &regions.collect::<Vec<_>>(),
-            schedule,
-            print: Some(&|text| lines.set(lines.get() + text.lines().count())),
-            step_limit: STEP_LIMIT,
-            ..tilecall_emulator::Launch::new(&code.entry, case.grid, code.threads)
-        };
-        module.launch(&launch).map_err(|fault| {
-            Failure::new(format!("the emulator reports {:?}", fault.kind), fault)
-        })?;
-        if lines.get() != self.expected.printed.len() {
-            let detail = format!("{} lines, expected {}", lines.get(), self.expected.printed.len());
+        let (memory, lines) = emulate(case, &code, schedule)?;
+        if lines != self.expected.printed.len() {
+            let detail = format!("{lines} lines, expected {}", self.expected.printed.len());
             return Err(Failure::new("wrong prints", detail));
         }
         self.compare(&memory, &what)
@@ -376,22 +234,5 @@ impl Supervisor for Printed {
 
     fn mapping(&mut self, _: u64) -> Option<(std::ops::Range<u64>, bool)> {
         None
-    }
-}
-
-fn assemble(ptxas: &Path, ptx: &str, target: Target) -> Outcome {
-    let file = std::env::temp_dir().join(format!("tilecall-fuzz-{}.ptx", std::process::id()));
-    let arch = format!("-arch={target}{}", if target == Target::Sm90 { "a" } else { "" });
-    let output = std::fs::write(&file, ptx).and_then(|()| {
-        let output =
-            Command::new(ptxas).args([&arch, "-O0", "-o", "/dev/null"]).arg(&file).output();
-        std::fs::remove_file(&file).and(output)
-    });
-    match output {
-        Ok(output) if output.status.success() => Ok(()),
-        Ok(output) => {
-            Err(Failure::from_message("ptxas refuses", String::from_utf8_lossy(&output.stderr)))
-        }
-        Err(error) => Err(Failure::new("ptxas cannot be run", error)),
     }
 }

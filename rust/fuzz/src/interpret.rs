@@ -5,10 +5,10 @@ use tilecall_ir::{BinaryOp, Builder, DType, Kernel, Op, Type, Value, verify};
 use tilecall_passes::{Doubts, IndexAnalysis};
 
 use crate::case::{Arg, Case};
-use crate::check::{Failure, Outcome};
 use crate::claims;
 use crate::generate::without_assembly;
 use crate::memory::Memory;
+use crate::verdict::{Failure, Outcome};
 
 pub struct Run<'a> {
     pub memory: Memory<'a>,

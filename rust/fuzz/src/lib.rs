@@ -1,8 +1,9 @@
 //! Differential fuzzing of the compiler.
 //!
 //! A [`Case`] is a random kernel with one right outcome, which the interpreter supplies. [`check`]
-//! holds the analyses, the simplifier, the emulated PTX and a GPU to it. A [`Campaign`] does that
-//! for many seeds, and shrinks failures to tokens that can be replayed or kept as regressions.
+//! holds the analyses, the simplifier, the CPU's code, the emulated PTX and a GPU to it. A
+//! [`Campaign`] does that for many seeds, and shrinks failures to tokens that can be replayed or kept
+//! as regressions.
 
 mod campaign;
 mod case;
@@ -13,12 +14,16 @@ mod coverage;
 mod generate;
 mod interpret;
 mod memory;
+mod ptx;
 mod shrink;
+mod verdict;
 mod worker;
 
 pub use campaign::{Campaign, Finding, Report};
 pub use case::{Agreement, Arg, Buffer, Case};
-pub use check::{Checks, Failure, Stage, Verdict, check, compile};
+pub use check::{Checks, check};
 pub use coverage::Coverage;
+pub use ptx::compile;
 pub use shrink::shrink;
+pub use verdict::{Failure, Stage, Verdict};
 pub use worker::serve;

@@ -10,7 +10,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use crate::case::Case;
-use crate::check::{Checks, Failure, Stage, Verdict, check};
+use crate::check::{Checks, check};
+use crate::verdict::{Failure, Stage, Verdict};
 
 /// Sets a verdict apart from whatever kernels and libraries print.
 const MARKER: &str = "tilecall-fuzz verdict: ";

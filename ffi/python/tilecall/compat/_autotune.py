@@ -56,6 +56,9 @@ class _Decorator(KernelInterface):
             self.base_fn = self.base_fn.fn
         self.__name__ = getattr(self.base_fn, "__name__", repr(fn))
 
+    def _by_name(self, args: tuple[Any, ...]) -> Named:
+        return dict(zip(self.arg_names, args, strict=False))
+
 
 class Heuristics(_Decorator):
     def __init__(self, fn: Any, arg_names: list[str], values: Mapping[str, Hook]) -> None:
@@ -63,7 +66,7 @@ class Heuristics(_Decorator):
         self.values = values
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        named = self._by_name(args) | kwargs
         for name, heuristic in self.values.items():
             named[name] = kwargs[name] = heuristic(named)
         return self.fn.run(*args, **kwargs)
@@ -120,7 +123,7 @@ class Autotuner(_Decorator):
     def run(self, *args: Any, **kwargs: Any) -> Any:
         if len(self.configs) == 1:
             return self._run_with(self.configs[0], args, kwargs)
-        named = dict(zip(self.arg_names, args, strict=False))
+        named = self._by_name(args)
         named.update([item for item in kwargs.items() if item[0] in self.arg_names])
         dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
         key = (*[named[name] for name in self.keys if name in named], *dtypes)
@@ -129,18 +132,23 @@ class Autotuner(_Decorator):
                 return self._run_with(self.cache[key], args, kwargs)
             except _UNFIT:
                 pass  # An argument outside the key has changed the code. Nothing has run yet.
+        with self._looking_at(args):
+            config = self._choose(key, args, kwargs)
+        return self._run_with(config, args, kwargs)
+
+    @contextlib.contextmanager
+    def _looking_at(self, args: tuple[Any, ...]) -> Iterator[None]:
         with self._tuning:
-            self.nargs = dict(zip(self.arg_names, args, strict=False))
+            self.nargs = self._by_name(args)
             try:
-                config = self._choose(key, args, kwargs)
+                yield
             finally:
                 self.nargs = None
-        return self._run_with(config, args, kwargs)
 
     def _run_with(self, config: Config, args: tuple[Any, ...], kwargs: Named) -> Any:
         self.best_config, kwargs = config, self._configured(config, kwargs)
         if config.pre_hook:
-            config.pre_hook(dict(zip(self.arg_names, args, strict=False), **kwargs))
+            config.pre_hook(self._by_name(args) | kwargs)
         return self.fn.run(*args, **kwargs)
 
     def _configured(self, config: Config, kwargs: Named) -> Named:
@@ -281,12 +289,8 @@ class Autotuner(_Decorator):
         return configs
 
     def warmup(self, /, *args: Any, **kwargs: Any) -> list[Any]:
-        with self._tuning:
-            self.nargs = dict(zip(self.arg_names, args, strict=False))
-            try:
-                configs = self.prune_configs(kwargs)
-            finally:
-                self.nargs = None
+        with self._looking_at(args):
+            configs = self.prune_configs(kwargs)
         return [self.fn.warmup(*args, **self._configured(config, kwargs)) for config in configs]
 
 

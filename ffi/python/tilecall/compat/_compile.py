@@ -10,7 +10,8 @@ from .._source import ir_name
 from ..language import dtype
 from ..language._types import NUMBERS
 from . import _driver
-from ._jit import CompiledKernel, JITFunction
+from ._compiled import CompiledKernel
+from ._jit import JITFunction
 from ._tensors import MockTensor
 
 _DTYPES = {ir_name(dtype(name)): dtype(name) for name in NUMBERS} | {"u1": dtype("int1")}

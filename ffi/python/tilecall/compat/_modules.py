@@ -13,7 +13,8 @@ from .._descriptor import TensorDescriptor
 from .._sizes import cdiv, next_power_of_2
 from ..language._constexpr import unwrap
 from ..language._members import Builtin
-from . import _autotune, _compile, _driver, _jit, _knobs, _language, _tensors, _testing
+from . import _autotune, _compile, _driver, _jit, _knobs, _language, _reports, _tensors, _testing
+from ._compiled import CompiledKernel
 
 VERSIONS = {"triton": os.environ.get("TILECALL_TRITON_VERSION") or "3.6.0", "jax_triton": "0.4.0"}
 
@@ -79,7 +80,7 @@ def _table() -> dict[str, Members | ModuleType]:
         **{name: _refused(f"triton.compiler.{name}") for name in ("IRSource", "make_backend")},
         **_pick(_compile, "ASTSource compile"),
         "CompilationError": _errors.CompilationError,
-        "CompiledKernel": _jit.CompiledKernel,
+        "CompiledKernel": CompiledKernel,
     }
     cache = {
         name: _refused(f"triton.runtime.cache.{name}")
@@ -143,11 +144,11 @@ def _table() -> dict[str, Members | ModuleType]:
             "InterpretedFunction": _refused("triton.runtime.interpreter.InterpretedFunction")
         },
         "triton.runtime.jit": jit | {"driver": _driver.driver},
-        "triton.testing": _pick(
-            _testing,
-            "Benchmark Mark assert_close do_bench do_bench_cudagraph get_dram_gbps "
-            "get_max_simd_tflops get_max_tensorcore_tflops nvsmi perf_report",
-        ),
+        "triton.testing": {
+            **_pick(_testing, "assert_close do_bench do_bench_cudagraph get_dram_gbps nvsmi"),
+            **_pick(_testing, "get_max_simd_tflops get_max_tensorcore_tflops"),
+            **_pick(_reports, "Benchmark Mark perf_report"),
+        },
         "triton.tools": {},
         "triton.tools.tensor_descriptor": {"TensorDescriptor": TensorDescriptor},
         "jax_triton": jax_call | {"__version_info__": (0, 4, 0)},

@@ -6,6 +6,9 @@ from .._arrays import Slot
 from .._sizes import strides_from_shape
 from ..language import dtype as number_type
 
+_MAKE_TENSORS = ("clone", "cpu", "new_empty", "to")
+"""The methods whose results are reinterpreted in turn."""
+
 
 class MockTensor(Slot):
     """Stands for an aligned array in `warmup`."""
@@ -35,7 +38,7 @@ class TensorWrapper:
         return int(self.base.data_ptr())
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("clone", "cpu", "new_empty", "to"):
+        if name in _MAKE_TENSORS:
             method = getattr(self.base, name)
             return lambda *args, **kwargs: TensorWrapper(method(*args, **kwargs), self.dtype)
         if name in ("data", "device", "element_size", "numel", "shape", "stride", "zero_"):
@@ -56,7 +59,7 @@ class Float8E4B15(NamedTuple):
         return number_type("fp8e4b15")
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("clone", "cpu", "new_empty", "to"):
+        if name in _MAKE_TENSORS:
             method = getattr(self.float8e4b15, name)
             return lambda *args, **kwargs: Float8E4B15(method(*args, **kwargs))
         return getattr(self.float8e4b15, name)

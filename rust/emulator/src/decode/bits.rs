@@ -3,9 +3,10 @@
 //! Results are cut to their type, so that an undefined bit above it cannot linger.
 
 use super::{BAD_TYPE, Decoder, binary, quaternary, ternary, unary};
+use crate::lanes::low_bits;
 use crate::parse::{Operand, Result};
 use crate::program::{Kernel, Op, Spread};
-use crate::types::{Int, Type, low_bits};
+use crate::types::{Int, Type};
 
 const B32: Type = Type::B32;
 

@@ -1,10 +1,11 @@
 //! `setp` and `set`.
 
 use super::{BAD_TYPE, Decoder, binary, unary};
+use crate::lanes::low_bits;
 use crate::parse::Result;
 use crate::program::{Op, Reg, Spread};
 use crate::softfloat::{Format, Rounding};
-use crate::types::{Type, low_bits};
+use crate::types::Type;
 
 // A comparison is the set of outcomes for which it holds.
 const LESS: u64 = 1;

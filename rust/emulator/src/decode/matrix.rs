@@ -2,7 +2,7 @@
 
 use super::Decoder;
 use crate::parse::{Operand, Result};
-use crate::program::{Described, MatrixTransfer, Mma, Op, Product, Space, Wgmma, WgmmaA};
+use crate::program::{Described, MatrixTransfer, Mma, Op, Product, Wgmma, WgmmaA};
 use crate::softfloat::Format::{Bf16, E4m3, E5m2, F16, Tf32};
 use crate::types::Type::{self, Float, Signed, Unsigned};
 
@@ -40,8 +40,7 @@ impl Decoder<'_, '_> {
             _ => 4,
         };
         let transposed = self.take("trans");
-        let is_shared = self.take_any(&["shared", "shared::cta"]).is_some();
-        let space = if is_shared { Space::Shared } else { Space::Generic };
+        let space = self.shared_space();
         let op = if self.name == "ldmatrix" {
             let (regs, address) = (self.destination_vector(count)?, self.address(space)?);
             Op::LoadMatrix(Box::new(MatrixTransfer { address, regs, transposed }))
@@ -95,9 +94,7 @@ impl Decoder<'_, '_> {
     pub(super) fn wgmma(&mut self) -> Result<()> {
         let name = self.require_any(&["mma_async", "fence", "commit_group", "wait_group"])?;
         self.require_all(&["sync", "aligned"])?;
-        if !self.builder.arch_specific {
-            return Err("needs the target sm_90a".into());
-        }
+        self.needs_sm_90a()?;
         let op = match name {
             "fence" => Op::WgmmaFence,
             "commit_group" => Op::WgmmaCommit,

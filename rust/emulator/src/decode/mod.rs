@@ -16,9 +16,10 @@ mod pipeline;
 
 pub use operands::immediate;
 
+use crate::lanes::vectorised;
 use crate::parse::{Builder, Operand, Result};
 use crate::program::{Guard, Kernel, Op, Reg, Spread};
-use crate::types::{Type, vectorised};
+use crate::types::Type;
 
 pub fn decode<'a>(
     builder: &mut Builder<'a>,
@@ -134,6 +135,10 @@ impl<'a> Decoder<'_, 'a> {
             return Err(format!("needs sm_{capability}, and the target is sm_{target}"));
         }
         Ok(())
+    }
+
+    fn needs_sm_90a(&self) -> Result<()> {
+        if self.builder.arch_specific { Ok(()) } else { Err("needs the target sm_90a".into()) }
     }
 
     fn emit(&mut self, op: Op) {

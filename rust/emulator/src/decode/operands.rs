@@ -1,9 +1,10 @@
 //! Resolves operands to registers.
 
 use super::{Decoder, unary};
+use crate::lanes::low_bits;
 use crate::parse::{Operand, Result, Symbol};
 use crate::program::{Address, Fixed, Op, Reg, Space, Spread, window};
-use crate::types::{Type, low_bits};
+use crate::types::Type;
 
 /// The bits of a number written where `ty` is expected.
 pub fn immediate(operand: &Operand<'_>, ty: Type) -> Result<u64> {
@@ -178,6 +179,11 @@ impl<'a> Decoder<'_, 'a> {
             _ => None,
         });
         space.unwrap_or(Space::Generic)
+    }
+
+    /// Takes the state space of an instruction that works only on shared memory.
+    pub(super) fn shared_space(&mut self) -> Space {
+        self.take_any(&["shared", "shared::cta"]).map_or(Space::Generic, |_| Space::Shared)
     }
 
     pub(super) fn address(&mut self, space: Space) -> Result<Address> {

@@ -8,8 +8,7 @@ use crate::types::Type;
 impl Decoder<'_, '_> {
     fn mbarrier_space(&mut self) -> Result<Space> {
         self.require_all(&["b64"])?;
-        let is_shared = self.take_any(&["shared", "shared::cta"]).is_some();
-        Ok(if is_shared { Space::Shared } else { Space::Generic })
+        Ok(self.shared_space())
     }
 
     /// Takes an order and a scope, which come together or not at all.
@@ -111,9 +110,7 @@ impl Decoder<'_, '_> {
 
     pub(super) fn set_registers(&mut self) -> Result<()> {
         self.require_all(&["sync", "aligned", "u32"])?;
-        if !self.builder.arch_specific {
-            return Err("needs the target sm_90a".into());
-        }
+        self.needs_sm_90a()?;
         let (increases, count) = (self.require_any(&["inc", "dec"])? == "inc", self.literal()?);
         if !(24..=256).contains(&count) || count % 8 != 0 {
             return Err(format!("{count} is not a multiple of 8 from 24 to 256"));

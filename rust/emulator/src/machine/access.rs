@@ -1,131 +1,15 @@
-//! Loads, stores and atomics, checked against the history of their bytes.
+//! Loads, stores, atomics, `ldmatrix` and `stmatrix`.
 
-use super::Block;
-use super::cell::{Cell, Checked, Conflict};
+use super::cell::Cell;
+use super::history::Who;
 use super::memory::{Data, Place, Request};
-use super::order::{Actor, Order};
 use super::registers::{Origin, Taint};
 use super::step::Step;
 use super::stop::{Result, Stop};
-use crate::FaultKind::{BarrierMisuse, MissingFence, OutOfBounds, Race, Unfinished};
-use crate::program::{Address, Atomic, Lanes, MatrixTransfer, Op, Reg, Semantics, Transfer};
-use crate::types::{Int, ones};
-
-/// Who makes an access.
-#[derive(Clone, Copy)]
-pub struct Who {
-    pub pc: u32,
-    pub warp: usize,
-    pub lane: usize,
-    pub strong: bool,
-    pub whole_warp: bool,
-    /// Whether it goes through the asynchronous proxy.
-    pub is_async: bool,
-}
-
-impl Who {
-    #[inline(always)]
-    pub fn actor(self, order: &Order) -> Actor<'_> {
-        let actor = match self.whole_warp {
-            true => order.whole_warp(self.pc, self.warp, self.lane),
-            false => order.thread(self.pc, self.warp, self.lane, self.strong),
-        };
-        if self.is_async { actor.asynchronous() } else { actor }
-    }
-}
-
-impl Block<'_> {
-    /// Applies `f` to the history of `length` bytes that are read.
-    #[inline]
-    pub fn check_read(
-        &mut self,
-        who: Who,
-        place: Place,
-        length: usize,
-        f: impl Fn(&mut Cell, Actor<'_>) -> Checked,
-    ) -> Result<()> {
-        if !self.memory.can_race(place) {
-            return Ok(());
-        }
-        let actor = who.actor(&self.order);
-        let checked = self.shadow.visit(place.address, length, |cell| f(cell, actor));
-        checked.map_err(|conflict| self.explain(conflict, "read", place).lane(who.lane))
-    }
-
-    /// Applies `f` to the history of `length` bytes that become `data`, telling it which cells
-    /// hold their part of it already.
-    #[inline]
-    pub fn check_write(
-        &mut self,
-        who: Who,
-        place: Place,
-        length: usize,
-        data: Data,
-        f: impl Fn(&mut Cell, Actor<'_>, bool) -> Checked,
-    ) -> Result<()> {
-        if !self.memory.can_race(place) {
-            return Ok(());
-        }
-        let (actor, value) = (who.actor(&self.order), data.bits & !data.undefined);
-        let checked = self
-            .shadow
-            .visit_writing(place.address, length, value, |cell, repeats| f(cell, actor, repeats));
-        checked.map_err(|conflict| self.explain(conflict, "write", place).lane(who.lane))
-    }
-
-    #[cold]
-    fn explain(&self, conflict: Conflict, verb: &str, place: Place) -> Stop {
-        let access = format!("the {verb} of {place}");
-        let race = |other: &str, stamp| {
-            let message =
-                format!("{access} races with another thread's {other}: no barrier orders them");
-            Stop::new(Race, message).involving(&format!("the other {other}"), stamp)
-        };
-        let unfinished = |role: &str, (pc, thread): (u32, usize)| {
-            let what = match self.program.code[pc as usize].op {
-                Op::Wgmma(_) => "wgmma",
-                Op::CopyTensor(_) => "bulk copy",
-                _ => "cp.async",
-            };
-            let message = format!("{access} comes before the wait for a {what} that {role} it");
-            Stop::new(Unfinished, message).related(format!("the {what}"), pc, Some(thread))
-        };
-        match conflict {
-            Conflict::Write(stamp) => race("write", stamp),
-            Conflict::Read(stamp) => race("read", stamp),
-            Conflict::Copying(stamp) => unfinished("writes", (stamp.pc(), stamp.thread())),
-            Conflict::Fetching(stamp) => unfinished("reads", (stamp.pc(), stamp.thread())),
-            Conflict::Borrowed => {
-                let reader = self.products.reader_of(place).or(self.bulk_stores.reader_of(place));
-                match reader.or(self.copy_from(place)) {
-                    Some(reader) => unfinished("reads", reader),
-                    None => Stop::new(Unfinished, format!("{access} meets an unfinished read")),
-                }
-            }
-            Conflict::Unfenced(stamp) => {
-                let message = format!(
-                    "{access} is asynchronous, and no fence.proxy.async lies between it and an \
-                     earlier ordinary access (for a cp.async, its wait)"
-                );
-                Stop::new(MissingFence, message).involving("the earlier access", stamp)
-            }
-            Conflict::Reserved(stamp) => {
-                let message =
-                    format!("{access} meets an mbarrier; an mbarrier.inval must come first");
-                Stop::new(BarrierMisuse, message).involving("the mbarrier.init", stamp)
-            }
-            Conflict::Unpublished(stamp) => {
-                let message =
-                    format!("no barrier orders this use of {place} after its mbarrier.init");
-                Stop::new(Race, message).involving("the mbarrier.init", stamp)
-            }
-            Conflict::Stale(stamp) => {
-                let message = format!("{access} is non-coherent, and may miss this kernel's write");
-                Stop::new(Race, message).involving("the write", stamp)
-            }
-        }
-    }
-}
+use crate::FaultKind::OutOfBounds;
+use crate::lanes::ones;
+use crate::program::{Address, Atomic, Lanes, MatrixTransfer, Reg, Semantics, Transfer};
+use crate::types::Int;
 
 /// The registers that a load is about to write.
 struct Loaded {
@@ -200,6 +84,14 @@ impl Step<'_, '_> {
     pub fn locate(&mut self, request: Request, address: u64, lane: usize) -> Result<Place> {
         let thread = self.thread(lane);
         self.block.memory.locate(request, address, thread).map_err(|stop| stop.lane(lane))
+    }
+
+    #[inline]
+    pub fn locate_shared(&mut self, request: Request, address: u64, lane: usize) -> Result<Place> {
+        match self.locate(request, address, lane)? {
+            place if place.is_shared() => Ok(place),
+            place => Err(Stop::new(OutOfBounds, format!("{place} is not shared")).lane(lane)),
+        }
     }
 
     /// One lane's elements of `regs`, side by side. Global memory takes only defined values.
@@ -307,13 +199,9 @@ impl Step<'_, '_> {
     fn matrix_rows(&mut self, transfer: &MatrixTransfer, request: Request) -> Result<Vec<Place>> {
         let lanes = u32::MAX >> (32 - 8 * transfer.regs.len());
         let addresses = self.addresses(transfer.address, lanes)?;
-        let mut row = |lane: usize| match self.locate(request, addresses[lane], lane)? {
-            place if place.is_shared() => Ok(place),
-            place => Err(Stop::new(OutOfBounds, format!("{place} is not shared")).lane(lane)),
-        };
         let mut places = Vec::with_capacity(32);
         for lane in ones(lanes) {
-            places.push(row(lane)?);
+            places.push(self.locate_shared(request, addresses[lane], lane)?);
         }
         Ok(places)
     }

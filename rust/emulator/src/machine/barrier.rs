@@ -7,8 +7,8 @@ use super::order::{Order, Stamp};
 use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::FaultKind::{BadOperand, BarrierMisuse, Deadlock, Divergence};
+use crate::lanes::{low_bits, ones};
 use crate::program::Barrier;
-use crate::types::{low_bits, ones};
 
 /// Sleeping warps are woken this often with nothing changed, in case they only poll.
 const TIME_OUTS: u32 = 4096;

@@ -3,15 +3,15 @@
 //! The bytes move at issue. Both ends then stay owned, by the mbarrier's phase for a load and by
 //! the thread's bulk group for a store, so no program that passes the checks can tell.
 
-use super::access::Who;
 use super::cell::Cell;
+use super::history::Who;
 use super::memory::{Data, Place, Request};
 use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::FaultKind::{BadOperand, Misaligned, Unfinished, Uninitialized};
+use crate::lanes::ones;
 use crate::program::{Address, Space, TensorCopy};
-use crate::tensor_map::Tiling;
-use crate::types::ones;
+use crate::tensor_map::{Tiling, swizzled};
 
 /// Sixteen bytes of a box.
 struct Piece {
@@ -39,8 +39,7 @@ fn pieces(tiling: &Tiling, corner: &[i64], start: u64) -> impl Iterator<Item = P
                 if within && offset >= 0 { inner.size * inner.stride as i64 - offset } else { 0 };
             let plain = start + row * row_bytes + byte;
             Piece {
-                // As in `wgmma`, the swizzle works on the address itself.
-                shared: plain ^ (plain >> 3 & (tiling.span - 16)),
+                shared: swizzled(plain, tiling.span),
                 global: base.wrapping_add(offset as u64),
                 inside: left.clamp(0, 16) as usize,
             }

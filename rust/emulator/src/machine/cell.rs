@@ -11,7 +11,7 @@
 use smallvec::SmallVec;
 
 use super::order::{Actor, Phase, Stamp};
-use crate::types::ones;
+use crate::lanes::ones;
 
 /// Why an access may not happen, with the earlier access that forbids it.
 pub enum Conflict {

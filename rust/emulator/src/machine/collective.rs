@@ -4,8 +4,8 @@ use super::registers::{Origin, Taint};
 use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::FaultKind::Divergence;
+use crate::lanes::ones;
 use crate::program::{Barrier, Op, Reduction, Reg, Shuffle, ShuffleMode};
-use crate::types::ones;
 
 impl Step<'_, '_> {
     /// Whether all the lanes that `op` needs are executing it. If not, they may yet arrive.

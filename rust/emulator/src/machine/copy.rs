@@ -2,14 +2,14 @@
 //! until the phase of an mbarrier that tracks it is seen.
 
 use super::Block;
-use super::access::Who;
 use super::cell::Cell;
+use super::history::Who;
 use super::memory::{Data, Place, Request};
 use super::order::Phase;
 use super::step::Step;
 use super::stop::{Result, Stop};
+use crate::lanes::ones;
 use crate::program::{AsyncCopy, Space};
-use crate::types::ones;
 use crate::{Completion, FaultKind};
 
 #[derive(Clone, Copy)]

@@ -11,18 +11,18 @@
 use rustc_hash::FxHashMap;
 
 use super::Block;
-use super::access::Who;
 use super::barrier::Awaited;
 use super::cell::Cell;
 use super::clock::Clock;
+use super::history::Who;
 use super::memory::{Data, Place, Request};
 use super::order::{Phase, Stamp};
 use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::Completion;
-use crate::FaultKind::{BadOperand, BarrierMisuse, OutOfBounds, Unfinished, Uninitialized};
+use crate::FaultKind::{BadOperand, BarrierMisuse, Unfinished, Uninitialized};
+use crate::lanes::ones;
 use crate::program::{Address, MbarrierAction, Reg};
-use crate::types::ones;
 
 /// The bound on every count, from the manual's "Contents of the mbarrier object".
 const MOST: i64 = (1 << 20) - 1;
@@ -167,10 +167,7 @@ impl Block<'_> {
 
 impl Step<'_, '_> {
     fn mbarrier_place(&mut self, address: Address, at: u64, lane: usize) -> Result<Place> {
-        match self.locate(Request::write(address.space, 8), at, lane)? {
-            place if place.is_shared() => Ok(place),
-            place => Err(Stop::new(OutOfBounds, format!("{place} is not shared")).lane(lane)),
-        }
+        self.locate_shared(Request::write(address.space, 8), at, lane)
     }
 
     /// The place of an mbarrier that `lane` may use.

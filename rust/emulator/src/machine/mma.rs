@@ -7,10 +7,11 @@
 use super::registers::{Origin, Registers, Taint};
 use super::step::Step;
 use super::stop::Result;
+use crate::lanes::{ones, vectorised};
 use crate::program::{Lanes, Mma, Product, Reg};
 use crate::softfloat::Format;
 use crate::softfloat::Rounding::NearestEven;
-use crate::types::{Type, ones, vectorised};
+use crate::types::Type;
 
 #[derive(Clone, Copy)]
 pub enum Role {

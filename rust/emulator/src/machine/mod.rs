@@ -1,12 +1,14 @@
 //! Runs a launch: its blocks in turn, and the warps of each as the schedule picks them.
 
 mod access;
+mod admission;
 mod barrier;
 mod bulk;
 mod cell;
 mod clock;
 mod collective;
 mod copy;
+mod history;
 mod mbarrier;
 mod memory;
 mod mma;
@@ -24,6 +26,7 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashSet, FxHasher};
 
+use self::admission::check_launch;
 use self::barrier::Barriers;
 use self::bulk::BulkStores;
 use self::copy::Copies;
@@ -36,9 +39,9 @@ use self::registers::Registers;
 use self::shadow::Shadow;
 use self::stop::{Result, Stop};
 use self::wgmma::Products;
-use crate::program::{Entry, Fixed, Program, SHARED_START};
-use crate::types::{low_bits, ones};
-use crate::{Fault, FaultKind, Launch, Stats};
+use crate::lanes::{low_bits, ones};
+use crate::program::{Entry, Fixed, Program};
+use crate::{Fault, FaultKind, Launch};
 
 /// The most instructions that a warp runs before another gets a turn.
 const TURN: u64 = 1024;
@@ -87,7 +90,7 @@ struct Machine<'a> {
     ran: u32,
 }
 
-pub fn launch(program: &Program, launch: &Launch<'_>) -> std::result::Result<Stats, Fault> {
+pub fn launch(program: &Program, launch: &Launch<'_>) -> std::result::Result<(), Fault> {
     let entry = check_launch(program, launch)
         .map_err(|why| Stop::new(FaultKind::BadLaunch, why).into_fault(program, [0; 3]))?;
     let mut machine = Machine::new(program, entry, launch);
@@ -100,45 +103,7 @@ pub fn launch(program: &Program, launch: &Launch<'_>) -> std::result::Result<Sta
             }
         }
     }
-    Ok(Stats { warp_instructions: machine.block.steps })
-}
-
-/// Refuses what a driver would.
-fn check_launch<'a>(
-    program: &'a Program,
-    launch: &Launch<'_>,
-) -> std::result::Result<&'a Entry, String> {
-    let Launch { entry: name, grid, threads, .. } = *launch;
-    let entry = program.entries.iter().find(|entry| entry.name == name);
-    let entry = entry.ok_or_else(|| format!("the module has no entry `{name}`"))?;
-    let wanted: Vec<_> = entry.params.iter().map(|param| param.bytes).collect();
-    let given: Vec<_> = launch.params.iter().map(|param| param.len()).collect();
-    if wanted != given {
-        return Err(format!("`{name}` takes parameters of {wanted:?} bytes, and got {given:?}"));
-    }
-    let count = |extents: [u32; 3]| extents.map(u128::from).iter().product::<u128>();
-    let most = entry.max_threads.map_or(1024, count).min(1024);
-    if !(1..=most).contains(&count(threads)) || threads[2] > 64 {
-        return Err(format!("a block has 1 to {most} threads, and {threads:?} were asked for"));
-    }
-    if let Some(required) = entry.required_threads.filter(|&required| required != threads) {
-        return Err(format!("`{name}` requires {required:?} threads, and got {threads:?}"));
-    }
-    if grid[0] > i32::MAX as u32 || grid[1].max(grid[2]) > 65535 {
-        return Err(format!("the grid {grid:?} is larger than CUDA allows"));
-    }
-    // The CUDA programming guide, "Technical Specifications per Compute Capability".
-    let limit = match program.capability {
-        80 => 163 << 10,
-        90 => 227 << 10,
-        _ => 99 << 10,
-    };
-    let needed =
-        u64::from(program.dynamic_shared_start - SHARED_START) + u64::from(launch.shared_bytes);
-    if needed > limit {
-        return Err(format!("the block needs {needed} bytes of shared memory, and has {limit}"));
-    }
-    Ok(entry)
+    Ok(())
 }
 
 impl<'a> Machine<'a> {

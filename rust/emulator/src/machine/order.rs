@@ -13,8 +13,8 @@ use std::num::NonZeroU32;
 use rustc_hash::FxHashMap;
 
 use super::clock::{Clock, Frontier, raise};
+use crate::lanes::ones;
 use crate::program::PC_BITS;
-use crate::types::ones;
 
 /// When an access happened, and which instruction of which thread made it.
 #[derive(Clone, Copy, Default)]

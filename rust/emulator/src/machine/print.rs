@@ -4,8 +4,9 @@ use super::memory::{Data, Request};
 use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::FaultKind;
+use crate::lanes::ones;
 use crate::program::{Space, window};
-use crate::types::{Int, ones};
+use crate::types::Int;
 
 /// A conversion such as `%-8.3lf`, without its final letter.
 struct Specification<'a> {

@@ -8,8 +8,8 @@ use std::hash::{Hash, Hasher};
 use super::memory::Place;
 use super::stop::{Result, Stop};
 use crate::FaultKind;
+use crate::lanes::{low_bits, ones};
 use crate::program::{Fixed, Kernel, Lanes, Reg, Spread};
-use crate::types::{low_bits, ones};
 
 /// Where an undefined value came from.
 #[derive(Clone, Copy)]

@@ -5,8 +5,8 @@ use super::registers::Taint;
 use super::stop::{Result, Stop};
 use super::{Block, Warp};
 use crate::FaultKind;
+use crate::lanes::ones;
 use crate::program::{Instruction, Label, Lanes, Op, Reg};
-use crate::types::ones;
 
 /// A path of a split warp lets the others run after this many backward branches.
 const LAPS_BEFORE_YIELDING: u32 = 64;

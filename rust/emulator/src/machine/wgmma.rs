@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::access::Who;
+use super::history::Who;
 use super::memory::{Place, Request};
 use super::mma::{Matrix, Role, decode_elements};
 use super::registers::{Origin, Ticket};
@@ -14,6 +14,7 @@ use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::FaultKind::{BadOperand, Divergence, MissingFence};
 use crate::program::{Described, Product, Reg, Space, Wgmma, WgmmaA};
+use crate::tensor_map::swizzled;
 
 /// A matrix descriptor, as the PTX manual's "Shared Memory Matrix Layout" defines it.
 ///
@@ -50,8 +51,7 @@ impl Descriptor {
         };
         let atom = index / 8 * along_minor + byte / self.row_bytes * along_major;
         let plain = self.start + atom + index % 8 * self.row_bytes + byte % self.row_bytes;
-        // The swizzle works on the address itself, which is why buffers must be aligned.
-        plain ^ (plain >> 3 & (self.row_bytes - 16))
+        swizzled(plain, self.row_bytes)
     }
 }
 
