@@ -98,6 +98,16 @@ def run(request):
     return lambda f, *args: (jax.jit(f) if request.param == "jitted" else f)(*args)
 
 
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="needs PyTorch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy", reason="needs CuPy")
+
+
 @pytest.fixture(autouse=True)
 def backend(request, monkeypatch, assembled_ptx):
     """Chooses the back end of launches on host arrays, and gives its name.

@@ -21,16 +21,6 @@ import tilecall.language as tl
 DEVICES = ["cpu", CUDA]
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch", reason="needs PyTorch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy", reason="needs CuPy")
-
-
 @pytest.mark.parametrize("device", DEVICES)
 def test_torch_dtypes_and_views(torch, device):
     names = "bool uint8 int16 int64 float8_e4m3fn float8_e5m2 bfloat16 float16 float32 float64"

@@ -101,6 +101,19 @@ def test_an_aliased_input_that_is_still_needed_is_kept(run, tuned):
     assert_array_equal(x, ramp())
 
 
+def test_an_aliased_input_may_also_be_another_input(run):
+    @tc.jit
+    def reverse(x_ptr, out_ptr):
+        for at in range(8):
+            tl.store(out_ptr + at, tl.load(x_ptr + 7 - at))
+
+    def f(x):
+        x = 2 * x
+        return tc.call(x, x, kernel=reverse, out_shape=x, grid=1, input_output_aliases={1: 0})
+
+    assert_array_equal(run(f, jnp.asarray(ramp(8))), 2 * ramp(8)[::-1])
+
+
 @pytest.mark.parametrize("sizes", [(32,), (32, 128)], ids=["settled", "tuned"])
 def test_a_donated_input_is_updated_in_place(sizes):
     kernel = tc.autotune(blocks(*sizes), key=["n"])(triple_plus_one)

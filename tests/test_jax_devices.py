@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from sample_kernels import add, blocks, cover, put, triple_plus_one
 
 import tilecall as tc
+import tilecall.language as tl
 
 COLLECTIVES = re.compile(r"all-gather|all-reduce|all-to-all|collective-permute")
 
@@ -70,6 +71,10 @@ def test_shard_map_with_a_call_in_a_scan_carry(mesh):
 def test_a_result_varies_as_its_inputs_and_its_declared_type_do():
     def f(x, y):
         fill = functools.partial(tc.call, kernel=put, grid=1, value=1.0)
+        kinds = [None, jax.typeof(y).manual_axis_type]
+        structs = [jax.ShapeDtypeStruct((1,), "f", manual_axis_type=kind) for kind in kinds]
+        varying = [jax.typeof(fill(out_type=it)).manual_axis_type.varying for it in structs]
+        assert varying == [set(), {"b"}]
         results = plus(x, y), fill(out_type=jax.typeof(y)), fill(out_shape=ramp(1))
         assert [jax.typeof(it).manual_axis_type.varying for it in results] == [
             {*"ab"},
@@ -135,6 +140,36 @@ def test_a_batch_that_the_devices_do_not_divide():
     assert_array_equal(f(shard(mesh, x), shard(mesh, y)), x[:, None] + y)
 
 
+@tc.jit
+def pick(table_ptr, index_ptr, out_ptr):
+    tl.store(out_ptr, tl.load(table_ptr + tl.load(index_ptr)))
+
+
+@pytest.mark.parametrize("backend", ["interpret", "cpu", "emulate-sm_90"], indirect=True)
+@pytest.mark.parametrize(("length", "rows"), [(7, ()), (2, ()), (5, (3,))], ids=str)
+def test_the_examples_that_pad_a_shard_never_run(length, rows, backend):
+    """A slice of a sharded axis is sharded too, and what is cut off stays behind as padding."""
+
+    def f(table, index):
+        return tc.call(table, index, kernel=pick, out_shape=table[0], grid=1)
+
+    batched = jax.vmap(jax.vmap(f, (None, 0)) if rows else f, (None, 0))
+    mesh, table = make_mesh(), 10 * ramp(50)
+    indices = ramp(8, *rows).astype(np.int32)
+    indices[length:] = 1000
+    sharding = jax.NamedSharding(mesh, P(("a", "b")))
+    padded = [(0, 8 - length)] + [(0, 0)] * len(rows)
+
+    def cut(table, indices):
+        found = batched(table, jax.lax.with_sharding_constraint(indices[:length], sharding) - 1)
+        return jnp.pad(jax.lax.with_sharding_constraint(found, sharding), padded)
+
+    args = shard(mesh, table), shard(mesh, indices + 1, ("a", "b"))
+    compiled = jax.jit(cut).lower(*args).compile()
+    assert "all-gather" not in compiled.as_text()
+    assert_array_equal(compiled(*args), np.pad(table[indices[:length]], padded))
+
+
 def test_a_batch_sharded_along_the_axis_that_shard_map_leaves():
     mesh = make_mesh()
     f = jax.shard_map(
@@ -166,6 +201,36 @@ def test_an_aliased_result_keeps_its_explicit_sharding():
         result = jax.lax.fori_loop(0, 2, lambda _, x: update(x), x)
     assert_array_equal(result, 9 * ramp(8) + 4)
     assert jax.typeof(result) == jax.typeof(x)
+
+
+def test_a_result_has_the_explicit_sharding_of_its_declared_type():
+    mesh = make_mesh(AxisType.Explicit)
+    with jax.set_mesh(mesh):
+        x, whole = shard(mesh, ramp(4, 6), "a", "b"), shard(mesh, ramp(4, 6))
+        f = functools.partial(tc.call, x, x, kernel=add, grid=1, n=24)
+        struct = jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding)
+        for out, like in [
+            (x, x),
+            (whole, whole),
+            (jax.typeof(x), x),
+            (struct, x),
+            (ramp(4, 6), whole),
+        ]:
+            assert jax.typeof(f(out_shape=out)) == jax.typeof(like)
+        for f in (plus, jax.vmap(plus)):
+            result = jax.lax.fori_loop(0, 2, lambda _, x, f=f: f(x, x), x)
+            assert_array_equal(result, 4 * ramp(4, 6))
+
+
+def test_partial_sums_are_refused():
+    mesh = make_mesh(AxisType.Explicit)
+
+    @jax.shard_map(mesh=mesh, in_specs=P("a"), out_specs=P())
+    def f(x):
+        return plus(*[jax.lax.pcast(x, "a", to="unreduced")] * 2)
+
+    with pytest.raises(NotImplementedError, match="kernel `add` got an unreduced array"):
+        jax.eval_shape(f, shard(mesh, ramp(4), "a"))
 
 
 def test_an_unjitted_call_runs_where_its_inputs_are():

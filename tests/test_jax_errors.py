@@ -7,6 +7,7 @@ import pytest
 from sample_kernels import add, blocks, triple_plus_one
 
 import tilecall as tc
+import tilecall.language as tl
 
 X = jax.ShapeDtypeStruct((8,), jnp.float32)
 HALF, LONG = jax.ShapeDtypeStruct((8,), jnp.float16), jax.ShapeDtypeStruct((9,), jnp.float32)
@@ -56,6 +57,7 @@ def in_place(**changes):
         ({"serialized_metadata": "text"}, TypeError, "`serialized_metadata`"),
         ({"out_shape": ABSENT}, TypeError, "either `out_shape` or `out_type`"),
         ({"out_type": X}, TypeError, "either `out_shape` or `out_type`"),
+        ({"out_shape": jax.ShapeDtypeStruct((2**40,) * 2, "f")}, ValueError, "more elements than"),
         ({"out_shape": (8,)}, TypeError, "`out_shape` .*a shape and a dtype"),
         ({"out_shape": np.ones(8, np.complex64)}, TypeError, "argument `out_ptr` .*complex64"),
         ({"grid": (1, 1, 1, 1)}, ValueError, "the grid .*more than 3 axes"),
@@ -90,7 +92,7 @@ def test_bad_input(changes, error, message):
     [
         ("grid", TypeError, "the grid .*Python integer"),
         ("BLOCK", TypeError, "argument `BLOCK` .*known when compiling"),
-        ("n", tc.CompilationError, "at < n"),
+        ("n", tc.CompilationError, r"(?s)at < n.*About `n`: a traced scalar arrives as a pointer"),
     ],
 )
 def test_a_traced_value_where_a_number_is_needed(name, error, message):
@@ -108,6 +110,26 @@ def test_refs_keys_and_symbolic_shapes():
         jax.eval_shape(lambda x: call(x, BLOCK=x.size), x)
     with pytest.raises(NotImplementedError, match=r"argument `n` .*a parameter of its own"):
         jax.eval_shape(lambda x: call(x, n=x.shape), x)
+    with pytest.raises(ValueError, match=r"`n` .*b - 2, which may be negative"):
+        jax.eval_shape(lambda x: call(x, n=x.size - 2), x)
+
+
+@tc.jit
+def spoil(x_ptr, out_ptr):
+    tl.store(x_ptr, 1.0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_store_to_an_input_is_caught_on_the_cpu_and_warned_of_for_a_gpu():
+    def f(x, **changes):
+        return call(x, **in_place(kernel=spoil, n=ABSENT, BLOCK=ABSENT) | changes)
+
+    with jax.default_device(jax.devices("cpu")[0]), pytest.raises(Exception, match="`x_ptr`"):
+        f(jnp.ones(8)).block_until_ready()
+    with pytest.warns(UserWarning, match="kernel `spoil` stores to `x_ptr`, an input with no"):
+        jax.jit(f).trace(X).lower(lowering_platforms=("cuda",))
+    aliased = jax.jit(lambda x: f(x, out_shape=(X, X), input_output_aliases={0: 0}))
+    aliased.trace(X).lower(lowering_platforms=("cuda",))
 
 
 def test_transformations_say_what_to_do():

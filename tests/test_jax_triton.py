@@ -1,5 +1,6 @@
 """What jax-triton 0.3 and 0.4 accept, beyond the binding that `test_jax_call.py` covers."""
 
+import dataclasses
 import re
 import types
 
@@ -19,6 +20,15 @@ pytestmark = pytest.mark.usefixtures("platform")
 
 def ramp(n=8):
     return np.arange(n, dtype=np.float32)
+
+
+@jt.jit
+def two_digits(tens: tl.int32, units: tl.int32, out_ptr):
+    tl.store(out_ptr, 10 * tens + units)
+
+
+def join(*digits):
+    return jt.triton_call(*digits, kernel=two_digits, out_shape=np.zeros((), "i"), grid=1)
 
 
 # The 0.3 convention
@@ -61,6 +71,32 @@ def test_keywords_are_constants_and_floats_are_doubles(tuned):
         assert_array_equal(jt.triton_call(0.1, convention="0.3", **meta), [0.1] * 4)
         with pytest.raises(jt.CompilationError, match=r'`BLOCK` should be .* `convention="0.3"`'):
             jt.triton_call(0.1, **meta)
+
+
+def test_a_repeated_call_reads_a_flattened_container_again():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Pair:
+        tens: int
+        units: int
+
+    kept = Pair(0, 1)
+    for tens in range(3):
+        kept.tens = tens
+        assert join(Pair(tens, 1)) == join(kept) == 10 * tens + 1
+
+
+@pytest.mark.parametrize("convention", ["0.3", "0.4"])
+def test_reset_to_zero_spares_an_output_that_starts_as_its_input(convention):
+    @jt.autotune(blocks(8, 16), key=[], reset_to_zero=["out_ptr"])
+    @jt.jit
+    def count(*unused, out_ptr, BLOCK: tl.constexpr):
+        tl.atomic_add(out_ptr, 1)
+
+    meta = {"out_shape": jnp.int32(0), "grid": 1, "input_output_aliases": {0: 0}}
+    start = jnp.int32(5)
+    args, named = ([start], {}) if convention == "0.3" else ([], {"out_ptr": start})
+    assert jt.triton_call(*args, kernel=count, convention=convention, **meta, **named) == 6
 
 
 # Refs
@@ -127,6 +163,26 @@ def test_a_traced_scalar_arrives_as_a_value_with_one_compilation():
         f(ramp(), ramp(), 1, True)
 
 
+def test_a_traced_scalar_is_not_taken_for_a_number(run):
+    assert [run(f, jnp.int32(7)) for f in (lambda x: join(x, 0), lambda x: join(0, x))] == [70, 7]
+
+
+def test_a_traced_scalar_is_never_a_condition_that_is_always_true():
+    @jt.jit
+    def choose(flag, out_ptr, LOADS: tl.constexpr = False):
+        tl.store(out_ptr, (tl.load(flag) if LOADS else 1) if flag else 2)
+
+    def f(flag, kernel=choose, **meta):
+        return jt.call(flag, kernel=kernel, out_shape=np.zeros((), "i"), grid=1, **meta)
+
+    assert (f(0), f(jnp.int32(5), LOADS=True)) == (2, 5)
+    with pytest.raises(TypeError, match=r"`flag` .*tested and never loaded.*annotated"):
+        jax.jit(f)(0)
+    for heuristic in (lambda named: named["flag"] == 0, lambda named: not named["flag"]):
+        with pytest.raises(TypeError, match="not known while tracing"):
+            f(jnp.int32(0), jt.heuristics({"LOADS": heuristic})(choose))
+
+
 # Descriptors
 
 
@@ -149,6 +205,12 @@ def test_a_descriptor_is_a_pytree(run):
     ):
         assert jax.tree.leaves(source) == [x]
         assert_array_equal(run(read_corner, source), expected)
+
+
+def test_a_descriptor_that_has_lost_part_of_its_base_is_refused():
+    source = jt.TensorDescriptor.from_array(jnp.ones((4, 8)), [4, 4])
+    with pytest.raises(ValueError, match=r"`source` .*past the 8 elements of its base"):
+        jax.vmap(read_corner)(source)
 
 
 def test_a_descriptor_can_round_to_tf32():

@@ -90,6 +90,9 @@ def test_the_kernel_sees_its_own_grid(grid):
 
 def test_batches_of_nothing_and_of_more_than_65535():
     assert jax.vmap(plus)(numbers(0, 5), numbers(0, 5)).shape == (0, 5)
+    nested = jax.vmap(jax.vmap(plus, (0, None)), (None, 0))
+    for outer, inner, size in itertools.permutations([0, 2, 3]):
+        assert nested(numbers(inner, size), numbers(outer, size)).shape == (outer, inner, size)
     x = numbers(70_001, 2)
     assert_array_equal(run(jax.vmap(plus, (0, None)), x, x[0]), x + x[0])
 
@@ -199,6 +202,15 @@ def test_refs_are_batched_or_shared():
     totals, states = f(numbers(9), numbers(2, 9))
     assert_array_equal(totals, [numbers(9).sum()] * 2)
     assert_array_equal(states, numbers(2, 9) + numbers(9))
+
+
+def test_a_ref_may_be_batched_along_any_axis():
+    def f(x):
+        ref = jax.new_ref(x)
+        tc.call(ref, x.size, kernel=triple_plus_one, out_shape=(), grid=1, BLOCK=8)
+        return ref[...]
+
+    assert_array_equal(jax.vmap(f, 1, 1)(numbers(4, 6)), 3 * numbers(4, 6) + 1)
 
 
 def test_a_batch_multiplies_the_cost():

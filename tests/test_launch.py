@@ -402,6 +402,9 @@ class Tensor:
     def get_device(self):
         return int(self.device.partition(":")[2] or -1)
 
+    def is_neg(self):
+        return False
+
     def is_contiguous(self):
         return self.array.flags.c_contiguous
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyInt, PyType};
+use pyo3::types::{PyInt, PyType};
 use smallvec::SmallVec;
 use tilecall_frontend::{Argument, Padding};
 use tilecall_ir::{DType, Element};
@@ -17,8 +17,8 @@ use crate::errors::{about, from_runtime, type_name};
 use crate::objects::{Fingerprint, Library, Tag, View, deeper, helpers};
 use crate::scalars::{self, Scalar};
 use crate::scope::Recorder;
-use crate::short_bytes::ShortBytes;
 use crate::signature::{Parameter, Signature};
+use crate::streams::Order;
 
 /// The value of one parameter of the compiled kernel.
 #[derive(Clone, Copy)]
@@ -58,9 +58,9 @@ pub struct Arguments<'a, 'py> {
     pub key: Fingerprint<'py>,
     pub leaves: Leaves,
     /// Where the arrays are, with the first of them.
-    place: Option<(Place, Library, &'a Parameter)>,
-    /// The first array on that GPU that belongs to another library.
-    other_library: Option<(Library, &'a Parameter)>,
+    place: Option<(Place, &'a Parameter)>,
+    /// What the arrays on a GPU ask of the stream, each with the first to ask it.
+    orders: SmallVec<[(Order, &'a Parameter); 2]>,
 }
 
 impl<'a, 'py> Arguments<'a, 'py> {
@@ -72,7 +72,7 @@ impl<'a, 'py> Arguments<'a, 'py> {
             key: Fingerprint::default(),
             leaves: SmallVec::new(),
             place: None,
-            other_library: None,
+            orders: SmallVec::new(),
         }
     }
 
@@ -107,6 +107,10 @@ impl<'a, 'py> Arguments<'a, 'py> {
     ) -> PyResult<()> {
         let view = match View::of(value)? {
             View::Object if value.is_instance_of::<PyInt>() => View::integer(value)?,
+            // Its class need not have this.
+            View::Object if value.hasattr(intern!(value.py(), "__cuda_array_interface__"))? => {
+                View::Array(Library::Exported)
+            }
             view => view,
         };
         let annotation = parameter.dtype;
@@ -197,6 +201,12 @@ impl<'a, 'py> Arguments<'a, 'py> {
             _ => None,
         };
         descriptor.check_layout(dtype, address)?;
+        // A symbolic size is not a number yet.
+        if self.for_xla
+            && let Ok(elements) = base.getattr("size")?.extract()
+        {
+            descriptor.check_extent(elements)?;
+        }
         self.leaves.extend(shape.iter().chain(strides).map(|&n| Leaf::Scalar(n as u64)));
         self.nodes.push(Node::Descriptor(dtype, block_shape.as_slice().into(), *padding));
         Ok(())
@@ -215,32 +225,35 @@ impl<'a, 'py> Arguments<'a, 'py> {
                  or drop the annotation and `tl.load` the value"
             )));
         }
+        if self.for_xla && library != Library::Slot {
+            return Err(PyTypeError::new_err(format!(
+                "`tilecall.call` takes the arrays of JAX and NumPy that its caller gives, and not \
+                 this `{}`; `jax.numpy.from_dlpack` converts one",
+                type_name(array)
+            )));
+        }
         let (dtype, memory) = arrays::read(array, library)?;
         self.key.write(Tag::RunTimePointer, &[dtype as u8]);
         match memory {
             Memory::Slot(binding) => self.leaves.push(Leaf::Slot(binding)),
-            Memory::Real(..) if self.for_xla => {
-                let reason = format!("`tilecall.call` cannot take a `{}` here", type_name(array));
-                return Err(PyTypeError::new_err(reason));
-            }
             // Libraries pass `torch.empty(0)` for an unused pointer, wherever the rest are.
             Memory::Real(buffer, Place::Host) if buffer.is_empty() => {
                 self.leaves.push(Leaf::Buffer(buffer));
             }
             Memory::Real(buffer, place) => {
                 self.leaves.push(Leaf::Buffer(buffer));
-                // What wrappers wrap is PyTorch's.
-                let library = if library == Library::Wrapper { Library::Torch } else { library };
-                let (first_place, first_library, first) =
-                    *self.place.get_or_insert((place, library, parameter));
+                let (first_place, first) = *self.place.get_or_insert((place, parameter));
                 if place != first_place {
                     return Err(PyValueError::new_err(format!(
                         "it is on {place}, and `{}` is on {first_place}; move them to one device",
                         first.name
                     )));
                 }
-                if library != first_library {
-                    self.other_library.get_or_insert((library, parameter));
+                if place != Place::Host
+                    && let Some(order) = Order::of(array, library)?
+                    && self.orders.iter().all(|&(known, _)| known != order)
+                {
+                    self.orders.push((order, parameter));
                 }
             }
         }
@@ -263,19 +276,22 @@ impl<'a, 'py> Arguments<'a, 'py> {
 
     /// Where a launch on these arrays runs.
     pub fn backend(&self, py: Python<'_>) -> PyResult<Backend> {
-        let Some((Place::Gpu(device), library, first)) = self.place else {
+        let Some((Place::Gpu(device), _)) = self.place else {
             return Backend::from_env().map_err(from_runtime);
         };
-        let handle = arrays::current_stream(py, library, device)?;
-        if let Some((other_library, other)) = self.other_library
-            && arrays::current_stream(py, other_library, device)? != handle
-        {
-            return Err(PyValueError::new_err(format!(
-                "arguments `{}` and `{}` of kernel `{}` belong to PyTorch and CuPy, whose current \
-                 streams differ; give both libraries one stream",
-                first.name, other.name, self.signature.kernel
-            )));
+        let mut chosen = None;
+        for &(order, parameter) in &self.orders {
+            let stream = order.stream(py, device)?;
+            let (first_stream, first) = *chosen.get_or_insert((stream, parameter));
+            if stream != first_stream {
+                return Err(PyValueError::new_err(format!(
+                    "arguments `{}` and `{}` of kernel `{}` belong to libraries whose current \
+                     streams differ; give them one stream",
+                    first.name, parameter.name, self.signature.kernel
+                )));
+            }
         }
+        let handle = chosen.map_or(0, |(stream, _)| stream);
         Ok(Backend::Cuda(Stream { handle, device: Some(device) }))
     }
 
@@ -307,54 +323,4 @@ fn build(
             }
         }
     })
-}
-
-/// Bytes that are equal for lists of values whose arrays have the same dtypes and run in the same
-/// place. Values that are not usable arrays add nothing; launching them reports why.
-#[pyfunction]
-pub fn placement<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    #[derive(Default)]
-    struct Found {
-        bytes: ShortBytes,
-        host: Option<u32>,
-    }
-
-    fn walk(values: &Bound<'_, PyAny>, depth: usize, found: &mut Found) -> PyResult<()> {
-        for value in values.try_iter()? {
-            let mut value = value?;
-            let mut view = View::of(&value);
-            if let Ok(View::Descriptor) = view {
-                value = value.getattr(intern!(value.py(), "base"))?;
-                view = View::of(&value);
-            }
-            match view {
-                Ok(View::Tuple(items, _)) => walk(&items, deeper(depth)?, found)?,
-                Ok(View::Array(library)) => {
-                    if let Ok((dtype, Memory::Real(_, place))) = arrays::read(&value, library) {
-                        let place = match (place, found.host) {
-                            (Place::Gpu(ordinal), _) => 4 + ordinal,
-                            (Place::Host, Some(host)) => host,
-                            (Place::Host, None) => *found.host.insert(host_backend()?),
-                        };
-                        found.bytes.write(dtype as u8, &place.to_ne_bytes());
-                    }
-                }
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn host_backend() -> PyResult<u32> {
-        Ok(match Backend::from_env().map_err(from_runtime)? {
-            Backend::Interpret => u32::MAX,
-            Backend::Cpu(processor) => u32::MAX - 2 - processor as u32,
-            Backend::Emulate(target) => target as u32,
-            Backend::Cuda(_) | Backend::CudaOnHost { .. } => u32::MAX - 1,
-        })
-    }
-
-    let mut found = Found::default();
-    walk(values, 0, &mut found)?;
-    Ok(PyBytes::new(values.py(), found.bytes.as_slice()))
 }

@@ -1,5 +1,5 @@
-//! Reads the arrays of NumPy, PyTorch and CuPy through Python's protocols and attributes, so
-//! that none of them is a dependency.
+//! Reads the arrays of other libraries through Python's protocols and attributes, so that none of
+//! them is a dependency.
 
 use std::fmt;
 
@@ -13,6 +13,7 @@ use tilecall_ir::DType;
 use tilecall_runtime::{Access, Backend, Binding, Buffer};
 
 use crate::dlpack;
+use crate::errors::detached;
 use crate::objects::{Library, helpers};
 
 /// Where an array's memory is.
@@ -44,6 +45,7 @@ pub fn read(array: &Bound<'_, PyAny>, library: Library) -> PyResult<(DType, Memo
         Library::CuPy => cupy,
         Library::Slot => slot,
         Library::Wrapper => wrapper,
+        Library::Exported => return exported(array),
         Library::Jax => {
             return Err(PyTypeError::new_err(
                 "a JAX array is immutable, and a launch works in place; use `tilecall.call`",
@@ -74,10 +76,28 @@ pub fn element_type(dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
     Ok(DType::ALL[position])
 }
 
-/// The extent of a view. `strides` counts in units of `stride_bytes`.
+/// The extent of a view. Each axis is a length and a stride in bytes.
+fn extent(
+    (address, access): (u64, Access),
+    dtype: DType,
+    axes: impl Iterator<Item = (u64, i64)> + Clone,
+) -> PyResult<Buffer> {
+    let bytes = dtype.bytes();
+    let buffer = Buffer::strided(address, bytes.into(), axes.clone(), access);
+    let is_odd = |&(length, stride): &(u64, i64)| length > 1 && stride & i64::from(bytes - 1) != 0;
+    match axes.into_iter().find(is_odd) {
+        Some((_, stride)) if !buffer.is_empty() => Err(PyValueError::new_err(format!(
+            "its stride of {stride} bytes is not aligned to its {bytes}-byte elements; pass an \
+             aligned copy"
+        ))),
+        _ => Ok(buffer),
+    }
+}
+
+/// The extent of a writable array with a `shape`. `strides` counts in units of `stride_bytes`.
 fn strided(
     array: &Bound<'_, PyAny>,
-    (address, access): (u64, Access),
+    address: u64,
     dtype: DType,
     (strides, stride_bytes): (Bound<'_, PyAny>, u32),
 ) -> PyResult<Buffer> {
@@ -86,7 +106,7 @@ fn strided(
         Ok((n.extract()?, step.extract::<i64>()?.saturating_mul(stride_bytes.into())))
     });
     let axes: SmallVec<[(u64, i64); 6]> = axes.collect::<PyResult<_>>()?;
-    Ok(Buffer::strided(address, dtype.bytes().into(), axes, access))
+    extent((address, Access::ReadWrite), dtype, axes.iter().copied())
 }
 
 fn numpy(array: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
@@ -100,17 +120,22 @@ fn numpy(array: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
         let access = if view.readonly != 0 { Access::ReadOnly } else { Access::ReadWrite };
         let axis = |at| (*view.shape.add(at) as u64, *view.strides.add(at) as i64);
         let axes = (0..view.ndim as usize).map(axis);
-        let buffer = Buffer::strided(view.buf as u64, dtype.bytes().into(), axes, access);
+        let buffer = extent((view.buf as u64, access), dtype, axes);
         ffi::PyBuffer_Release(&mut view);
-        Ok(Memory::Real(buffer, Place::Host))
+        Ok(Memory::Real(buffer?, Place::Host))
     }
 }
 
 fn torch(tensor: &Bound<'_, PyAny>) -> PyResult<(DType, Memory)> {
-    let (dtype, buffer, place) = match dlpack::read(tensor) {
+    let (found, is_packed) = match dlpack::read_torch(tensor) {
         Some(found) => found,
-        None => torch_attributes(tensor)?,
+        None => (torch_attributes(tensor)?, false),
     };
+    // Such a view is of the imaginary parts of a conjugate, which are never side by side.
+    if !is_packed && tensor.call_method0(intern!(tensor.py(), "is_neg"))?.is_truthy()? {
+        return Err(PyValueError::new_err("its memory holds its negation; pass `x.resolve_neg()`"));
+    }
+    let (dtype, buffer, place) = found;
     Ok((dtype, torch_memory(tensor, buffer, place)?))
 }
 
@@ -130,7 +155,7 @@ fn torch_attributes(tensor: &Bound<'_, PyAny>) -> PyResult<(DType, Buffer, Place
         Buffer::contiguous(address, bytes, Access::ReadWrite)
     } else {
         let strides = tensor.call_method0(intern!(py, "stride"))?;
-        strided(tensor, (address, Access::ReadWrite), dtype, (strides, dtype.bytes()))?
+        strided(tensor, address, dtype, (strides, dtype.bytes()))?
     };
     Ok((dtype, buffer, place))
 }
@@ -159,7 +184,26 @@ fn cupy(array: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
     let address = data.getattr(intern!(py, "ptr"))?.extract()?;
     let place = Place::Gpu(data.getattr(intern!(py, "device_id"))?.extract()?);
     let strides = array.getattr(intern!(py, "strides"))?;
-    Ok(Memory::Real(strided(array, (address, Access::ReadWrite), dtype, (strides, 1))?, place))
+    Ok(Memory::Real(strided(array, address, dtype, (strides, 1))?, place))
+}
+
+fn exported(array: &Bound<'_, PyAny>) -> PyResult<(DType, Memory)> {
+    let py = array.py();
+    let Some(interface) = array.getattr_opt(intern!(py, "__cuda_array_interface__"))? else {
+        let (dtype, buffer, place) = dlpack::read_exported(array)?;
+        return Ok((dtype, Memory::Real(buffer, place)));
+    };
+    let found = helpers(py)?.call_method1("read_cuda_interface", (interface,))?;
+    let (dtype, address, is_read_only, axes): (Bound<PyAny>, u64, bool, Vec<_>) =
+        found.extract()?;
+    let dtype = element_type(&dtype)?;
+    let access = if is_read_only { Access::ReadOnly } else { Access::ReadWrite };
+    let buffer = extent((address, access), dtype, axes.iter().copied())?;
+    let place = match buffer.is_empty() {
+        true => Place::Host,
+        false => Place::Gpu(detached(py, || tilecall_runtime::device_of(address))?),
+    };
+    Ok((dtype, Memory::Real(buffer, place)))
 }
 
 fn wrapper(object: &Bound<'_, PyAny>, _: DType) -> PyResult<Memory> {
@@ -174,16 +218,4 @@ fn slot(slot: &Bound<'_, PyAny>, _: DType) -> PyResult<Memory> {
     let index = slot.getattr(intern!(py, "index"))?.extract()?;
     let is_result = slot.getattr(intern!(py, "is_result"))?.is_truthy()?;
     Ok(Memory::Slot(if is_result { Binding::Result(index) } else { Binding::Operand(index) }))
-}
-
-/// The `CUstream` that the library is now queueing its own work on, for that GPU.
-pub fn current_stream(py: Python<'_>, library: Library, device: u32) -> PyResult<usize> {
-    static TORCH: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    static CUPY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let (getter, name) = match library {
-        Library::CuPy => (&CUPY, "cupy"),
-        _ => (&TORCH, "torch"),
-    };
-    let find = || helpers(py)?.call_method1("stream_getter", (name,)).map(Bound::unbind);
-    getter.get_or_try_init(py, find)?.bind(py).call1((device,))?.extract()
 }

@@ -11,6 +11,8 @@ use tilecall_ir::DType;
 /// What the base and every stride but the last must be multiples of, in bytes.
 const ALIGNMENT: u64 = 16;
 const MAX_AXES: usize = 5;
+/// Descriptors of ragged arrays give an axis this length to mean that it has no end.
+const ENDLESS: i64 = 1 << 30;
 
 pub type Axes = SmallVec<[i64; MAX_AXES]>;
 
@@ -84,5 +86,19 @@ impl<'py> Descriptor<'py> {
             return Ok(());
         };
         Err(PyValueError::new_err(problem))
+    }
+
+    /// `vmap` and `shard_map` shrink the base of a descriptor that crosses them, and not its shape.
+    pub fn check_extent(&self, elements: u64) -> PyResult<()> {
+        let Self { shape, strides, .. } = self;
+        let reach = |(&length, &stride): (&i64, &i64)| i128::from(length - 1) * i128::from(stride);
+        let last: i128 = shape.iter().zip(strides).map(reach).sum();
+        if last < elements.into() || shape.iter().any(|&length| length == 0 || length >= ENDLESS) {
+            return Ok(());
+        }
+        Err(PyValueError::new_err(format!(
+            "its shape {shape:?} and strides {strides:?} reach past the {elements} elements of its \
+             base; under `vmap` or `shard_map`, make the descriptor inside"
+        )))
     }
 }

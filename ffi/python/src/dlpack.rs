@@ -1,14 +1,15 @@
-//! Reads a PyTorch tensor with one C call, through DLPack's exchange table. Asking for the same
-//! facts as Python attributes takes six calls, and longer than the rest of a launch.
+//! Reads arrays through DLPack, in the layouts of its major version 1.
 //!
-//! The layouts are those of DLPack 1.2 and later.
+//! A PyTorch tensor takes one C call, through the exchange table. Asking for the same facts as
+//! Python attributes takes six calls, and longer than the rest of a launch.
 
 use std::ffi::{c_int, c_void};
 
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyCapsule, PyType};
+use pyo3::types::{PyCapsule, PyDict, PyType};
 use tilecall_ir::DType;
 use tilecall_runtime::{Access, Buffer};
 
@@ -17,6 +18,12 @@ use crate::arrays::Place;
 const MAJOR_VERSION: u32 = 1;
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
+const CUDA_PINNED: i32 = 3;
+const CUDA_MANAGED: i32 = 13;
+const READ_ONLY: u64 = 1;
+const COPIED: u64 = 2;
+
+type Array = (DType, Buffer, Place);
 
 #[derive(Default)]
 #[repr(C)]
@@ -29,9 +36,18 @@ struct Tensor {
     bits: u8,
     lanes: u16,
     shape: Option<std::ptr::NonNull<i64>>,
-    /// In elements.
+    /// In elements. Without them it is row-major.
     strides: Option<std::ptr::NonNull<i64>>,
     byte_offset: u64,
+}
+
+/// What `__dlpack__` gives.
+#[repr(C)]
+struct Export {
+    version: [u32; 2],
+    owner: [*const c_void; 2],
+    flags: u64,
+    tensor: Tensor,
 }
 
 type Describe = unsafe extern "C" fn(*mut PyObject, *mut Tensor) -> c_int;
@@ -68,8 +84,9 @@ impl Exchange {
     }
 }
 
-/// Nothing for an older PyTorch or an unusual tensor, whose attributes then say what it is.
-pub fn read(tensor: &Bound<'_, PyAny>) -> Option<(DType, Buffer, Place)> {
+/// The tensor, and whether some of its elements are side by side. Nothing for an older PyTorch or
+/// an unusual tensor, whose attributes then say what it is.
+pub fn read_torch(tensor: &Bound<'_, PyAny>) -> Option<(Array, bool)> {
     static EXCHANGE: PyOnceLock<Option<Exchange>> = PyOnceLock::new();
     let py = tensor.py();
     let Exchange { classes: [plain, parameter], describe } =
@@ -84,23 +101,78 @@ pub fn read(tensor: &Bound<'_, PyAny>) -> Option<(DType, Buffer, Place)> {
         drop(PyErr::take(py));
         return None;
     }
-    let dtype = view.dtype()?;
-    let place = match view.device_kind {
-        CPU => Place::Host,
-        CUDA => Place::Gpu(u32::try_from(view.device).ok()?),
-        _ => return None,
+    let (dtype, place) = (view.dtype()?, view.place()?);
+    // SAFETY: the lists stay as they are until Python runs again.
+    let (shape, strides) = unsafe { (view.list(view.shape)?, view.list(view.strides)?) };
+    let is_packed = shape.iter().zip(strides).any(|(&length, &stride)| length > 1 && stride == 1);
+    Some(((dtype, view.extent(dtype, shape, strides, Access::ReadWrite), place), is_packed))
+}
+
+/// An array's own memory. On a GPU, its library orders its work before the default stream's.
+pub fn read_exported(array: &Bound<'_, PyAny>) -> PyResult<Array> {
+    let (py, too_old) = (array.py(), || PyTypeError::new_err("it does not support DLPack 1"));
+    let request = PyDict::new(py);
+    request.set_item("max_version", (MAJOR_VERSION, 0))?;
+    request.set_item("copy", false)?;
+    request.set_item("stream", py.None())?;
+    let capsule = array
+        .call_method("__dlpack__", (), Some(&request))
+        .map_err(|error| if error.is_instance_of::<PyTypeError>(py) { too_old() } else { error })?;
+    let capsule = capsule.cast_into::<PyCapsule>()?;
+    let export = capsule.pointer_checked(Some(c"dltensor_versioned")).map_err(|_| too_old())?;
+    // SAFETY: a capsule of that name starts with its version, and one major version has one layout.
+    // It owns the export and its lists, and outlives these references.
+    let (flags, view, shape, strides) = unsafe {
+        if export.cast::<u32>().read() != MAJOR_VERSION {
+            return Err(too_old());
+        }
+        let Export { flags, tensor, .. } = export.cast::<Export>().as_ref();
+        (flags, tensor, tensor.list(tensor.shape).unwrap_or_default(), tensor.list(tensor.strides))
     };
-    let (shape, strides, bytes) = (view.shape?, view.strides?, i64::from(dtype.bytes()));
-    let axes = (0..view.rank as usize).map(|axis| {
-        // SAFETY: both lists have `rank` items, and stay as they are until Python runs again.
-        let (length, stride) = unsafe { (shape.add(axis).read(), strides.add(axis).read()) };
-        (length as u64, stride.saturating_mul(bytes))
-    });
-    let address = view.data as u64 + view.byte_offset;
-    Some((dtype, Buffer::strided(address, bytes as u64, axes, Access::ReadWrite), place))
+    if flags & COPIED != 0 {
+        return Err(PyValueError::new_err("it gave a copy of itself, and a launch works in place"));
+    }
+    let dtype = view.dtype().ok_or_else(|| {
+        let Tensor { number_kind, bits, .. } = view;
+        PyTypeError::new_err(format!(
+            "kernels do not support DLPack's type {number_kind} of {bits} bits"
+        ))
+    })?;
+    let place = view.place().ok_or_else(|| {
+        let kind = view.device_kind;
+        PyValueError::new_err(format!("kernels do not run on DLPack's device type {kind}"))
+    })?;
+    let access = if flags & READ_ONLY != 0 { Access::ReadOnly } else { Access::ReadWrite };
+    let buffer = match strides {
+        Some(strides) => view.extent(dtype, shape, strides, access),
+        None => view.extent(dtype, &[shape.iter().product()], &[1], access),
+    };
+    Ok((dtype, buffer, place))
 }
 
 impl Tensor {
+    /// # Safety
+    /// It must be the shape or the strides, and outlive the result.
+    unsafe fn list(&self, list: Option<std::ptr::NonNull<i64>>) -> Option<&[i64]> {
+        // SAFETY: either has `rank` items.
+        Some(unsafe { std::slice::from_raw_parts(list?.as_ptr(), self.rank.try_into().ok()?) })
+    }
+
+    fn extent(&self, dtype: DType, shape: &[i64], strides: &[i64], access: Access) -> Buffer {
+        let bytes = dtype.bytes();
+        let axis = |(&n, stride): (&i64, &i64)| (n as u64, stride.saturating_mul(bytes.into()));
+        let address = self.data as u64 + self.byte_offset;
+        Buffer::strided(address, bytes.into(), shape.iter().zip(strides).map(axis), access)
+    }
+
+    fn place(&self) -> Option<Place> {
+        match self.device_kind {
+            CPU | CUDA_PINNED => Some(Place::Host),
+            CUDA | CUDA_MANAGED => self.device.try_into().ok().map(Place::Gpu),
+            _ => None,
+        }
+    }
+
     fn dtype(&self) -> Option<DType> {
         Some(match (self.number_kind, self.bits, self.lanes) {
             (0, 8, 1) => DType::I8,

@@ -22,12 +22,15 @@ mod grid;
 mod launch;
 mod objects;
 mod outline;
+mod placement;
+mod prepared;
 mod scalars;
 mod scope;
 mod short_bytes;
 mod shortcut;
 mod signals;
 mod signature;
+mod streams;
 mod tuning;
 mod winners;
 mod xla;
@@ -79,20 +82,23 @@ fn command(py: Python<'_>, arguments: Vec<OsString>, path: Vec<PathBuf>) -> u8 {
 #[pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
-    use super::arguments::placement;
-    #[pymodule_export]
     use super::function::Function;
     #[pymodule_export]
-    use super::launch::{Launcher, Prepared, launch, launcher, prepare, run};
+    use super::launch::{Launcher, launch, launcher};
     #[pymodule_export]
     use super::outline::{are_current, outline, plain_key};
+    #[pymodule_export]
+    use super::placement::placement;
+    #[pymodule_export]
+    use super::prepared::{Prepared, prepare, run};
     #[pymodule_export]
     use super::tuning::{device_name, note_unopposed, pinned, time, tune, undoing};
     #[pymodule_export]
     use super::winners::{load_winners, pin, save_winners, tabulate, tunings, unpin_all};
     #[pymodule_export]
     use super::xla::{
-        batch, compute_capability, describe, metadata, written_operands, xla_handlers,
+        batch, compute_capability, describe, guard, metadata, tested_operands, written_operands,
+        xla_handlers,
     };
     #[pymodule_export]
     use super::{add_libdevice_root, cache_info, command, getenv, is_member, member_names};

@@ -31,6 +31,8 @@ pub enum Library {
     Slot,
     /// Any other object with a `data_ptr()` and a `dtype`, which Triton takes for a pointer.
     Wrapper,
+    /// Any other object with `__cuda_array_interface__` or `__dlpack__`.
+    Exported,
 }
 
 pub enum View<'py> {
@@ -90,6 +92,7 @@ impl Family {
             "jax" => Self::Array(Library::Jax),
             "slot" => Self::Array(Library::Slot),
             "wrapper" => Self::Array(Library::Wrapper),
+            "exported" => Self::Array(Library::Exported),
             "descriptor" => Self::Descriptor,
             "method" => Self::Method,
             _ => Self::Object,
@@ -183,6 +186,11 @@ pub enum Tag {
 impl<'py> Fingerprint<'py> {
     pub fn bytes(&self) -> &[u8] {
         self.bytes.as_slice()
+    }
+
+    /// The objects that count by their addresses.
+    pub fn held(&self) -> &[Bound<'py, PyAny>] {
+        &self.held
     }
 
     /// How many arrays the constants have held.

@@ -8,15 +8,26 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyT
 use crate::arrays::element_type;
 use crate::function::Function;
 use crate::grid;
-use crate::launch::Prepared;
 use crate::objects::{Fingerprint, Tag, View, deeper};
+use crate::prepared::Prepared;
 
-/// A key for everything in a call but the contents of its arrays, and each distinct input array.
-/// There is none if the call holds a tracer, or something that can change while its key does not.
+/// The classes whose instances count by their types, in the order of [`outline`]'s `shaped`.
+#[derive(Clone, Copy)]
+enum Shaped {
+    Array,
+    NumPy,
+    Struct,
+    Type,
+    Ref,
+}
+
+const SHAPED: [Shaped; 5] =
+    [Shaped::Array, Shaped::NumPy, Shaped::Struct, Shaped::Type, Shaped::Ref];
+
+/// A key for everything in a call but the contents of its arrays, each distinct input array, and the
+/// objects that count by address, which whoever keeps the key must keep too.
 ///
-/// Instances of the classes in `shaped` count by shape and dtype, and the first of those classes
-/// keeps both in its `aval`. Other objects among the arguments count by address, so whoever keeps
-/// the key must keep them too.
+/// There is none if the call holds a tracer, or a container that can change while its key does not.
 #[pyfunction]
 pub fn outline<'py>(
     kernel: &Bound<'py, PyAny>,
@@ -25,7 +36,7 @@ pub fn outline<'py>(
     outputs: &Bound<'py, PyAny>,
     options: &Bound<'py, PyAny>,
     shaped: &Bound<'py, PyTuple>,
-) -> Option<(Bound<'py, PyBytes>, Bound<'py, PyTuple>)> {
+) -> Option<(Bound<'py, PyBytes>, Bound<'py, PyTuple>, Bound<'py, PyTuple>)> {
     let mut outline = Outline { shaped, key: Fingerprint::default(), arrays: Vec::new() };
     // What fails here fails again, with a better message, when the call is resolved in full.
     outline.key.write_identity(kernel);
@@ -34,7 +45,8 @@ pub fn outline<'py>(
     outline.write(outputs, Role::Output, 0)?;
     outline.write(options, Role::Option, 0)?;
     let py = kernel.py();
-    Some((PyBytes::new(py, outline.key.bytes()), PyTuple::new(py, outline.arrays).ok()?))
+    let (arrays, held) = (PyTuple::new(py, outline.arrays), PyTuple::new(py, outline.key.held()));
+    Some((PyBytes::new(py, outline.key.bytes()), arrays.ok()?, held.ok()?))
 }
 
 /// A key for numbers, strings and built-in containers of them, and none for anything else.
@@ -103,7 +115,7 @@ impl<'py> Outline<'_, 'py> {
         } else if role != Role::Option
             && let Some(kind) = self.shaped.iter_borrowed().position(|it| it.is(value.get_type()))
         {
-            self.write_array(value, kind, role)?;
+            self.write_array(value, *SHAPED.get(kind)?, role)?;
         } else if role == Role::Argument {
             self.write_other_argument(value, depth)?;
         } else if let Ok(items) = value.cast_exact::<PyList>() {
@@ -152,7 +164,7 @@ impl<'py> Outline<'_, 'py> {
         }
     }
 
-    fn write_array(&mut self, array: &Bound<'py, PyAny>, kind: usize, role: Role) -> Option<()> {
+    fn write_array(&mut self, array: &Bound<'py, PyAny>, kind: Shaped, role: Role) -> Option<()> {
         let py = array.py();
         let known = self.arrays.iter().position(|known| known.is(array));
         if let Some(position) = known {
@@ -162,10 +174,24 @@ impl<'py> Outline<'_, 'py> {
         if role == Role::Argument {
             self.arrays.push(array.clone());
         }
-        let ty = if kind == 0 { array.getattr(intern!(py, "aval")).ok()? } else { array.clone() };
-        let dtype = element_type(&ty.getattr(intern!(py, "dtype")).ok()?).ok()?;
-        let shape = ty.getattr(intern!(py, "shape")).ok()?.cast_into::<PyTuple>().ok()?;
-        self.key.write(Tag::RunTimePointer, &[kind as u8, dtype as u8]);
-        self.write_sequence(Tag::Tuple, &shape, Role::Option, 0)
+        let field = |name| array.getattr(name).ok();
+        self.key.write(Tag::RunTimePointer, &[kind as u8]);
+        match kind {
+            // JAX makes one object for each type.
+            Shaped::Array => self.key.write_identity(&field(intern!(py, "aval"))?),
+            Shaped::Type => self.key.write_identity(array),
+            Shaped::Ref if role == Role::Output => return None,
+            Shaped::Ref | Shaped::NumPy | Shaped::Struct => {
+                let dtype = element_type(&field(intern!(py, "dtype"))?).ok()?;
+                self.key.write(Tag::RunTimePointer, &[dtype as u8]);
+                let shape = field(intern!(py, "shape"))?.cast_into::<PyTuple>().ok()?;
+                self.write_sequence(Tag::Tuple, &shape, Role::Option, 0)?;
+            }
+        }
+        if let Shaped::Struct = kind {
+            self.key.write_identity(&field(intern!(py, "sharding"))?);
+            self.key.write_identity(&field(intern!(py, "manual_axis_type"))?);
+        }
+        Some(())
     }
 }

@@ -21,6 +21,7 @@ use crate::launch::Plan;
 use crate::objects::{Library, View};
 use crate::scalars;
 use crate::signature::{Settings, Signature};
+use crate::streams::Order;
 
 const CAPACITY: usize = 4;
 /// A kernel with more forms than that makes a shortcut only at every so many misses.
@@ -154,6 +155,7 @@ impl Shortcut {
                     let (_, Memory::Real(_, place)) = arrays::read(value, library).ok()? else {
                         return None;
                     };
+                    (place == Place::Host || Order::of_library(library).is_some()).then_some(())?;
                     (*home.get_or_insert((library, place)) == (library, place)).then_some(())?;
                     Expected::Array {
                         leaf: leaves.next()?,
@@ -214,7 +216,8 @@ impl Shortcut {
         }
         let backend = match self.home {
             (library, Place::Gpu(device)) => {
-                let handle = arrays::current_stream(args.py(), library, device)?;
+                let Some(order) = Order::of_library(library) else { return Ok(None) };
+                let handle = order.stream(args.py(), device)?;
                 Backend::Cuda(Stream { handle, device: Some(device) })
             }
             _ if Backend::from_env().is_ok_and(|now| now == self.backend) => self.backend,

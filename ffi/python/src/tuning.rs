@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use tilecall_runtime::{Backend, Contender, Contest, Error, Pinned};
 
 use crate::errors::{detached, from_runtime};
-use crate::launch::Prepared;
+use crate::prepared::Prepared;
 
 /// Launches, each with the name of its configuration.
 type Candidates<'py> = [(String, Bound<'py, Prepared>)];

@@ -5,6 +5,8 @@ use std::ffi::c_void;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
+use rustc_hash::FxHashSet;
+use tilecall_ir::{Kernel, Op, Param, Value};
 use tilecall_runtime::{
     Alias, Binding, Blank, BlankPlace, BufferType, Call, CallTemplate, Candidate, Error,
 };
@@ -13,7 +15,7 @@ use tilecall_xla::{CustomCall, Platform};
 use crate::arguments::Leaf;
 use crate::arrays::element_type;
 use crate::errors::{detached, from_runtime};
-use crate::launch::Prepared;
+use crate::prepared::Prepared;
 
 type Stages = Vec<(&'static str, usize)>;
 
@@ -121,9 +123,23 @@ pub fn describe<'py>(
 /// The custom call for a batch of examples of another, along a new first axis of these operands.
 #[pyfunction]
 pub fn batch(py: Python<'_>, description: &[u8], operands: Vec<usize>) -> PyResult<Described> {
+    rewritten(py, description, |call| call.batched(&operands))
+}
+
+/// The custom call that takes one more operand, which says for each example whether to run it.
+#[pyfunction]
+pub fn guard(py: Python<'_>, description: &[u8]) -> PyResult<Described> {
+    rewritten(py, description, Call::guarded)
+}
+
+fn rewritten(
+    py: Python<'_>,
+    description: &[u8],
+    rewrite: impl Send + FnOnce(Call) -> Result<Call, Error>,
+) -> PyResult<Described> {
     detached(py, || {
         let CallTemplate { call, blanks } = CallTemplate::decode(description)?;
-        described(&CallTemplate { call: call.batched(&operands)?, blanks })
+        described(&CallTemplate { call: rewrite(call)?, blanks })
     })
 }
 
@@ -139,17 +155,41 @@ pub fn compute_capability(py: Python<'_>, device: u32) -> PyResult<u32> {
     detached(py, || Ok(tilecall_runtime::device_info(device)?.capability))
 }
 
-/// The operands that a launch may write to.
+/// The operands that a launch may write to, each with whether a store's pointer is made from it.
 #[pyfunction]
-pub fn written_operands(prepared: &Prepared) -> Vec<usize> {
+pub fn written_operands(prepared: &Prepared) -> Vec<(usize, bool)> {
     let program = &prepared.plan.specialization.program;
-    let leaves = prepared.plan.leaves.iter().enumerate();
-    let written = leaves.filter(|&(position, _)| program.may_write(position));
-    let operand = |leaf: &Leaf| match *leaf {
-        Leaf::Slot(Binding::Operand(index)) => Some(index),
+    let operand = |(position, leaf): (usize, &Leaf)| match *leaf {
+        Leaf::Slot(Binding::Operand(index)) if program.may_write(position) => {
+            Some((index, program.stores_through(position)))
+        }
         _ => None,
     };
-    written.filter_map(|(_, leaf)| operand(leaf)).collect()
+    prepared.plan.leaves.iter().enumerate().filter_map(operand).collect()
+}
+
+/// The operands of which a launch uses the address, as in `if x:`, and nothing else.
+#[pyfunction]
+pub fn tested_operands(prepared: &Prepared) -> Vec<usize> {
+    let kernel = prepared.plan.specialization.program.kernel();
+    let (mut tested, mut used) = (FxHashSet::default(), FxHashSet::<Value>::default());
+    for inst in kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]) {
+        if inst.op == Op::Bitcast && kernel.ty(inst.results[0]).element.pointee().is_none() {
+            tested.insert(inst.args[0]);
+        } else {
+            used.extend(&inst.args);
+            used.extend(inst.blocks.iter().flat_map(|&block| &kernel[block].yields));
+        }
+    }
+    let is_address =
+        |value| kernel.ty(value).element.pointee().is_some() && tested.contains(&value);
+    let operand = |(param, leaf): (&Param, &Leaf)| match *leaf {
+        Leaf::Slot(Binding::Operand(index)) => {
+            (is_address(param.value) && !used.contains(&param.value)).then_some(index)
+        }
+        _ => None,
+    };
+    kernel.params().iter().zip(&prepared.plan.leaves).filter_map(operand).collect()
 }
 
 fn described(template: &CallTemplate) -> Result<Described, Error> {

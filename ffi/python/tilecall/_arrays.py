@@ -5,10 +5,12 @@ their objects otherwise.
 """
 
 import math
+import numbers
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
+from ._sizes import strides_from_shape
 from ._source import Parameter, ir_name
 from .language import dtype
 
@@ -29,6 +31,21 @@ class Slot:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def __bool__(self) -> bool:
+        self._refuse_value()
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, numbers.Number):
+            self._refuse_value()
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def _refuse_value(self) -> None:
+        if not self.shape:
+            raise TypeError(f"the value of a '{type(self).__name__}' is not known while tracing")
+
     def zero_(self) -> NoReturn:
         raise NotImplementedError(
             "a hook cannot write to a buffer of `tilecall.call`; use `zeroed_outputs`"
@@ -45,6 +62,7 @@ _LIBRARIES = [
     ("cupy", "ndarray", "cupy"),
     ("jax", "Array", "jax"),
     ("jax.core", "Tracer", "jax"),
+    ("jax", "Ref", "jax"),
 ]
 
 
@@ -55,6 +73,8 @@ def library(cls: type) -> str | None:
             return kind
     if issubclass(cls, Slot):
         return "slot"
+    if hasattr(cls, "__cuda_array_interface__") or hasattr(cls, "__dlpack__"):
+        return "exported"
     return "wrapper" if hasattr(cls, "data_ptr") else None
 
 
@@ -100,6 +120,30 @@ def locate(wrapper: Any) -> tuple[int, int, int, int | None]:
     gpu = device.index if device.type == "cuda" else None
     return wrapper.data_ptr(), start, start + storage.nbytes(), gpu
 
+
+def read_cuda_interface(interface: Mapping[str, Any]) -> tuple[str, int, bool, list[Any]]:
+    """A dtype's name, an address, whether it is read-only, and each axis's length and stride."""
+    if interface.get("mask") is not None:
+        raise TypeError("it has a mask, which a kernel cannot see")
+    shape, code = interface["shape"], interface["typestr"]
+    order, kind, size = code[0], code[1], int(code[2:] or 0)
+    if order == ">" and size > 1:
+        raise TypeError("its bytes are swapped")
+    name = "bool" if kind == "b" else f"{_KINDS[kind]}{8 * size}" if kind in _KINDS else code
+    strides = interface.get("strides") or [size * step for step in strides_from_shape(shape)]
+    address, is_read_only = interface["data"]
+    return name, address or 0, bool(is_read_only), list(zip(shape, strides, strict=True))
+
+
+def exported_stream(array: Any) -> int | None:
+    """The `CUstream` that an exported array's work is on, if any. DLPack's is the default one."""
+    interface = getattr(array, "__cuda_array_interface__", {"stream": _DEFAULT_STREAM})
+    stream: int | None = interface.get("stream")
+    return 0 if stream == _DEFAULT_STREAM else stream
+
+
+_DEFAULT_STREAM = 1
+_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 
 # From the names of NumPy, ml_dtypes and PyTorch to those of the tile IR.
 _ELEMENT_TYPES = {

@@ -19,6 +19,11 @@ from ._source import Parameter
 from ._symbolic import is_symbolic
 
 _ARRAYS = (jax.Array, np.ndarray)
+_SCALAR_ADVICE = (
+    "a traced scalar arrives as a pointer, unless its parameter is annotated with a dtype such as "
+    "`tl.int32`"
+)
+_TOO_MANY = 2**60
 _TF32_BITS = {"exponent_bits": 8, "mantissa_bits": 10}
 
 
@@ -49,6 +54,8 @@ class Binding:
         self.named = dict(given)
         """The arguments, with a slot in place of each array and for each output."""
         self.operands: list[Slot] = []
+        self.names: list[str] = []
+        """Each operand's parameter."""
         self.refs: list[int] = []
         """The operands that are Refs."""
         self.results = [self._result(index, output) for index, output in enumerate(outputs)]
@@ -66,27 +73,22 @@ class Binding:
     def _about(self, subject: str) -> str:
         return f"{subject} of kernel `{self._kernel.__name__}`"
 
-    def _slot(self, name: str, array: Any, index: int, is_result: bool) -> Slot:
-        try:
-            shape: Any = tuple([n if is_symbolic(n) else operator.index(n) for n in array.shape])
-        except TypeError:
-            subject = self._about(f"argument `{name}`")
-            raise TypeError(f"{subject}: its shape {array.shape} is not made of integers") from None
-        dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
-        return Slot(shape, dtype, index, is_result)
-
     def _result(self, index: int, output: Any) -> Slot:
+        subject = self._about("`out_shape`")
         if is_descriptor(output):
             output = output.base
         try:
-            slot = self._slot("out_shape", output, index, True)
-        except AttributeError:
+            shape: Any = tuple([n if is_symbolic(n) else operator.index(n) for n in output.shape])
+            slot = Slot(shape, _canonical(output.dtype), index, True)
+        except (AttributeError, TypeError):
             raise TypeError(
-                f"{self._about('`out_shape`')} must hold objects with a shape and a dtype, such "
-                f"as `jax.ShapeDtypeStruct`, not {output!r}"
+                f"{subject} must hold objects with a shape and a dtype of JAX's, such as "
+                f"`jax.ShapeDtypeStruct`, not {output!r}"
             ) from None
-        if any(type(length) is int and length < 0 for length in slot.shape):
-            raise ValueError(f"{self._about('`out_shape`')} has a negative length: {slot}")
+        if any(type(length) is int and length < 0 for length in shape):
+            raise ValueError(f"{subject} has a negative length: {slot}")
+        if type(slot.size) is int and slot.size >= _TOO_MANY:
+            raise ValueError(f"{subject} has more elements than any memory holds: {slot}")
         return slot
 
     def _place(self, name: str, value: Any, arrays: list[Any]) -> Any:
@@ -116,12 +118,18 @@ class Binding:
         elif is_ref(getattr(value, "ref", None)):
             subject = self._about(f"argument `{name}`")
             raise NotImplementedError(f"{subject} is a view of a Ref; pass the whole Ref")
-        if slot or not self._is_old:
+        if slot is not None or not self._is_old:
             self._leaves.append((name, slot))
-        return slot or value
+        return value if slot is None else slot
 
     def _add_operand(self, name: str, array: Any, arrays: list[Any]) -> Slot:
-        self.operands.append(self._slot(name, array, len(arrays), False))
+        if hasattr(array, "mask") and isinstance(array, np.ma.MaskedArray):
+            subject = self._about(f"argument `{name}`")
+            raise TypeError(f"{subject} is a masked array, which JAX does not take")
+        # JAX narrows NumPy's 64-bit arrays unless it has 64-bit types, and leaves its own alone.
+        dtype = _canonical(array.dtype) if isinstance(array, np.ndarray) else array.dtype
+        self.operands.append(Slot(array.shape, dtype, len(arrays), False))
+        self.names.append(name)
         arrays.append(array)
         return self.operands[-1]
 
@@ -200,6 +208,42 @@ class Binding:
         count = len(self.results) + len(self.refs)
         checked = [_index(subject, index, "output", count) for index in indices]
         return tuple(sorted({*checked, *more}))
+
+    def remark(self) -> str:
+        """What may explain a failure to compile."""
+        plain = {each.name for each in self._kernel._jit._parameters if not each.dtype}
+        pairs = zip(self.names, self.operands, strict=True)
+        names = ", ".join(f"`{name}`" for name, slot in pairs if name in plain and not slot.shape)
+        return names and f"About {names}: {_SCALAR_ADVICE}."
+
+    def refuse_tested(self, operands: list[int]) -> None:
+        """For those of which the kernel uses only the address, which as a condition is true."""
+        for index in operands:
+            if not self.operands[index].shape:
+                subject = self._about(f"argument `{self.names[index]}`")
+                raise TypeError(f"{subject} is tested and never loaded: {_SCALAR_ADVICE}")
+
+    def blame(self, arrays: list[Any]) -> Exception | None:
+        """The error for an array that JAX has refused without naming it."""
+        first = None
+        for name, array in zip(self.names, arrays, strict=True):
+            if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array):
+                continue
+            subject = self._about(f"argument `{name}`")
+            if array.is_deleted():
+                return RuntimeError(f"{subject} has been deleted, or donated to an earlier call")
+            if array.committed:
+                first = first or (name, array.devices())
+                if array.devices() != first[1]:
+                    return ValueError(
+                        f"{subject} is on {array.devices()}, and `{first[0]}` is on {first[1]}; "
+                        "move one with `jax.device_put`"
+                    )
+        return None
+
+
+def _canonical(dtype: Any) -> Any:
+    return jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)
 
 
 def _argument(output: Any, result: Slot) -> Any:

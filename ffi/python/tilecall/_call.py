@@ -12,10 +12,11 @@ from . import _conventions, _jax, _keywords, _native
 from ._binding import Binding
 from ._descriptor import is_descriptor
 from ._foreign import adopt
+from ._jitted import Frame
 from ._kernel import Grid, Kernel, Named
 from ._resolver import Resolver, Zeroed
 
-_SHAPED = (_jax.ArrayImpl, np.ndarray, jax.ShapeDtypeStruct, jax.Ref)
+_SHAPED = (_jax.ArrayImpl, np.ndarray, jax.ShapeDtypeStruct, jax.core.ShapedArray, jax.Ref)
 
 
 class _Options(NamedTuple):
@@ -36,8 +37,8 @@ class _Known(NamedTuple):
     resolver: Resolver
     order: list[int]
     """Each operand's position among the outline's arrays."""
-    kernel: Any
-    """Kept because the outline holds its address."""
+    held: tuple[Any, ...]
+    """Kept because the outline holds their addresses."""
 
 
 # Emptied when full, because keeping the order of use would cost more than the lookup.
@@ -104,27 +105,38 @@ def call(
     # Outside `jax.jit` this runs at every call, and binding takes longer than JAX's dispatch.
     outline = _native.outline(kernel, args, meta, (out_shape, out_type), options, _SHAPED)
     if outline and (known := _known.get(outline[0])) and grid is not None:
-        function = known.resolver.function(adopt(kernel), grid, zeroed_outputs)
-        return function(*map(outline[1].__getitem__, known.order))
-
-    if kernel is None:
-        raise _keywords.missing_kernel(meta)
-    ours = adopt(kernel)
-    _keywords.check_spelling(ours._jit, meta, _KEYWORDS)
-    if grid is None:
-        raise TypeError("`tilecall.call` needs a `grid`")
-    if (out_shape is None) == (out_type is None):
-        raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
-    out = out_type if out_shape is None else out_shape
-    resolver, arrays = _bind(ours, args, meta, out, _Options(*options))
+        resolver, ours = known.resolver, adopt(kernel)
+        arrays = [*map(outline[1].__getitem__, known.order)]
+    else:
+        if kernel is None:
+            raise _keywords.missing_kernel(meta)
+        ours = adopt(kernel)
+        _keywords.check_spelling(ours._jit, meta, _KEYWORDS)
+        if grid is None:
+            raise TypeError("`tilecall.call` needs a `grid`")
+        if (out_shape is None) == (out_type is None):
+            raise TypeError("`tilecall.call` needs either `out_shape` or `out_type`, and not both")
+        out = out_type if out_shape is None else out_shape
+        resolver, arrays = _bind(ours, args, meta, out, _Options(*options))
+        if outline and not (resolver.reading.is_old and _conventions.has_containers(args)):
+            _remember(*outline, resolver, arrays)
     function = resolver.function(ours, grid, zeroed_outputs)
-    if outline:
-        positions = {id(array): position for position, array in enumerate(outline[1])}
-        if all(id(array) in positions for array in arrays):
-            if len(_known) >= _CAPACITY:
-                _known.clear()
-            _known[outline[0]] = _Known(resolver, [positions[id(a)] for a in arrays], kernel)
-    return function(*arrays)
+    try:
+        return function(*arrays)
+    except (RuntimeError, ValueError) as error:
+        if clearer := resolver.binding.blame(arrays):
+            raise clearer from error
+        raise
+
+
+def _remember(
+    key: bytes, found: tuple[Any, ...], held: tuple[Any, ...], resolver: Resolver, arrays: list[Any]
+) -> None:
+    positions = {id(array): position for position, array in enumerate(found)}
+    if all(id(array) in positions for array in arrays):
+        if len(_known) >= _CAPACITY:
+            _known.clear()
+        _known[key] = _Known(resolver, [positions[id(array)] for array in arrays], held)
 
 
 _KEYWORDS = inspect.getfullargspec(call).kwonlyargs
@@ -156,18 +168,16 @@ def _bind(
         kernel, args, meta, len(outputs), aliases, options.convention
     )
     arrays: list[Any] = []
-    resolver = Resolver(
-        Binding(kernel, given, outputs, aliases, reading.is_old, arrays),
-        reading,
-        structure,
-        tuple(map(_jax.varying_axes, outputs)),
+    binding = Binding(kernel, given, outputs, aliases, reading.is_old, arrays)
+    frame = Frame(
         name or kernel.__name__,
+        structure,
+        tuple(_jax.declared(each.base if is_descriptor(each) else each) for each in outputs),
         options.serialized_metadata,
-        capability or _default_capability(),
         bool(options.has_side_effect),
         _keywords.read_cost(options.cost_estimate),
     )
-    return resolver, arrays
+    return Resolver(binding, reading, frame, capability or _default_capability()), arrays
 
 
 @functools.cache

@@ -88,6 +88,12 @@ def _flattened(args: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(jax.tree_util.tree_leaves(args, is_leaf=is_descriptor))
 
 
+def has_containers(args: tuple[Any, ...]) -> bool:
+    """Whether flattening opens anything but tuples, whose contents can then change unseen."""
+    items = jax.tree_util.tree_leaves(args, is_leaf=lambda item: not isinstance(item, tuple))
+    return not jax.tree_util.all_leaves([item for item in items if item is not None])
+
+
 def _holds_arrays(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return any(map(_holds_arrays, value))

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -16,7 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import AxisType, ManualAxisType, NamedSharding, PartitionSpec, get_abstract_mesh
 
 from . import _native, _partitioning
-from ._custom_call import CustomCall, batched
+from ._custom_call import CustomCall, Declared, batched
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +37,24 @@ for _allowed in (
     getattr(effects, _allowed).add_type(SideEffect)
 
 
-def varying_axes(output: Any) -> frozenset[Any]:
-    """The axes of a `shard_map` that an array, or a description of one, varies along."""
-    kind = getattr(getattr(output, "aval", output), "manual_axis_type", None)
-    return frozenset(kind.varying if kind else ())
+def declared(output: Any) -> Declared:
+    """Of an array, or a description of one."""
+    ty = getattr(output, "aval", output)
+    kind, sharding = getattr(ty, "manual_axis_type", None), getattr(ty, "sharding", None)
+    spec = _explicit(sharding.spec, sharding.mesh) if isinstance(sharding, NamedSharding) else ()
+    return Declared(frozenset(kind.varying if kind else ()), spec)
+
+
+def _explicit(spec: Any, mesh: Any, taken: Sequence[Any] = ()) -> tuple[Any, ...]:
+    """The part of a spec that names the mesh's explicit axes, less those that another has taken."""
+
+    def names(entry: Any) -> tuple[Any, ...]:
+        return entry if isinstance(entry, tuple) else (entry,)
+
+    free = set(mesh.explicit_axes).difference(*map(names, taken))
+    entries = getattr(spec, "partitions", spec)
+    kept = tuple(tuple(filter(free.__contains__, names(entry))) or None for entry in entries)
+    return kept if any(kept) else ()
 
 
 def _batch_lengths(call: CustomCall, operands: Sequence[Any]) -> list[Any]:
@@ -47,26 +62,32 @@ def _batch_lengths(call: CustomCall, operands: Sequence[Any]) -> list[Any]:
 
 
 def _abstract_eval(*operands: Any, call: CustomCall) -> tuple[list[Any], set[Effect]]:
+    if any(each.manual_axis_type.unreduced or each.sharding.spec.unreduced for each in operands):
+        raise NotImplementedError(
+            f"kernel `{call.name}` got an unreduced array, of partial sums; reduce it first"
+        )
     meshes = [get_abstract_mesh(), *(operand.sharding.mesh for operand in operands)]
     mesh = next((mesh for mesh in meshes if not mesh.empty), meshes[0])
     spec = [
         next(filter(None, (operands[index].sharding.spec[axis] for index in members)), None)
         for axis, members in enumerate(call.batch)
     ]
-    rest = {
+    aliased = {
         result: operands[operand].sharding.spec[len(spec) :] for operand, result in call.aliases
     }
     # Under `shard_map`, a result can differ between the devices that any operand differs between.
-    varying = frozenset().union(*map(varying_axes, operands))
-    results = [
-        ShapedArray(
-            (*_batch_lengths(call, operands), *result.shape),
-            result.dtype,
-            sharding=NamedSharding(mesh, PartitionSpec(*spec, *rest.get(index, ()))),
-            manual_axis_type=ManualAxisType(varying=varying | result.varying),
+    varying = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
+    results = []
+    for index, (shape, dtype, wanted) in enumerate(call.results):
+        rest = _explicit(wanted.spec, mesh, spec) or aliased.get(index, ())
+        results.append(
+            ShapedArray(
+                (*_batch_lengths(call, operands), *shape),
+                dtype,
+                sharding=NamedSharding(mesh, PartitionSpec(*spec, *rest)),
+                manual_axis_type=ManualAxisType(varying=varying | wanted.varying),
+            )
         )
-        for index, result in enumerate(call.results)
-    ]
     return results, {SideEffect()} if call.has_side_effect else set()
 
 
@@ -87,7 +108,10 @@ def _batch(axis: Any, operands: Any, dims: Any, *, call: CustomCall) -> tuple[An
 
     arranged = [arrange(index, operand) for index, operand in enumerate(operands)]
     results = primitive.bind(*arranged, call=batched(call, frozenset(members)))
-    return results, [0] * len(results)
+    # A Ref can be given back only a value that is batched along its own axis.
+    kept = {result: dims[operand] or 0 for operand, result in call.aliases}
+    places = [kept.get(index, 0) for index in range(len(results))]
+    return [jax.numpy.moveaxis(it, 0, at) for it, at in zip(results, places, strict=True)], places
 
 
 def _plan_partitioning(context: Any, call: CustomCall) -> _partitioning.Plan | None:
@@ -104,23 +128,37 @@ def _plan_partitioning(context: Any, call: CustomCall) -> _partitioning.Plan | N
     if mesh := getattr(axis_context, "mesh", None):
         devices = math.prod(n for a, n in mesh.shape.items() if a not in axis_context.manual_axes)
     sharding, axes = context.avals_out[0].sharding, len(lengths)
-    if not sharding.mesh.empty and AxisType.Auto not in sharding.mesh.axis_types:
+    is_explicit = not sharding.mesh.empty and AxisType.Auto not in sharding.mesh.axis_types
+    if is_explicit:
         axes = max((axis + 1 for axis in range(axes) if sharding.spec[axis]), default=0)
-    return _partitioning.plan(call, shapes, axes, devices) if axes and devices > 1 else None
+    if not axes or devices == 1:
+        return None
+    return _partitioning.plan(call, shapes, axes, devices, is_even=is_explicit)
+
+
+def _lower_for_cuda(context: Any, *operands: Any, call: CustomCall) -> Any:
+    for name in call.written_inputs:
+        warnings.warn(
+            f"kernel `{call.name}` stores to `{name}`, an input with no alias. On a GPU that "
+            "changes an array that JAX takes to be constant; alias it, or pass a Ref",
+            stacklevel=1,
+        )
+    return _lower(context, *operands, call=call)
 
 
 def _lower(context: Any, *operands: Any, call: CustomCall) -> Any:
     if plan := _plan_partitioning(context, call):
         typed = _with_typed_shardings(context, operands, context.avals_in)
-        results = _emit(
-            context.replace(
-                avals_in=_with_shapes(context.avals_in, plan.operands),
-                avals_out=_with_shapes(context.avals_out, plan.results),
-            ),
-            plan.call,
-            [_partitioning.arrange(plan, *each) for each in enumerate(typed)],
-            _partitioning.attributes(plan),
+        arranged = [_partitioning.arrange(plan, *each) for each in enumerate(typed)]
+        avals = list(context.avals_in)
+        if plan.padded:
+            arranged.append(_partitioning.real_examples(plan))
+            avals.append(ShapedArray((), bool))
+        planned = context.replace(
+            avals_in=_with_shapes(avals, plan.operands),
+            avals_out=_with_shapes(context.avals_out, plan.results),
         )
+        results = _emit(planned, plan.call, arranged, _partitioning.attributes(plan))
         results = map(_partitioning.reshape, results, [aval.shape for aval in context.avals_out])
     else:
         results = _emit(context, call, operands, None)
@@ -182,7 +220,7 @@ primitive.multiple_results = True
 primitive.def_effectful_abstract_eval(_abstract_eval)
 dispatch.simple_impl(primitive)
 mlir.register_lowering(primitive, _lower, platform="cpu")
-mlir.register_lowering(primitive, _lower, platform="cuda")
+mlir.register_lowering(primitive, _lower_for_cuda, platform="cuda")
 mlir.register_lowering(primitive, _refuse_platform)
 ad.primitive_jvps[primitive] = _refuse_derivative
 batching.fancy_primitive_batchers[primitive] = _batch

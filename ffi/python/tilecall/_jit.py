@@ -1,6 +1,7 @@
 """`tilecall.jit`."""
 
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterable
 from types import FunctionType
@@ -81,7 +82,8 @@ class JITFunction(Kernel):
         return f"JITFunction({self.__module__}.{self.__qualname__})"
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
-        if is_torch_tracing():
+        # The first test spares most launches two Python calls.
+        if "torch._dynamo" in sys.modules and is_torch_tracing():
             return untraced(_native.launch, self, grid)
         return _native.launcher(self, grid)
 

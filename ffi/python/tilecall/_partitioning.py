@@ -8,16 +8,21 @@ device gets whole. So:
   first axis of length 1.
 - An operand that lacks only some axes is repeated along those, just enough for each device to get
   one copy.
+- XLA pads an axis that the devices do not divide with examples of garbage, on which a kernel could
+  go astray. Where it may, a last operand tells the kernel which examples are real.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import sdy, stablehlo
+from jax.interpreters.mlir import ir_constant
 
-from ._custom_call import CustomCall, batched
+from ._custom_call import CustomCall, batched, guarded
 
 Shape = tuple[int, ...]
 
@@ -29,15 +34,21 @@ class Plan(NamedTuple):
     lengths: Shape
     operands: list[Shape]
     results: list[Shape]
+    padded: list[int]
+    """The axes that XLA may pad. With any, `operands` ends with the shape of `real_examples`."""
 
 
-def plan(call: CustomCall, operands: Sequence[Shape], axes: int, devices: int) -> Plan:
+def plan(
+    call: CustomCall, operands: Sequence[Shape], axes: int, devices: int, is_even: bool
+) -> Plan:
     """`axes` of the call's batch axes may be cut, among that many devices."""
     own, rank = call.batched_operands, len(call.batch)
     lengths = tuple(operands[members[0]][axis] for axis, members in enumerate(call.batch))
     sizes = [math.prod(shape[rank * (index in own) :]) for index, shape in enumerate(operands)]
+    padded = [axis for axis in range(axes) if lengths[axis] % devices and not is_even]
     if axes == 1 and len(own) < len(operands):
         call, axes, lengths = batched(call, own), 2, (1, *lengths)
+        padded = [axis + 1 for axis in padded]
 
     def length(index: int, axis: int) -> int:
         if index in call.batch[axis]:
@@ -49,7 +60,21 @@ def plan(call: CustomCall, operands: Sequence[Shape], axes: int, devices: int) -
         for index, size in enumerate(sizes)
     ]
     results = [(*lengths, math.prod(result.shape)) for result in call.results]
-    return Plan(call, axes, lengths, shapes, results)
+    if padded:
+        call, shapes = guarded(call, len(shapes)), [*shapes, (*lengths, 1)]
+    return Plan(call, axes, lengths, shapes, results, padded)
+
+
+def real_examples(plan: Plan) -> Any:
+    """All true, but each device works it out from positions, so that any padding is false."""
+    ty = ir.RankedTensorType.get(plan.operands[-1], ir.IntegerType.get_signless(32))
+
+    def is_inside(axis: int) -> Any:
+        length = stablehlo.broadcast_in_dim(ty, ir_constant(np.int32(plan.lengths[axis])), [])
+        less = stablehlo.ComparisonDirectionAttr.get("LT")
+        return stablehlo.compare(stablehlo.iota(ty, axis), length, less)
+
+    return functools.reduce(stablehlo.and_, map(is_inside, plan.padded))
 
 
 def arrange(plan: Plan, index: int, operand: Any) -> Any:

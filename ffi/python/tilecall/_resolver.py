@@ -2,26 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-
-from . import _jax, _native, _symbolic, _winners
+from . import _jitted, _native, _symbolic, _winners
 from ._arrays import Slot
-from ._autotune import Autotuner, labels
+from ._autotune import Autotuner
 from ._binding import Binding
 from ._conventions import Reading
-from ._custom_call import CustomCall, Result
 from ._errors import CompilationError
 from ._jit import JITFunction
-from ._kernel import Candidate, Grid, Kernel, Named
-from ._lru import Lru
+from ._jitted import Choice, Frame, Function
+from ._kernel import Grid, Kernel, Named
 
 Zeroed = Sequence[int] | Callable[[Named], Sequence[int]]
-Function = Callable[..., Any]
-_Symbols = dict[int | str, Any]
-
-_functions: Lru[Function] = Lru(1024)
 
 
 class _Resolved(NamedTuple):
@@ -54,14 +47,8 @@ class Resolver:
 
     binding: Binding
     reading: Reading
-    structure: Any
-    """The outputs' pytree."""
-    varying: tuple[frozenset[Any], ...]
-    name: str
-    metadata: bytes
+    frame: Frame
     capability: int | None
-    has_side_effect: bool
-    cost: tuple[tuple[str, int], ...]
     _latest: _Resolved | None = None
 
     def function(self, kernel: Kernel, grid: Grid, zeroed: Zeroed) -> Function:
@@ -78,7 +65,7 @@ class Resolver:
 
         jit, tuner = self.reading.apply(kernel._jit), kernel._tuner
         launches: list[tuple[Named, _native.Prepared]] = []
-        symbols: dict[_native.Prepared, _Symbols] = {}
+        symbols: dict[_native.Prepared, _symbolic.Symbols] = {}
         attempts = 0
 
         def prepare(named: Named) -> _native.Prepared:
@@ -95,8 +82,8 @@ class Resolver:
         try:
             candidates = kernel._candidates(self.binding.named, prepare)
         except CompilationError as error:
-            if self.reading.remark:
-                error.add_note(self.reading.remark)
+            for remark in filter(None, (self.binding.remark(), self.reading.remark)):
+                error.add_note(remark)
             raise
         except TypeError as error:
             if Slot.__name__ in str(error):
@@ -104,15 +91,12 @@ class Resolver:
                     "Of an array or a traced scalar, only the shape and dtype are known."
                 )
             raise
-        zeroes = [self._zeroed(kernel, candidate.named, zeroed) for candidate in candidates]
+        choices = [
+            Choice(each, self._zeroed(kernel, each.named, zeroed), symbols[each.prepared])
+            for each in candidates
+        ]
         tuning_key = tuner._tuning_key(candidates) if tuner and len(candidates) > 1 else None
-        chosen = [symbols[each.prepared] for each in candidates]
-        codes = [(each.prepared.key, *symbols[each.prepared].items()) for each in candidates]
-        key = (*codes, *labels(candidates), *zeroes, tuning_key, self._identity())
-        function = _functions.get(key)
-        if function is None:
-            function = self._make_function(candidates, zeroes, chosen, tuning_key)
-            _functions.put(key, function)
+        function = _jitted.find(self.frame, self.binding, choices, tuning_key)
         # A failed assertion leaves no launch to check, and a symbol leaves only part of one.
         is_whole = attempts == len(launches) and not any(symbols.values())
         self._latest = _Resolved(function, source, state, launches) if is_whole else None
@@ -125,73 +109,5 @@ class Resolver:
         reset = [named.get(name) for name in tuner.reset_to_zero] if tuner else []
         reset = [getattr(argument, "base", argument) for argument in reset]  # For descriptors.
         results = [slot.index for slot in reset if isinstance(slot, Slot) and slot.is_result]
-        return self.binding.zeroed(indices, results)
-
-    def _identity(self) -> tuple[Any, ...]:
-        binding = self.binding
-        types = [(slot.shape, slot.dtype) for slot in binding.operands + binding.results]
-        buffers = (*types, binding.aliases, *binding.refs, self.structure, self.varying)
-        return (buffers, self.name, self.metadata, self.has_side_effect, self.cost)
-
-    def _make_function(
-        self,
-        candidates: list[Candidate],
-        zeroes: list[tuple[int, ...]],
-        symbols: list[_Symbols],
-        tuning_key: str | None,
-    ) -> Function:
-        binding, outputs = self.binding, len(self.binding.results)
-        prepared = [candidate.prepared for candidate in candidates]
-        # A Ref that may change is an aliased operand, whose result comes after the outputs.
-        zeroed_refs = {binding.refs[i - outputs] for each in zeroes for i in each if i >= outputs}
-        written = zeroed_refs.union(*map(_native.written_operands, prepared))
-        updated = [ref for ref in binding.refs if ref in written]
-        updates = tuple((ref, outputs + position) for position, ref in enumerate(updated))
-        zeroes = [
-            tuple(i if i < outputs else dict(updates)[binding.refs[i - outputs]] for i in each)
-            for each in zeroes
-        ]
-        slots = binding.results + [binding.operands[ref] for ref in updated]
-        aliases = binding.aliases + updates
-        buffers = _symbolic.mask_buffers(binding.operands, slots, symbols)
-        described = _native.describe(
-            self.name,
-            self.metadata,
-            buffers.operands,
-            buffers.results,
-            aliases,
-            list(zip(labels(candidates), prepared, zeroes, strict=True)),
-            tuning_key,
-            buffers.blanks,
-        )
-        if binding.named.get("debug") is True:
-            print(*dict.fromkeys(each.ir for each in prepared), sep="\n")
-        varying = self.varying + (frozenset(),) * len(updated)
-        results = [Result(s.shape, s.dtype, axes) for s, axes in zip(slots, varying, strict=True)]
-        # A call with no results can only be meant for its effects.
-        has_side_effect = self.has_side_effect or not results
-        call = CustomCall(
-            self.name, *described, tuple(results), aliases, has_side_effect, self.cost
-        )
-        return _jitted(call, self.structure, binding.refs, updates, buffers.carrier)
-
-
-def _jitted(
-    call: CustomCall,
-    structure: Any,
-    refs: list[int],
-    updates: Sequence[tuple[int, int]],
-    carrier: tuple[Any, ...],
-) -> Function:
-    """It dispatches fast alone, and leaves no call of its own in a trace."""
-
-    def tilecall(*arrays: Any) -> Any:
-        operands = [array[...] if index in refs else array for index, array in enumerate(arrays)]
-        if carrier:
-            operands.append(jax.numpy.zeros(carrier, bool))
-        results = _jax.primitive.bind(*operands, call=call)
-        for operand, result in updates:
-            arrays[operand][...] = results[result]
-        return structure.unflatten(results[: structure.num_leaves])
-
-    return jax.jit(tilecall, inline=True)
+        aliased = {result for _, result in self.binding.aliases}  # These start as their inputs.
+        return self.binding.zeroed(indices, [index for index in results if index not in aliased])

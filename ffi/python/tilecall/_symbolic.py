@@ -16,12 +16,13 @@ from ._kernel import Named
 Place = tuple[str, int, int | str]
 """A kind; the position of a buffer or a candidate; and a grid's axis or a parameter's name."""
 
+Symbols = dict[int | str, Any]
+"""A launch's symbolic sizes, by a grid's axis or a parameter's name."""
+
 is_symbolic = jax.export.is_symbolic_dim
 
 
-def mask_launch(
-    jit: JITFunction, grid: Any, named: Named
-) -> tuple[Any, Named, dict[int | str, Any]]:
+def mask_launch(jit: JITFunction, grid: Any, named: Named) -> tuple[Any, Named, Symbols]:
     """The grid's lengths and the arguments with numbers in place of symbols, and those symbols."""
     symbols: dict[Any, Any] = {name: size for name, size in named.items() if is_symbolic(size)}
     for name in symbols.keys() - {each.name for each in jit._parameters if not each.is_constexpr}:
@@ -36,6 +37,13 @@ def mask_launch(
     if isinstance(lengths, tuple | list):
         symbols.update((axis, n) for axis, n in enumerate(lengths) if is_symbolic(n))
         lengths = tuple([1 if is_symbolic(n) else n for n in lengths])
+    for place, size in symbols.items():
+        if jax.core.min_dim(size, 0) != 0:
+            subject = f"`{place}`" if isinstance(place, str) else "the grid"
+            raise ValueError(
+                f"{subject} of kernel `{jit.__name__}` has the symbolic size {size}, which may be "
+                "negative; use `jax.core.max_dim(size, 0)`"
+            )
     return lengths, masked, symbols
 
 
@@ -50,9 +58,7 @@ class Buffers(NamedTuple):
     """That operand's shape, if there are blanks."""
 
 
-def mask_buffers(
-    operands: list[Slot], results: list[Slot], launches: list[dict[int | str, Any]]
-) -> Buffers:
+def mask_buffers(operands: list[Slot], results: list[Slot], launches: list[Symbols]) -> Buffers:
     """`launches` has the symbols of each candidate."""
     sizes: dict[Place, Any] = {
         ("scalar" if isinstance(detail, str) else "grid", candidate, detail): size

@@ -11,5 +11,5 @@ pub use batch::{BatchedPointer, batch, one_example};
 pub use doubts::Doubts;
 pub use index::{AxisFacts, IndexAnalysis};
 pub use origins::{Origins, PointerOrigins};
-pub use prologue::load_arguments;
+pub use prologue::{guard, load_arguments};
 pub use simplify::simplify;

@@ -46,12 +46,25 @@ pub fn load_arguments(kernel: &Kernel, numbers: &[(usize, DType)]) -> Kernel {
     let mut prologue = Prologue::new(kernel);
     for &(position, stored) in numbers {
         let (param, out) = (&kernel.params()[position], &mut prologue.out);
-        let pointer =
-            out.kernel.add_param(&param.name, Type::scalar(Element::Pointer(stored)), false);
-        let args = [pointer, out.constant(DType::Bool, 1), out.constant(stored, 0)];
-        let loaded = out.value(Op::Load(MemoryHints::default()), &args, Type::scalar(stored));
+        let loaded = load_new_param(out, &param.name, stored);
         let number = out.cast(loaded, kernel.ty(param.value).element.storage());
         prologue.replace(param.value, number);
     }
     prologue.finish()
+}
+
+/// A kernel that takes a pointer to a `bool` last, and does nothing unless that is true.
+pub fn guard(kernel: &Kernel) -> Kernel {
+    let Prologue { mut out, body, .. } = Prologue::new(kernel);
+    let is_live = load_new_param(&mut out, "batch.is_live", DType::Bool);
+    let blocks = [out.kernel.add_block(), out.kernel.add_block()];
+    out.kernel[blocks[0]].insts = body;
+    out.inst(Op::If, &[is_live], &blocks, &[]);
+    out.kernel
+}
+
+fn load_new_param(out: &mut Builder, name: &str, stored: DType) -> Value {
+    let pointer = out.kernel.add_param(name, Type::scalar(Element::Pointer(stored)), false);
+    let args = [pointer, out.constant(DType::Bool, 1), out.constant(stored, 0)];
+    out.value(Op::Load(MemoryHints::default()), &args, Type::scalar(stored))
 }

@@ -67,6 +67,11 @@ impl Program {
         self.0.params.get(param).is_some_and(|param| param.may_be_written)
     }
 
+    /// Whether some store's pointer is derived from the parameter at this position.
+    pub fn stores_through(&self, param: usize) -> bool {
+        self.0.params.get(param).is_some_and(|param| param.stored_through)
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.0.kernel.name
     }

@@ -4,7 +4,7 @@
 //! from the buffers, because XLA may hand each device a shard.
 
 use smallvec::SmallVec;
-use tilecall_ir::Kernel;
+use tilecall_ir::{DType, Kernel};
 use tilecall_passes::BatchedPointer;
 
 use super::{BatchAxis, Binding, BufferType, Call, CallBuffer, Candidate};
@@ -23,6 +23,18 @@ impl Call {
         self.batch.insert(0, BatchAxis { operands });
         super::check::check(&self).map_err(Error::Description)?;
         self.batched_programs()?;
+        Ok(self)
+    }
+
+    /// The call with one more operand: a `bool` for each example, which runs only if that is true.
+    pub fn guarded(mut self) -> Result<Self, Error> {
+        let flags = self.operands.len();
+        self.operands.push(BufferType { dtype: DType::Bool, elements: 1 });
+        self.batch.iter_mut().for_each(|axis| axis.operands.push(flags));
+        for candidate in &mut self.candidates {
+            candidate.program = Program::new(tilecall_passes::guard(candidate.program.kernel()))?;
+            candidate.bindings.push(Binding::Operand(flags));
+        }
         Ok(self)
     }
 

@@ -1,0 +1,142 @@
+//! The resolved launches that tuning, `warmup` and `tilecall.call` start from.
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyTuple};
+use tilecall_runtime::{Backend, Binding, Options, Target};
+
+use crate::arguments::Leaf;
+use crate::errors::{detached, from_runtime};
+use crate::launch::{Plan, Purpose};
+
+/// Launches, and returns what ran. The result does not keep the arrays, so it cannot run again.
+#[pyfunction]
+pub fn run<'py>(
+    kernel: &Bound<'py, PyAny>,
+    grid: &Bound<'py, PyAny>,
+    args: &Bound<'py, PyTuple>,
+    keywords: &Bound<'py, PyDict>,
+) -> PyResult<Prepared> {
+    let plan = Plan::run_eagerly(kernel, grid, args, Some(keywords), Plan::clone)?;
+    Ok(Prepared { plan, target: None, arguments: None })
+}
+
+/// Resolves a launch without running it. A `target` prepares it only for [`Prepared::compile`], and
+/// `for_xla` only for [`crate::xla::describe`]. `device` is the GPU to compile for if no array
+/// has memory.
+#[pyfunction]
+#[pyo3(signature = (kernel, grid, named, *, target=None, device=None, for_xla=false, capability=None))]
+pub fn prepare<'py>(
+    kernel: &Bound<'py, PyAny>,
+    grid: &Bound<'py, PyAny>,
+    named: &Bound<'py, PyDict>,
+    target: Option<&str>,
+    device: Option<u32>,
+    for_xla: bool,
+    capability: Option<u32>,
+) -> PyResult<Prepared> {
+    let target = target.map(tilecall_runtime::parse_target).transpose().map_err(from_runtime)?;
+    let purpose = match target {
+        Some(target) => Purpose::Compile(target),
+        None if for_xla => Purpose::Describe(capability),
+        None => Purpose::Run(device),
+    };
+    let plan = Plan::new(kernel, grid, &PyTuple::empty(kernel.py()), Some(named), purpose)?;
+    Ok(Prepared { plan, target, arguments: Some(named.values().unbind().into_any()) })
+}
+
+#[pyclass(frozen, module = "tilecall._native")]
+pub struct Prepared {
+    pub plan: Plan,
+    target: Option<Target>,
+    arguments: Option<Py<PyAny>>,
+}
+
+impl Prepared {
+    /// The back end, once it is certain that the arrays are alive.
+    pub fn runnable(&self) -> PyResult<Backend> {
+        match self.arguments {
+            Some(_) => self.plan.runnable(),
+            None => Err(PyTypeError::new_err("the launch has let go of its arrays")),
+        }
+    }
+}
+
+#[pymethods]
+impl Prepared {
+    /// The same in every process for the same code.
+    #[getter]
+    fn digest(&self) -> String {
+        self.plan.specialization.program.digest().to_string()
+    }
+
+    /// Whether the grid has no programs.
+    #[getter]
+    fn is_empty(&self) -> bool {
+        self.plan.grid.contains(&0)
+    }
+
+    /// The keywords that would set the same options.
+    #[getter]
+    fn options<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.plan.settings.keywords(py)
+    }
+
+    /// Whether it would run on the CPU, compiled or interpreted.
+    #[getter]
+    fn is_on_cpu(&self) -> bool {
+        matches!(self.plan.backend, Some(Backend::Cpu(_) | Backend::Interpret))
+    }
+
+    /// Whether it is to be described to XLA.
+    #[getter]
+    fn is_for_xla(&self) -> bool {
+        self.plan.backend.is_none() && self.target.is_none()
+    }
+
+    /// Lets go of the arrays. The result can be compiled, and not run.
+    fn without_arrays(&self) -> Self {
+        Self { plan: self.plan.clone(), target: self.target, arguments: None }
+    }
+
+    /// Loads the code on its GPU, and returns each thread's registers and bytes of local memory.
+    /// Off a GPU there are none.
+    fn load(&self, py: Python<'_>) -> PyResult<Option<(u32, u32)>> {
+        let args = self.plan.args();
+        let launch = self.plan.launch(&args, &[]);
+        detached(py, || self.plan.device().map(|gpu| launch.thread_resources(gpu)).transpose())
+    }
+
+    /// The tile IR, as text.
+    #[getter]
+    fn ir(&self) -> String {
+        self.plan.specialization.program.kernel().to_string()
+    }
+
+    /// Bytes that are equal, within this process, for launches that XLA would be told the same of.
+    #[getter]
+    fn key<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        let Plan { specialization, settings, grid, leaves, .. } = &self.plan;
+        let Options { num_warps, num_stages, fp_fusion, max_registers } = settings.options;
+        let settings = [num_warps, num_stages, fp_fusion.into(), max_registers.unwrap_or(0)];
+        let values = leaves.iter().flat_map(|leaf| match *leaf {
+            Leaf::Scalar(bits) | Leaf::Slot(Binding::Scalar(bits)) => [0, bits],
+            Leaf::Buffer(buffer) => [1, buffer.address],
+            Leaf::Slot(Binding::Operand(index)) => [2, index as u64],
+            Leaf::Slot(Binding::Result(index)) => [3, index as u64],
+        });
+        let fixed = settings.iter().chain(grid).map(|&word| u64::from(word));
+        let words = [specialization.serial].into_iter().chain(fixed).chain(values);
+        PyBytes::new(py, &words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>())
+    }
+
+    /// Compiles for the target that was asked for, or else the arrays' GPU, or else `sm_90`, and
+    /// returns the target's name, the PTX, the threads and the bytes of shared memory.
+    fn compile(&self, py: Python<'_>) -> PyResult<(String, String, u32, u32)> {
+        let target = self.target.or(self.plan.target(py)?).unwrap_or(Target::Sm90);
+        let args = self.plan.args();
+        let launch = self.plan.launch(&args, &[]);
+        let code = detached(py, || launch.compile(target))?;
+        Ok((target.to_string(), code.ptx.clone(), code.threads, code.shared_bytes))
+    }
+}
