@@ -6,7 +6,6 @@
 #include "handlers.h"
 
 #include <array>
-#include <cstring>
 #include <memory>
 #include <new>
 #include <string_view>
@@ -102,43 +101,6 @@ rust::Slice<const uint8_t> AsSlice(const abi::Bytes& bytes) {
   return {reinterpret_cast<const uint8_t*>(bytes.data), bytes.size};
 }
 
-// Whether this thread has loaded a call's code for a stream.
-//
-// XLA initializes every call before every execution, even to replay a graph, so this check is all
-// that a captured call costs us. If it is wrong, as after an eviction, executing loads the code.
-class Loaded {
- public:
-  Loaded(const abi::Bytes& digest, const abi::CallFrame& frame, const void* stream) {
-    std::array<uint64_t, 2> prefix{};
-    if (digest.size >= sizeof(prefix)) std::memcpy(prefix.data(), digest.data, sizeof(prefix));
-    for (uint64_t word : prefix) Mix(word);
-    Mix(reinterpret_cast<uintptr_t>(stream));
-    // Code can depend on a batch's lengths, which every result has, and on the numbers for blanks,
-    // which JAX passes last.
-    MixLastShape(frame.results);
-    MixLastShape(frame.operands);
-  }
-
-  bool IsSo() const { return Place() == hash_; }
-  void Note() const { Place() = hash_; }
-
- private:
-  void Mix(uint64_t word) { hash_ = ((hash_ << 23 | hash_ >> 41) ^ word) * 0x9e3779b97f4a7c15; }
-
-  void MixLastShape(const abi::Values& values) {
-    if (values.size < 1 || values.types[values.size - 1] != abi::ValueType::kBuffer) return;
-    const auto& last = *static_cast<const abi::Buffer*>(values.values[values.size - 1]);
-    for (int64_t axis = 0; axis < last.rank; ++axis) Mix(static_cast<uint64_t>(last.dims[axis]));
-  }
-
-  uint64_t& Place() const {
-    thread_local std::array<uint64_t, 1024> table{};
-    return table[hash_ >> 54];
-  }
-
-  uint64_t hash_ = 1;
-};
-
 // XLA first calls each handler only to ask about it. `frame.api` may be invalid then.
 bool AnswerMetadataQuery(const abi::CallFrame& frame, Role role) {
   if (!frame.extensions || frame.extensions->type != abi::ExtensionType::kMetadata) return false;
@@ -150,7 +112,7 @@ bool AnswerMetadataQuery(const abi::CallFrame& frame, Role role) {
 
 abi::Error* Handle(const abi::CallFrame& frame, Role role) {
   if (AnswerMetadataQuery(frame, role)) return nullptr;
-  if (frame.stage != (role.initializes ? abi::Stage::kInitialize : abi::Stage::kExecute)) {
+  if (frame.stage != (role.instantiates ? abi::Stage::kInstantiate : abi::Stage::kExecute)) {
     return Fail(frame, abi::ErrorCode::kInvalidArgument,
                 "a tilecall handler was registered for the wrong stage");
   }
@@ -161,11 +123,9 @@ abi::Error* Handle(const abi::CallFrame& frame, Role role) {
                 "a tilecall custom call needs the string attributes `description` and `digest`");
   }
   abi::GetStreamArgs stream{sizeof(stream), nullptr, frame.context, nullptr};
-  if (role.cuda) {
+  if (role.cuda && !role.instantiates) {
     if (abi::Error* error = frame.api->get_stream(&stream)) return error;
   }
-  const Loaded loaded(*digest, frame, stream.stream);
-  if (role.initializes && loaded.IsSo()) return nullptr;
   Arrays operands, results;
   if (!operands.Read(frame.operands) || !results.Read(frame.results)) {
     return Fail(frame, abi::ErrorCode::kResourceExhausted, "tilecall ran out of host memory");
@@ -177,17 +137,16 @@ abi::Error* Handle(const abi::CallFrame& frame, Role role) {
   if (outcome.verdict != Verdict::Done) {
     return Fail(frame, CodeOf(outcome.verdict), outcome.message.c_str());
   }
-  if (role.initializes) loaded.Note();
   return nullptr;
 }
 
-template <bool kCuda, bool kTunes, bool kInitializes>
+template <bool kCuda, bool kTunes, bool kInstantiates>
 abi::Error* Handler(abi::CallFrame* frame) noexcept {
-  return Handle(*frame, Role{kCuda, kTunes, kInitializes});
+  return Handle(*frame, Role{kCuda, kTunes, kInstantiates});
 }
 
 abi::Handler* HandlerFor(Role role) {
-  if (role.initializes) return role.cuda && !role.tunes ? Handler<true, false, true> : nullptr;
+  if (role.instantiates) return role.cuda && !role.tunes ? Handler<true, false, true> : nullptr;
   if (role.cuda) return role.tunes ? Handler<true, true, false> : Handler<true, false, false>;
   return role.tunes ? Handler<false, true, false> : Handler<false, false, false>;
 }

@@ -63,7 +63,7 @@ typedef struct tilecall_handler {
   /* "Host" or "CUDA". */
   const char* platform;
   /* May be null. It loads code ahead of `execute`, which also works alone. */
-  void* initialize;
+  void* instantiate;
   void* execute;
 } tilecall_handler;
 

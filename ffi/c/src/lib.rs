@@ -34,7 +34,7 @@ pub unsafe extern "C" fn tilecall_load_winners(file: *const c_char) -> Status {
 pub struct Handler {
     target: *const c_char,
     platform: *const c_char,
-    initialize: *mut c_void,
+    instantiate: *mut c_void,
     execute: *mut c_void,
     strings: [CString; 2],
 }
@@ -52,7 +52,7 @@ pub extern "C" fn tilecall_handler_at(index: usize) -> Option<&'static Handler> 
             Handler {
                 target: strings[0].as_ptr(),
                 platform: strings[1].as_ptr(),
-                initialize: handler.initialize.map_or(null_mut(), NonNull::as_ptr),
+                instantiate: handler.instantiate.map_or(null_mut(), NonNull::as_ptr),
                 execute: handler.execute.as_ptr(),
                 strings,
             }

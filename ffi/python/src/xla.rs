@@ -29,7 +29,7 @@ pub fn xla_handlers() -> Vec<(&'static str, &'static str, Stages)> {
             Platform::Cuda => "CUDA",
         };
         let mut stages = vec![address("execute", handler.execute)];
-        stages.extend(handler.initialize.map(|initialize| address("initialize", initialize)));
+        stages.extend(handler.instantiate.map(|instantiate| address("instantiate", instantiate)));
         (handler.target, platform, stages)
     });
     handlers.collect()

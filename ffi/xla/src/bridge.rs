@@ -5,7 +5,8 @@ use std::panic::catch_unwind;
 use smallvec::SmallVec;
 use tilecall_ir::DType;
 use tilecall_runtime::{
-    Backend, BufferType, CallBuffer, Error, Invocation, Pool, Stream, Task, with_pool,
+    Backend, BufferType, CallBuffer, Error, Invocation, Pool, Stream, Task, devices_in_use,
+    with_pool,
 };
 
 use self::ffi::{Array, Element, Outcome, Verdict};
@@ -18,8 +19,8 @@ mod ffi {
     struct Role {
         cuda: bool,
         tunes: bool,
-        /// It serves the initialize stage, not the execute stage.
-        initializes: bool,
+        /// It serves the instantiate stage, not the execute stage.
+        instantiates: bool,
     }
 
     struct Array {
@@ -139,18 +140,30 @@ unsafe fn invoke(
             unsafe { (&buffers("operand", operands)?, &buffers("result", results)?) };
         let invocation =
             Invocation { description, digest, operands, results, may_tune: role.tunes };
+        if role.instantiates {
+            load_ahead(&invocation);
+            return Ok(());
+        }
         let backend = match role.cuda {
             true => Backend::Cuda(Stream { handle: stream, device: None }),
             false => Backend::from_env()?,
         };
         // SAFETY: XLA keeps the buffers and the stream alive until the queued work is done.
-        unsafe { if role.initializes { invocation.load(backend) } else { invocation.run(backend) } }
+        unsafe { invocation.run(backend) }
     };
     match catch_unwind(|| with_pool(&XlaPool { frame }, work))
         .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
     {
         Ok(()) => Outcome { verdict: Verdict::Done, message: String::new() },
         Err(error) => Outcome { verdict: verdict(&error), message: error.to_string() },
+    }
+}
+
+/// XLA does not say yet which of its GPUs will run the call, if any. So a failure is left for the
+/// execution to report.
+fn load_ahead(invocation: &Invocation) {
+    for device in devices_in_use().unwrap_or_default() {
+        let _ = invocation.load(device);
     }
 }
 

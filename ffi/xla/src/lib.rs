@@ -27,8 +27,9 @@ pub enum Platform {
 pub struct Handler {
     pub target: &'static str,
     pub platform: Platform,
-    /// Loads code ahead of `execute`, which also works alone.
-    pub initialize: Option<*mut c_void>,
+    /// Loads code while XLA compiles, for `execute`, which also works alone. The initialize stage
+    /// would know the device, but XLA runs it before every execution, even to replay a graph.
+    pub instantiate: Option<*mut c_void>,
     pub execute: *mut c_void,
 }
 
@@ -37,9 +38,9 @@ pub fn handlers() -> Vec<Handler> {
     let handler = |target, platform| {
         let (cuda, tunes) = (platform == Platform::Cuda, target == TUNING_TARGET);
         let address =
-            |initializes| handler_address(Role { cuda, tunes, initializes }) as *mut c_void;
-        let initialize = Some(address(true)).filter(|address| !address.is_null());
-        Handler { target, platform, initialize, execute: address(false) }
+            |instantiates| handler_address(Role { cuda, tunes, instantiates }) as *mut c_void;
+        let instantiate = Some(address(true)).filter(|address| !address.is_null());
+        Handler { target, platform, instantiate, execute: address(false) }
     };
     let on = |platform| [TARGET, TUNING_TARGET].map(|target| handler(target, platform));
     [Platform::Cpu, Platform::Cuda].into_iter().flat_map(on).collect()

@@ -10,7 +10,7 @@ use tilecall_ir::DType;
 use tilecall_runtime::{BufferType, Call, Digest};
 use tilecall_xla::{CustomCall, Handler, Platform, TARGET, TUNING_TARGET, handlers};
 
-const INITIALIZE: i32 = 2;
+const INSTANTIATE: i32 = 0;
 const EXECUTE: i32 = 3;
 
 static HOST: LazyLock<Library> = LazyLock::new(|| {
@@ -87,10 +87,10 @@ const POWERS: [i32; 8] = [1, 2, 4, 8, 16, 32, 64, 128];
 #[test]
 fn only_the_plain_cuda_target_can_be_captured() {
     assert_eq!(handlers().len(), 4);
-    for Handler { target, platform, initialize, execute } in handlers() {
+    for Handler { target, platform, instantiate, execute } in handlers() {
         let capturable = (target, platform) == (TARGET, Platform::Cuda);
-        assert_eq!(initialize.is_some(), capturable);
-        for handler in initialize.into_iter().chain([execute]) {
+        assert_eq!(instantiate.is_some(), capturable);
+        for handler in instantiate.into_iter().chain([execute]) {
             let mut answer = [-1; 3];
             type Query = unsafe extern "C" fn(*mut c_void, *mut [i32; 3]) -> bool;
             // SAFETY: that is the function's type.
@@ -151,7 +151,7 @@ fn bad_calls_get_a_code_and_a_message() {
         (EXECUTE, with(&cut, &Digest::of(&cut).to_string()), x, "it is damaged"),
         (EXECUTE, good.clone(), Array { dims: [2, 2], ..x }, "must hold 8 elements"),
         (EXECUTE, good.clone(), complex, "operand 0 has a type that tilecall does not support"),
-        (INITIALIZE, good.clone(), x, "wrong stage"),
+        (INSTANTIATE, good.clone(), x, "wrong stage"),
     ];
     for (stage, custom, x, expected) in cases {
         let error =
@@ -162,16 +162,12 @@ fn bad_calls_get_a_code_and_a_message() {
 }
 
 #[test]
-fn the_cuda_handlers_ask_for_a_stream() {
+fn the_cuda_handlers_ask_for_a_stream_only_to_execute() {
     let (mut x, mut out, custom) = (POWERS, [-1], CustomCall::new(&total()).unwrap());
     let arrays = [ints(&mut x, [8, 1]), ints(&mut out, [1, 1])];
     let [plain, tuning] = [TARGET, TUNING_TARGET].map(|target| handler(target, Platform::Cuda));
-    let stages = [
-        (plain.initialize.unwrap(), INITIALIZE),
-        (plain.execute, EXECUTE),
-        (tuning.execute, EXECUTE),
-    ];
-    for (handler, stage) in stages {
-        assert_eq!(call(handler, stage, &custom, &arrays).unwrap_err(), "no stream here");
+    for handler in [plain.execute, tuning.execute] {
+        assert_eq!(call(handler, EXECUTE, &custom, &arrays).unwrap_err(), "no stream here");
     }
+    assert_eq!(call(plain.instantiate.unwrap(), INSTANTIATE, &custom, &arrays), Ok(()));
 }

@@ -40,7 +40,7 @@ pub use call::{
 };
 pub use compile::locate;
 pub use cpu::{Pool, Task, with_pool};
-pub use cuda::{DeviceInfo, device_count, device_info, device_of, driver_version};
+pub use cuda::{DeviceInfo, device_count, device_info, device_of, devices_in_use, driver_version};
 pub use debugger::with_console;
 pub use digest::Digest;
 pub use disk::{CacheEntry, CacheKind, CacheLabel, DiskCache, set_disk_cache};

@@ -15,6 +15,9 @@ use crate::{
 /// XLA does not say when it frees a program, so decoded calls are kept by recency.
 const CAPACITY: usize = 2048;
 
+/// XLA's buffers start at multiples of this on a GPU.
+const BUFFER_ALIGNMENT: u64 = 16;
+
 /// The digest as it arrives, in hexadecimal, and the description's length.
 type Key = ([u8; 64], usize);
 
@@ -91,17 +94,31 @@ impl Invocation<'_> {
         }
     }
 
-    /// Loads the code of a call with one candidate, so that [`Self::run`] need not do so under
-    /// capture. No buffer is touched.
-    ///
-    /// # Safety
-    /// The stream must be alive.
-    pub unsafe fn load(&self, backend: Backend) -> Result<(), Error> {
+    /// Loads the code of a call with one candidate on a GPU, so that [`Self::run`] need not do so
+    /// under capture. The buffers are taken to be aligned and apart, whatever their addresses.
+    pub fn load(&self, device: u32) -> Result<(), Error> {
         let decoded = &*self.decoded()?;
-        let bound = self.bind_batch(decoded, 0, &self.check(&decoded.call)?);
+        let mut end = BUFFER_ALIGNMENT;
+        let [mut operands, results] = [self.operands, self.results].map(|buffers| {
+            let place = |buffer| {
+                let placed = CallBuffer { address: end, ..buffer };
+                let next = placed.with_access(Access::Input).end.saturating_add(BUFFER_ALIGNMENT);
+                end = next & !(BUFFER_ALIGNMENT - 1);
+                placed
+            };
+            buffers.iter().copied().map(place).collect::<Vec<_>>()
+        });
+        for alias in &decoded.call.aliases {
+            if let Some((operand, result)) =
+                operands.get_mut(alias.operand).zip(results.get(alias.result))
+            {
+                operand.address = result.address;
+            }
+        }
+        let placed = Invocation { operands: &operands, results: &results, ..*self };
+        let bound = placed.bind_batch(decoded, 0, &placed.check(&decoded.call)?);
         if decoded.programs.len() == 1 && !bound.launch().is_empty() {
-            // SAFETY: the caller vouches for the stream.
-            unsafe { bound.launch().load(backend) }?;
+            Queue::default_of(device)?.function(&bound.launch())?;
         }
         Ok(())
     }

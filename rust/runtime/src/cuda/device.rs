@@ -30,6 +30,18 @@ pub fn device_count() -> Result<u32, Error> {
     if count > 0 { Ok(count as u32) } else { Err(Error::NoGpu("the driver sees no device".into())) }
 }
 
+/// The GPUs on which something in this process has started the primary context.
+pub fn devices_in_use() -> Result<Vec<u32>, Error> {
+    let mut devices = Vec::new();
+    for ordinal in 0..device_count()? {
+        let (device, mut flags, mut active) = (with_ordinal(ordinal)?, 0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { cu!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut active)) }?;
+        devices.extend((active != 0).then_some(ordinal));
+    }
+    Ok(devices)
+}
+
 /// The CUDA release that the driver is for, such as 12,080.
 pub fn driver_version() -> Result<i32, Error> {
     start().and_then(|()| super::driver::version())

@@ -14,7 +14,9 @@ mod retired;
 mod staging;
 mod tensor_map;
 
-pub use device::{DeviceInfo, device_count, device_info, device_of, driver_version};
+pub use device::{
+    DeviceInfo, device_count, device_info, device_of, devices_in_use, driver_version,
+};
 pub(crate) use driver::Relaxed;
 pub(crate) use function::Loaded;
 pub(crate) use memory::Memory;

@@ -220,8 +220,8 @@ fn a_described_call_loads_ahead_and_is_captured_with_its_zeroing() {
     let digest = &Digest::of(description).to_string().into_bytes();
     let call =
         Invocation { description, digest, operands: &operands, results: &results, may_tune: false };
-    // SAFETY: the stream is alive.
-    unsafe { call.load(gpu.backend()) }.unwrap();
+    let [x, total] = [operands, results].map(|[buffer]| [CallBuffer { address: 0, ..buffer }]);
+    Invocation { operands: &x, results: &total, ..call }.load(0).unwrap();
     let modules = count("modules");
     // SAFETY: the buffers are that GPU's, and large enough.
     let replay = gpu.capture(|| unsafe { call.run(gpu.backend()) }.unwrap());
@@ -266,8 +266,7 @@ fn a_batch_is_captured_with_the_copy_of_an_alias_that_xla_dropped() {
     let operands = &[rows(&arrays.buffers[0]), rows(&arrays.buffers[1])];
     let results = &[rows(&others.buffers[1]), totals];
     let call = Invocation { description, digest, operands, results, may_tune: false };
-    // SAFETY: the stream is alive.
-    unsafe { call.load(gpu.backend()) }.unwrap();
+    call.load(0).unwrap();
     let modules = count("modules");
     // SAFETY: the buffers are that GPU's, and large enough.
     let replay = gpu.capture(|| unsafe { call.run(gpu.backend()) }.unwrap());

@@ -33,8 +33,8 @@ pub struct Handler {
     pub target: &'static str,
     /// `Host` or `CUDA`.
     pub platform: &'static str,
-    /// For the initialize stage. It loads code ahead of `execute`, which also works alone.
-    pub initialize: Option<NonNull<c_void>>,
+    /// For the instantiate stage. It loads code ahead of `execute`, which also works alone.
+    pub instantiate: Option<NonNull<c_void>>,
     /// For the execute stage.
     pub execute: NonNull<c_void>,
 }
@@ -49,7 +49,7 @@ pub fn handlers() -> Vec<Handler> {
     let handlers = tilecall_xla::handlers().into_iter().map(|handler| Handler {
         target: handler.target,
         platform: if handler.platform == Platform::Cuda { "CUDA" } else { "Host" },
-        initialize: handler.initialize.and_then(NonNull::new),
+        instantiate: handler.instantiate.and_then(NonNull::new),
         execute: NonNull::new(handler.execute).expect("every target executes"),
     });
     handlers.collect()

@@ -165,13 +165,13 @@ impl Api {
 
 impl GpuArgs {
     fn new(handler: &Handler) -> Self {
-        let initialize = handler.initialize.map_or(null_mut(), NonNull::as_ptr);
+        let instantiate = handler.instantiate.map_or(null_mut(), NonNull::as_ptr);
         Self {
             struct_size: size_of::<Self>(),
             target: handler.target.as_ptr(),
             target_size: handler.target.len(),
             api_version: TYPED_FFI,
-            stages: [null_mut(), null_mut(), initialize, handler.execute.as_ptr()],
+            stages: [instantiate, null_mut(), null_mut(), handler.execute.as_ptr()],
             optional: [0; _],
         }
     }
