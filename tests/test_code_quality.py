@@ -132,6 +132,19 @@ def test_whole_tiles_of_an_odd_row_are_loaded_without_masks():
     assert sorted(map(bool, guards)) == [False] * 16 + [True] * 16
 
 
+@pytest.mark.parametrize("name", ["cross_entropy_50257", "cross_entropy_128256"])
+def test_a_loop_prefetches_odd_rows_always_and_aligned_ones_in_small_grids(name):
+    ptx = compile_ptx(name, "sm_90")
+    (loop,) = code_in_loops(ptx)
+    assert "prefetch.global.L2" in loop
+    assert ("%nctaid" in ptx) == (name in ALIGNED)
+
+
+def test_weights_are_dequantised_without_slow_conversions():
+    (loop,) = loops_with_dots(compile_ptx("matmul_int4", "sm_90"))
+    assert not re.findall(r"\bcvt\.r[nz]\.b?f\d+\.[su]\d+", loop)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", [name for name in MATRIX if name.startswith("attention")])
 def test_attention_keeps_its_weights_in_registers(name, target):

@@ -17,6 +17,7 @@ from support import (
     F64,
     FLOATS,
     FP8,
+    I32,
     INTEGERS,
     assert_same,
     cases,
@@ -154,3 +155,21 @@ def test_other_and_stored_values_take_the_pointees_type(source, target):
     implicit_casts[(1,)](x, out, 27)
     x[27:] = converted(np.array([2.75]), source)
     assert_same(out, converted(x, target))
+
+
+@tc.jit
+def narrow_integers(x_ptr, out_ptr, LOW: tl.constexpr, BITS: tl.constexpr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(
+        out_ptr + at, ((tl.load(x_ptr + at) & (1 << BITS) - 1) + LOW).to(out_ptr.dtype.element_ty)
+    )
+
+
+@cases("dtype", [F16, BF16, F32])
+@cases("low, bits", [(0, 7), (0, 8), (-128, 8), (-127, 8), (0, 16), (-32768, 16), (1, 16)])
+def test_integers_that_are_known_to_be_narrow(low, bits, dtype):
+    x = np.concatenate([np.arange(-512, 512), np.arange(-512, 512) + 32768]).astype(I32)
+    out = unwritten(x.shape, dtype)
+    narrow_integers[(2,)](x, out, low, bits)
+    with np.errstate(over="ignore"):
+        assert_same(out, (x % (1 << bits) + low).astype(F32))

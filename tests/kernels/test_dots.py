@@ -1,5 +1,7 @@
 """Matrix products. Small whole numbers make every result exact, on tensor cores too."""
 
+import re
+
 import numpy as np
 from support import (
     BF16,
@@ -264,3 +266,29 @@ def test_loop_with_indirect_masked_and_conditional_operands(other):
         if block != 2
     ]
     assert_equal(out, sum(terms))
+
+
+@tc.jit
+def chained_with_lasting_operand(x_ptr, b_ptr, out_ptr, trips, PART: tl.constexpr):
+    at = positions((64, 64))
+    x, total = -tl.load(x_ptr + at), tl.zeros((64, 64), tl.float32)
+    for i in range(trips):
+        b = tl.load(b_ptr + i * 4096 + at)
+        a = tl.where(tl.arange(0, 64) < 32, b, x) if PART else x
+        total = tl.dot(tl.clamp(tl.dot(a, b), -4, 4).to(b.dtype), b, total)
+    tl.store(out_ptr + at, total)
+
+
+@cases("part", [False, True])
+def test_an_operand_outlasts_the_next_dot_in_its_loop(part):
+    """NVIDIA's assembler, up to CUDA 13.0, lets the second dot overwrite it in registers."""
+    x, b = small_values((64, 64), F16), small_values((5, 64, 64), F16, 1)
+    out = unwritten((64, 64), F32)
+    chained_with_lasting_operand[(1,)](x, b, out, 5, PART=part)
+    a = np.where((np.arange(64) < 32) & part, b, -x).astype(F32)
+    assert_close(out, (np.clip(a @ b.astype(F32), -4, 4) @ b.astype(F32)).sum(0), 0)
+
+    compiled = chained_with_lasting_operand.warmup(x, b, out, 5, part, grid=1, target="sm_90")
+    ptx = compiled.asm["ptx"]
+    in_registers = re.findall(r"wgmma.mma_async\S+ {.*?}, ({)?", ptx)
+    assert (all(in_registers), "%clock" in ptx) == (part, part)

@@ -23,10 +23,12 @@ pub enum Optimisation {
     Order,
     /// Loading without masks where a whole tile is inside its bounds.
     Interior,
+    /// Asking L2 for the tiles of a loop's next iteration.
+    Prefetch,
 }
 
 impl Optimisation {
-    pub const ALL: [(Self, &str); 8] = [
+    pub const ALL: [(Self, &str); 9] = [
         (Self::Vectors, "vectors"),
         (Self::Wgmma, "wgmma"),
         (Self::Pipeline, "pipeline"),
@@ -35,6 +37,7 @@ impl Optimisation {
         (Self::Defer, "defer"),
         (Self::Order, "order"),
         (Self::Interior, "interior"),
+        (Self::Prefetch, "prefetch"),
     ];
 }
 

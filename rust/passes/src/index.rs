@@ -82,6 +82,13 @@ impl IndexAnalysis {
         ((facts.divisibility / unit(ty.element)) as u32).clamp(1, facts.contiguity)
     }
 
+    /// What a step from an even position along an axis adds, if that is a constant. Pointers count
+    /// bytes.
+    pub fn step(&self, value: Value, axis: usize) -> Option<i64> {
+        let (ty, fact) = self.values[value.index()].as_ref()?;
+        fact.steps[axis_bits(&ty.shape, axis).next()?].as_exact()
+    }
+
     /// Whether any two elements differ by exactly the steps between them, with no wrap-around.
     pub fn never_wraps(&self, value: Value) -> bool {
         self.values[value.index()].as_ref().is_some_and(|(_, fact)| {

@@ -6,6 +6,7 @@ use tilecall_ir::{BinaryOp, Comparison, DType, InstData, Op, Rounding, UnaryOp};
 
 use super::Lowering;
 use super::tiles::Tile;
+use crate::layout::{Layout, subsets};
 use crate::llvm::{FloatPredicate, IntPredicate, Opcode, Val};
 
 impl<'c> Lowering<'_, 'c> {
@@ -13,28 +14,45 @@ impl<'c> Lowering<'_, 'c> {
         &mut self,
         inst: &InstData,
         args: &[Tile<'c>],
-        count: usize,
+        layout: Layout,
     ) -> Vec<Val<'c>> {
-        let to = self.dtype(inst.results[0]);
+        if let Op::InlineAsm(asm) = &inst.op {
+            return self.apply_assembly(inst, asm, args, layout.len()).remove(0);
+        }
+        let pair = self.cx.pairs.get(&inst.results[0]).map_or(0, |bit| bit & layout.regs);
+        let firsts = layout.without(pair).indices();
+        let order: Vec<u32> = firsts.flat_map(|at| subsets(pair).map(move |by| at | by)).collect();
+        let in_order = |arg: &Tile<'c>| order.iter().map(|&at| arg.at(at)).collect();
+        let results = self.elements(inst, &args.iter().map(in_order).collect::<Vec<_>>());
+        let mut regs = results.clone();
+        order.iter().zip(results).for_each(|(&at, result)| regs[layout.register(at)] = result);
+        regs
+    }
+
+    /// Neighbours go in pairs where one instruction does two.
+    fn elements(&self, inst: &InstData, args: &[Vec<Val<'c>>]) -> Vec<Val<'c>> {
+        let (f, to) = (&self.f, self.dtype(inst.results[0]));
+        let count = args.first().map_or(1, Vec::len);
         match &inst.op {
             Op::Cast(Rounding::NearestEven) => {
-                return self.cast_all(&args[0].regs, self.dtype(inst.args[0]), to);
+                let (from, range) =
+                    (self.dtype(inst.args[0]), || self.cx.index.range(inst.args[0]));
+                match from.is_int() && to.is_float() {
+                    true => self.cast_integers(&args[0], from, range(), to),
+                    false => self.cast_all(&args[0], from, to),
+                }
             }
-            Op::InlineAsm(asm) => return self.apply_assembly(inst, asm, args, count).remove(0),
-            // One instruction does two of these.
             Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)
                 if matches!(to, DType::F16 | DType::BF16) && count > 1 =>
             {
-                let pairs = args[0].regs.chunks(2).zip(args[1].regs.chunks(2));
-                let both =
-                    pairs.map(|(a, b)| self.element(inst, &[self.f.vector(a), self.f.vector(b)]));
-                return both.flat_map(|pair| self.f.elements(pair)).collect();
+                let pairs = args[0].chunks(2).zip(args[1].chunks(2));
+                let both = pairs.map(|(a, b)| self.element(inst, &[f.vector(a), f.vector(b)]));
+                both.flat_map(|pair| f.elements(pair)).collect()
             }
-            _ => {}
+            _ => (0..count)
+                .map(|at| self.element(inst, &args.iter().map(|arg| arg[at]).collect::<Vec<_>>()))
+                .collect(),
         }
-        (0..count)
-            .map(|at| self.element(inst, &args.iter().map(|arg| arg.regs[at]).collect::<Vec<_>>()))
-            .collect()
     }
 
     fn element(&self, inst: &InstData, args: &[Val<'c>]) -> Val<'c> {

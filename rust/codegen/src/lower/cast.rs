@@ -1,5 +1,7 @@
 //! Conversions between number types.
 
+use std::ops::RangeInclusive;
+
 use tilecall_ir::DType;
 
 use super::Lowering;
@@ -9,6 +11,10 @@ use crate::llvm::{FloatPredicate, IntPredicate, Opcode, Val};
 
 const F32_FRACTION_BITS: u32 = 23;
 const F32_BIAS: u32 = 127;
+/// The least floats whose last place is 1.
+const F32_2_TO_23: u32 = 0x4b00_0000;
+const F16_1024: u32 = 0x6400;
+const BF16_128: u32 = 0x4300;
 
 struct Fp8 {
     name: &'static str,
@@ -29,38 +35,106 @@ impl<'c> Lowering<'_, 'c> {
     pub(super) fn cast_all(&self, values: &[Val<'c>], from: DType, to: DType) -> Vec<Val<'c>> {
         let (f, has_fp8) = (&self.f, self.options.target >= Target::Sm89);
         let via = |middle: DType| self.cast_all(&self.cast_all(values, from, middle), middle, to);
-        let in_pairs = |convert: &dyn Fn([Val<'c>; 2]) -> Vec<Val<'c>>| {
-            let pairs = values.chunks(2).flat_map(|pair| convert([pair[0], pair[pair.len() - 1]]));
-            pairs.take(values.len()).collect()
-        };
         match (from, to) {
             _ if from == to => values.to_vec(),
-            (DType::F8E4M3, DType::F16) if has_fp8 => in_pairs(&|pair| {
+            (DType::F8E4M3, DType::F16) if has_fp8 => in_pairs(values, |pair| {
                 let halves =
                     f.instruction("cvt.rn.f16x2.e4m3x2", f.ty(DType::U32), &self.pack(&pair, from));
                 self.unpack(&[halves], Words::new(to, 2))
             }),
             (DType::F8E4M3 | DType::F8E5M2, DType::F16) => {
-                in_pairs(&|pair| self.widen_fp8(pair, from))
+                in_pairs(values, |pair| self.widen_fp8(pair, from))
             }
             (DType::F8E4M3 | DType::F8E5M2, _) => via(DType::F16),
-            (DType::F32, DType::F8E4M3 | DType::F8E5M2) if has_fp8 => in_pairs(&|[low, high]| {
-                let name = format!("cvt.rn.satfinite.{}x2.f32", fp8(to).name);
-                self.unpack(
-                    &[f.instruction(&name, f.ty(DType::U16), &[high, low])],
-                    Words::new(to, 2),
-                )
-            }),
+            (DType::F32, DType::F8E4M3 | DType::F8E5M2) if has_fp8 => {
+                in_pairs(values, |[low, high]| {
+                    let name = format!("cvt.rn.satfinite.{}x2.f32", fp8(to).name);
+                    self.unpack(
+                        &[f.instruction(&name, f.ty(DType::U16), &[high, low])],
+                        Words::new(to, 2),
+                    )
+                })
+            }
             (DType::F32, DType::F8E4M3 | DType::F8E5M2) => {
                 values.iter().map(|&x| self.narrow_to_fp8(x, to, true)).collect()
             }
             (_, DType::F8E4M3 | DType::F8E5M2) => via(DType::F32),
-            (DType::F32, DType::F16 | DType::BF16) if values.len() > 1 => in_pairs(&|pair| {
-                f.elements(f.cast(Opcode::FPTrunc, f.vector(&pair), f.vector_type(f.ty(to), 2)))
-            }),
+            (DType::F32, DType::F16 | DType::BF16) if values.len() > 1 => {
+                in_pairs(values, |pair| {
+                    f.elements(f.cast(Opcode::FPTrunc, f.vector(&pair), f.vector_type(f.ty(to), 2)))
+                })
+            }
             (DType::F16 | DType::BF16, _) if to != DType::F32 => via(DType::F32),
             _ => values.iter().map(|&x| self.cast(x, from, to)).collect(),
         }
+    }
+
+    /// Converts integers within `range` to floats. The hardware's own conversions, except from 32
+    /// bits to `f32`, run at an eighth of the rate of arithmetic, which dequantising would wait for.
+    pub(super) fn cast_integers(
+        &self,
+        values: &[Val<'c>],
+        from: DType,
+        range: RangeInclusive<i128>,
+        to: DType,
+    ) -> Vec<Val<'c>> {
+        let fits = |dtype: DType| {
+            let least = if dtype.is_signed() { -(1 << (dtype.bits() - 1)) } else { 0 };
+            least <= *range.start() && *range.end() <= least + i128::from(dtype.mask())
+        };
+        let narrowed = |dtype| self.cast_all(values, from, dtype);
+        let narrowest = |types: [DType; 2]| types.into_iter().find(|&dtype| fits(dtype));
+        let (byte, short) =
+            (narrowest([DType::U8, DType::I8]), narrowest([DType::U16, DType::I16]));
+        match (to, byte, short) {
+            _ if from == DType::Bool => self.cast_all(values, from, to),
+            (DType::F16 | DType::BF16, Some(byte), _) => {
+                let has_seven_bits = fits(DType::U8) && fits(DType::I8);
+                in_pairs(&narrowed(byte), |pair| self.widen_bytes(pair, byte, has_seven_bits, to))
+            }
+            (DType::F64, ..) => self.cast_all(values, from, to),
+            (_, _, Some(short)) => {
+                let floats: Vec<Val> =
+                    narrowed(short).into_iter().map(|x| self.widen_short(x, short)).collect();
+                self.cast_all(&floats, DType::F32, to)
+            }
+            // Whatever `f32` would round is infinite in `f16`.
+            (DType::F16, ..) => self.cast_all(&narrowed(DType::F32), DType::F32, to),
+            _ => self.cast_all(values, from, to),
+        }
+    }
+
+    /// Puts each byte in the fraction of a float whose last place is 1, and takes away the rest.
+    fn widen_bytes(
+        &self,
+        pair: [Val<'c>; 2],
+        from: DType,
+        has_seven_bits: bool,
+        to: DType,
+    ) -> Vec<Val<'c>> {
+        let (f, base) = (&self.f, if to == DType::F16 { F16_1024 } else { BF16_128 });
+        let upper = f.constant(from, (base >> 8).into());
+        let word = self.pack(&[pair[0], upper, pair[1], upper], from)[0];
+        let twice = |half: u32| f.u32(half << 16 | half);
+        let floats = |word: Val<'c>| f.vector(&self.unpack(&[word], Words::new(to, 2)));
+        let minus = |a: Val<'c>, b: Val<'c>| f.binary(Opcode::FSub, a, floats(b));
+        // `bf16` has seven fraction bits. The eighth lands in the exponent, and makes 256 of 128.
+        let [low, high] = [0xff7f, 0xff80].map(|mask| f.and(word, twice(mask)));
+        f.elements(match (to, from.is_signed()) {
+            (DType::F16, true) => minus(floats(f.xor(word, twice(0x80))), twice(base | 0x80)),
+            _ if to == DType::F16 || has_seven_bits => minus(floats(word), twice(base)),
+            (_, true) => minus(floats(low), high),
+            _ => f.binary(Opcode::FAdd, minus(floats(low), twice(base | 0x80)), floats(high)),
+        })
+    }
+
+    /// As [`Self::widen_bytes`], from 16 bits to `f32`.
+    fn widen_short(&self, x: Val<'c>, from: DType) -> Val<'c> {
+        let f = &self.f;
+        let offset = f.u32(if from.is_signed() { F32_2_TO_23 | 0x8000 } else { F32_2_TO_23 });
+        let [sum, offset] = [f.xor(f.resize(x, DType::U32, false), offset), offset]
+            .map(|bits| f.bitcast(bits, DType::F32));
+        f.binary(Opcode::FSub, sum, offset)
     }
 
     fn cast(&self, x: Val<'c>, from: DType, to: DType) -> Val<'c> {
@@ -183,6 +257,15 @@ impl<'c> Lowering<'_, 'c> {
         let sign = f.and_const(f.shift(f.bitcast(x, DType::U32), -24), 0x80);
         f.resize(f.select(f.is_nan(x), f.u32(0x7f), f.or(code, sign)), to, false)
     }
+}
+
+/// An odd one out is paired with itself.
+fn in_pairs<'c>(
+    values: &[Val<'c>],
+    convert: impl Fn([Val<'c>; 2]) -> Vec<Val<'c>>,
+) -> Vec<Val<'c>> {
+    let pairs = values.chunks(2).flat_map(|pair| convert([pair[0], pair[pair.len() - 1]]));
+    pairs.take(values.len()).collect()
 }
 
 /// PTX's name for the integer with the sign of `signed_like` and the width of `wide_like`.

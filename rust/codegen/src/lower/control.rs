@@ -97,7 +97,8 @@ impl<'c> Lowering<'_, 'c> {
         } else {
             let state = self.read_all(&data.args[3..], &data.results);
             self.prepare_loop(inst);
-            self.repeat(steps, &state, |this, index, _, state| {
+            self.repeat(steps, &state, |this, index, left, state| {
+                this.prefetch(inst, [index, steps.step, left], state);
                 this.run(data.blocks[0], &[&[index], state].concat(), &data.results)
             })
         };

@@ -12,7 +12,7 @@ use crate::llvm::{Effects, Val, operands};
 use crate::plan::{Dot, K_STEP_BYTES, Side, Unit};
 
 /// More multiply-adds than this go into a loop over `k`.
-const UNROLLED_FMAS: u32 = 512;
+const UNROLLED_FMAS: u32 = 1024;
 
 /// A dot's operand in shared memory.
 pub struct Operand<'c> {

@@ -1,5 +1,7 @@
 //! Which program a block runs: see [`crate::plan::Imbalance`] for why that is not always its own.
 
+use tilecall_ir::DType;
+
 use super::Lowering;
 use crate::LaunchParam;
 use crate::llvm::{Opcode, Val};
@@ -19,6 +21,14 @@ impl<'c> Lowering<'_, 'c> {
 
     pub(super) fn num_programs(&self, axis: u8) -> Val<'c> {
         self.hidden(LaunchParam::GridLength(axis)).unwrap_or_else(|| self.f.special("nctaid.x"))
+    }
+
+    /// How many blocks the launch has.
+    pub(super) fn grid_size(&self) -> Val<'c> {
+        let f = &self.f;
+        let length = |axis| f.resize(f.special(&format!("nctaid.{axis}")), DType::U64, false);
+        let [x, y, z] = AXES.map(length);
+        f.mul(x, f.mul(y, z))
     }
 
     /// A permutation of the launch's blocks.

@@ -13,6 +13,7 @@ mod gather;
 mod global;
 mod grid;
 mod pipeline;
+mod prefetch;
 mod reduce;
 mod ring;
 mod scan;

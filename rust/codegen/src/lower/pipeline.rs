@@ -11,6 +11,7 @@ use crate::llvm::{IntPredicate, Val};
 use crate::plan::{Age, Carried, Schedule, Step};
 
 struct Loop<'a, 'c> {
+    inst: Inst,
     data: &'a InstData,
     ring: Ring<'a>,
     schedule: &'a Schedule,
@@ -61,7 +62,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
         let (data, schedule) = (&self.kernel[inst], &self.plan.schedules[&inst]);
         let carried = self.read_all(&data.args[3..], &data.results);
         self.hoist_conversions(inst);
-        let looped = Loop { data, ring: self.ring(inst), schedule, steps };
+        let looped = Loop { inst, data, ring: self.ring(inst), schedule, steps };
         let ring = &looped.ring;
         let producers = self.open_ring(ring, steps, &data.args[3..]);
         self.stage_postponed();
@@ -89,7 +90,11 @@ impl<'a, 'c> Lowering<'a, 'c> {
         carried
     }
 
-    fn carried_range(&self, looped: &InstData, position: usize) -> std::ops::Range<usize> {
+    pub(super) fn carried_range(
+        &self,
+        looped: &InstData,
+        position: usize,
+    ) -> std::ops::Range<usize> {
         let size = |at: usize| self.plan.layout(self.kernel, looped.results[at]).len();
         let start = (0..position).map(size).sum();
         start..start + size(position)
@@ -102,7 +107,9 @@ impl<'a, 'c> Lowering<'a, 'c> {
                 None => this.f.compare(IntPredicate::NE, left, steps.trips),
             };
             let upcoming = this.upcoming(&looped.ring, steps, index, left);
-            this.iteration(looped, (index, upcoming, has_previous), state.with(values)).flattened()
+            let state = state.with(values);
+            this.prefetch(looped.inst, [index, steps.step, left], &state.carried);
+            this.iteration(looped, (index, upcoming, has_previous), state).flattened()
         });
         state.with(&last)
     }

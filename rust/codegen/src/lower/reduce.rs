@@ -6,7 +6,7 @@ use tilecall_ir::{BinaryOp, Block, DType, Inst, Op};
 use super::Lowering;
 use super::tiles::Tile;
 use crate::layout::{BitMatrix, Layout, axis_bits, each_bit};
-use crate::llvm::Val;
+use crate::llvm::{Effects, Val};
 use crate::plan::bits_of;
 
 /// Up to this many warps' partial results are read by every thread; more are spread over lanes.
@@ -95,6 +95,22 @@ impl<'c> Lowering<'_, 'c> {
         }
     }
 
+    /// PTX's name for the combiner, if one instruction applies it across a warp.
+    fn whole_warp_op(&self, combiner: &Combiner) -> Option<String> {
+        let op = self.symmetric_op(combiner)?;
+        let sign = match combiner.dtypes[0] {
+            DType::I32 => 's',
+            DType::U32 => 'u',
+            _ => return None,
+        };
+        match op {
+            BinaryOp::Add => Some(format!("add.{sign}32")),
+            BinaryOp::Min => Some(format!("min.{sign}32")),
+            BinaryOp::Max => Some(format!("max.{sign}32")),
+            _ => None,
+        }
+    }
+
     pub(super) fn select_group(
         &self,
         condition: Val<'c>,
@@ -149,7 +165,12 @@ impl<'c> Lowering<'_, 'c> {
         }
         let mut layout = tiles[0].layout;
         let lanes = layout.thread_bits_of(axis) & 31;
-        for lane in each_bit(lanes) {
+        let at_once = self.whole_warp_op(combiner).filter(|_| lanes == 31);
+        if let Some(name) = &at_once {
+            let (text, word) = (format!("redux.sync.{name} $0, $1, -1;"), [self.f.ty(DType::U32)]);
+            tiles[0] = tiles[0].map(|x| self.f.asm(&text, Effects::Ordered, &word, &[x])[0]);
+        }
+        for lane in each_bit(lanes).filter(|_| at_once.is_none()) {
             let others = self.exchange(&tiles, &combiner.dtypes, lane);
             let is_second = self.thread_has(lane);
             let groups = layout.indices().map(|at| {

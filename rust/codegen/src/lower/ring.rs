@@ -127,7 +127,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
 
     /// The parameters of the carried values that a channel's producer needs.
     fn producer_params(&self, ring: &Ring, channel: &Channel) -> Vec<Value> {
-        channel.carried.iter().map(|&at| self.kernel[ring.body].params[1 + at]).collect()
+        channel.producer.pick(&self.kernel[ring.body].params[1..])
     }
 
     /// Starts the first `stages - 1` iterations' copies, and returns each producer's state after them.
@@ -146,7 +146,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
         }
         let lead = self.f.like(steps.trips, i64::from(ring.pipeline.stages - 1));
         let open = |(at, channel): (usize, &Channel)| {
-            let inits: Vec<Value> = channel.carried.iter().map(|&at| inits[at]).collect();
+            let inits = channel.producer.pick(inits);
             let state = self.read_all(&inits, &self.producer_params(ring, channel));
             for fetch in channel.fetches.iter().filter(|fetch| fetch.block.is_none()) {
                 let (args, layout) =
@@ -228,7 +228,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
             }
             this.define_scalar(body.params[0], upcoming.index);
             this.define_all(&params, state);
-            channel.producer.iter().for_each(|&inst| this.inst(inst));
+            channel.producer.insts.iter().for_each(|&inst| this.inst(inst));
             if is_bulk {
                 this.fetch_blocks(ring, at, slot, phase);
             } else {
@@ -236,8 +236,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
                     this.copy_async(fetch.load, &this.slot_tile(ring, slot, fetch));
                 }
             }
-            let yields: Vec<Value> = channel.carried.iter().map(|&at| body.yields[at]).collect();
-            this.read_all(&yields, &params)
+            this.read_all(&channel.producer.pick(&body.yields), &params)
         });
         if !is_bulk {
             self.f.effect("cp.async.commit_group;", &[]);

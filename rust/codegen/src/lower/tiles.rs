@@ -183,7 +183,7 @@ impl<'c> Lowering<'_, 'c> {
             let distinct =
                 layout.without(constant_bits(self.kernel, &self.cx.index, inst.results[0]));
             let args: Vec<Tile> = inst.args.iter().map(|&arg| self.read(arg, distinct)).collect();
-            return Tile::new(distinct, self.elementwise(inst, &args, distinct.len())).part(layout);
+            return Tile::new(distinct, self.elementwise(inst, &args, distinct)).part(layout);
         };
         let (shape, mut wanted) = (&self.kernel.ty(inst.args[0]).shape, layout.through(&map));
         if let Op::Slice { axis, start } = inst.op {

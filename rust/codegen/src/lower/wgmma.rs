@@ -8,8 +8,11 @@ use tilecall_ir::{DType, Inst};
 use super::Lowering;
 use super::dot::{Operand, type_name};
 use super::sync::Kind;
+use super::threads::Lane;
 use super::tiles::Tile;
-use crate::layout::{BANK_ROW_BYTES, BitMatrix, Layout, SharedLayout, lowest_bits, subsets};
+use crate::layout::{
+    BANK_ROW_BYTES, BitMatrix, LANE_BITS, Layout, SharedLayout, lowest_bits, subsets,
+};
 use crate::llvm::{Effects, Val, operands};
 use crate::plan::{Dot, K_STEP_BYTES, Side};
 
@@ -73,7 +76,19 @@ impl<'c> Lowering<'_, 'c> {
                 a.extend(self.a_fragment(&dot, &tile, self.dtype(args[0]), (0, m, k)));
             }
         }
+        if self.plan.stirred.contains(&inst) {
+            let zero = self.unforeseeable_zero();
+            a.iter_mut().for_each(|word| *word = self.f.xor(*word, zero));
+        }
         RegisterOperands { a, accumulator }
+    }
+
+    /// The clock, masked by the number of a lane that `ptxas` does not know to be the first.
+    fn unforeseeable_zero(&self) -> Val<'c> {
+        let (f, word) = (&self.f, [self.f.ty(DType::U32)]);
+        let clock = f.asm("mov.u32 $0, %clock;", Effects::Ordered, &word, &[])[0];
+        let first = self.shuffle(self.thread, DType::U32, Lane::Numbered(f.u32(0)));
+        f.and(clock, f.and_const(first, (1 << LANE_BITS) - 1))
     }
 
     /// Where each of a dot's instructions starts, as `(m, n, k)`.

@@ -17,8 +17,8 @@ pub struct Access {
     pub element_bytes: u32,
     /// The axis along which addresses seem to be adjacent. It guides layouts and proves nothing.
     pub inner: u32,
-    /// Whether `inner` is more than a guess.
-    pub is_regular: bool,
+    /// How many bytes apart its elements seem to be, if `inner` is more than a guess.
+    pub spacing: Option<u32>,
     /// The low bits of `inner` along which addresses are proven adjacent.
     pub contiguous: u32,
     /// The low bits of those along which one aligned instruction under one mask may reach.
@@ -53,7 +53,7 @@ impl Access {
             bits,
             element_bytes,
             inner: 0,
-            is_regular: false,
+            spacing: None,
             contiguous: 0,
             vector: 0,
             repeated,
@@ -63,7 +63,11 @@ impl Access {
             let (contiguity, seems_adjacent, _) = evidence(axis);
             let widest = index.aligned_run(pointer, axis).min(widest / element_bytes).max(1);
             access.inner = axis_bits(shape, axis);
-            access.is_regular = contiguity > 1 || seems_adjacent;
+            let step = index.step(pointer, axis).and_then(|step| u32::try_from(step).ok());
+            access.spacing = match contiguity > 1 || seems_adjacent {
+                true => Some(element_bytes),
+                false => step.filter(|&step| step > 0),
+            };
             access.contiguous = run(axis, contiguity);
             access.vector = run(axis, widest) & same_mask;
         }
@@ -100,14 +104,15 @@ impl Access {
 
     /// Instructions, cache lines and sectors per warp, in the units of [`super::cost`].
     pub fn cost(&self, layout: &Layout) -> u64 {
+        let spacing = self.spacing.unwrap_or(self.element_bytes);
         let touched = |bytes: u32| {
-            let within = lowest_bits(self.inner, (bytes / self.element_bytes).ilog2());
+            let within = lowest_bits(self.inner, (bytes / spacing).max(1).ilog2());
             let lanes = layout.threads[..LANE_BITS as usize].iter();
             1u64 << lanes.filter(|&&bit| bit & !(within | self.repeated) != 0).count()
         };
         let instructions = 1 << (layout.regs & !self.vector_in(layout)).count_ones();
         let cost = instructions * (4 + 2 * touched(LINE_BYTES) + touched(SECTOR_BYTES));
-        if self.is_regular { cost } else { cost / 8 }
+        if self.spacing.is_some() { cost } else { cost / 8 }
     }
 }
 

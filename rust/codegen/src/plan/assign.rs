@@ -222,5 +222,5 @@ pub fn default_layout(bits: u32, thread_bits: u32) -> Layout {
 pub fn access_choice(access: &Access, held: &Layout, thread_bits: u32) -> (Layout, u64) {
     let (direct, coalesced) = (access.cost(held), access.coalesced(thread_bits));
     let detour = access.cost(&coalesced) + cost::conversion(held, &coalesced, access.element_bytes);
-    if access.is_regular && detour < direct { (coalesced, detour) } else { (*held, direct) }
+    if access.spacing.is_some() && detour < direct { (coalesced, detour) } else { (*held, direct) }
 }

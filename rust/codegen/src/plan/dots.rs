@@ -16,7 +16,7 @@ pub enum Unit {
     /// Scalar multiply-adds: for full-precision `f32`, `f64`, and a `k` too short for tensor cores.
     Fma,
     Mma,
-    /// `b` is in shared memory, and so is `a` if it comes straight from a load.
+    /// `b` is in shared memory. So is `a` if it comes straight from a load, or from before a loop.
     Wgmma {
         a_is_shared: bool,
     },
@@ -56,7 +56,10 @@ impl Dot {
         };
         let mut dot = Self { unit, shape, element_bytes };
         if dot.is_wgmma() {
-            let a_is_shared = dot.loaded_arrangement(cx, Side::A, data.args[0]).is_some();
+            let source = cx.views.rearranged(kernel, data.args[0]);
+            let a_is_shared = dot.loaded_arrangement(cx, Side::A, data.args[0]).is_some()
+                || source
+                    .is_some_and(|a| cx.structure.invariant_in(kernel, a.value, inst).is_some());
             dot.unit = Unit::Wgmma { a_is_shared };
         }
         Some(dot)

@@ -7,15 +7,19 @@ mod bounds;
 mod constraints;
 mod cost;
 mod dots;
+mod invariants;
 mod order;
+mod pairs;
 mod pipeline;
+mod prefetch;
 mod savings;
 mod schedule;
+mod slice;
 mod strides;
 mod structure;
 mod views;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tilecall_ir::{Inst, Kernel, LaunchFacts, Op, Value};
 use tilecall_passes::{IndexAnalysis, Origins, PointerOrigins};
 
@@ -25,6 +29,7 @@ pub use self::bounds::{Bound, Bounds};
 pub use self::dots::{Dot, K_STEP_BYTES, Side, Unit, WARP_GROUP_BITS};
 pub use self::order::Imbalance;
 pub use self::pipeline::{Channel, Fetch, Pipeline};
+pub use self::prefetch::Prefetch;
 pub use self::savings::Savings;
 pub use self::schedule::{Age, Carried, Schedule, Step};
 use self::strides::Strides;
@@ -55,6 +60,7 @@ pub struct Analyses<'a> {
     pub structure: Structure,
     pub views: Views,
     pub accesses: FxHashMap<Inst, Access>,
+    pub pairs: FxHashMap<Value, u32>,
     disjoint: bool,
     /// Whether the kernel may wait for data that something outside the launch writes meanwhile.
     pub awaits_others: bool,
@@ -93,6 +99,7 @@ impl<'a> Analyses<'a> {
             origins: PointerOrigins::new(kernel),
             structure,
             views: Views::new(kernel),
+            pairs: pairs::pairs(kernel, &accesses),
             accesses,
             disjoint: facts.disjoint,
         }
@@ -132,8 +139,11 @@ pub struct Plan {
     thread_bits: u32,
     layouts: FxHashMap<Node, Layout>,
     pub dots: FxHashMap<Inst, Dot>,
+    /// The dots whose `a` is made to look new in each iteration.
+    pub stirred: FxHashSet<Inst>,
     pub pipelines: FxHashMap<Inst, Pipeline>,
     pub schedules: FxHashMap<Inst, Schedule>,
+    pub prefetches: FxHashMap<Inst, Prefetch>,
     /// Loads that test once whether their whole tile is unmasked, and then need no masks.
     pub interiors: FxHashMap<Inst, Bounds>,
     pub imbalance: Option<Imbalance>,
@@ -161,9 +171,13 @@ impl Plan {
         let mut plan = Self {
             thread_bits: cx.thread_bits,
             layouts: constraints::assign_layouts(cx, &dots, &fetched),
+            stirred: invariants::stirred(cx, &dots),
             dots,
             pipelines,
             schedules: FxHashMap::default(),
+            prefetches: (insts.iter())
+                .filter_map(|&inst| Some((inst, Prefetch::new(cx, inst, &fetched)?)))
+                .collect(),
             interiors: FxHashMap::default(),
             imbalance: order::imbalance(cx),
             staged: FxHashMap::default(),

@@ -13,9 +13,10 @@
 //! - nothing in the loop can change what it, or a load in its slice, reads.
 
 use rustc_hash::FxHashSet;
-use tilecall_ir::{Block, Definition, Inst, Kernel, Op, Value};
+use tilecall_ir::{Block, Inst, Kernel, Op, Value};
 
 use super::blocks::BlockCopy;
+use super::slice::Slice;
 use super::strides::Strides;
 use super::structure::{all_uses, is_loop, producers, with_nested};
 use super::views::{bits_of, operand_map};
@@ -36,10 +37,8 @@ pub struct Pipeline {
 /// Loads that are fetched, awaited and released together.
 pub struct Channel {
     pub fetches: Vec<Fetch>,
-    /// What the producer runs before it copies, in order.
-    pub producer: Vec<Inst>,
-    /// The positions, among the loop's carried values, of those that the producer needs.
-    pub carried: Vec<usize>,
+    /// What runs before the copies.
+    pub producer: Slice,
 }
 
 pub struct Fetch {
@@ -48,12 +47,6 @@ pub struct Fetch {
     pub layout: SharedLayout,
     /// Present for a tensor copy.
     pub block: Option<BlockCopy>,
-}
-
-#[derive(Default)]
-struct Slice {
-    insts: FxHashSet<Inst>,
-    carried: Vec<usize>,
 }
 
 impl Pipeline {
@@ -116,9 +109,7 @@ impl Pipeline {
 impl Channel {
     fn new(cx: &Analyses, body: Block, fetches: Vec<Fetch>) -> Self {
         let loads: Vec<Inst> = fetches.iter().map(|fetch| fetch.load).collect();
-        let Slice { insts, carried } = Slice::new(cx, body, &loads);
-        let producer = cx.kernel[body].insts.iter().copied().filter(|inst| insts.contains(inst));
-        Self { fetches, producer: producer.collect(), carried }
+        Self { fetches, producer: Slice::new(cx, body, &loads) }
     }
 
     /// Whether reading `value` reads this channel's tiles.
@@ -191,32 +182,6 @@ fn channels_by_readers(
     groups.into_iter().map(|(_, fetches)| Channel::new(cx, body, fetches)).collect()
 }
 
-impl Slice {
-    /// What the pointers and masks of `loads` need from `body`, in this and earlier iterations.
-    fn new(cx: &Analyses, body: Block, loads: &[Inst]) -> Self {
-        let (kernel, mut slice) = (cx.kernel, Self::default());
-        let mut pending: Vec<Value> =
-            loads.iter().flat_map(|&load| kernel[load].args[..2].iter().copied()).collect();
-        while let Some(value) = pending.pop() {
-            match kernel.definition(value) {
-                Definition::Result(inst, _)
-                    if cx.structure.block_of(inst) == body && slice.insts.insert(inst) =>
-                {
-                    pending.extend(all_uses(kernel, inst));
-                }
-                Definition::Param(block, at @ 1..)
-                    if block == body && !slice.carried.contains(&(at - 1)) =>
-                {
-                    slice.carried.push(at - 1);
-                    pending.push(kernel[body].yields[at - 1]);
-                }
-                _ => {}
-            }
-        }
-        slice
-    }
-}
-
 fn is_copyable(cx: &Analyses, inst: Inst) -> bool {
     let (kernel, data) = (cx.kernel, &cx.kernel[inst]);
     matches!(data.op, Op::Load(_)) && bits_of(kernel, data.results[0]) > 0 && {
@@ -246,7 +211,8 @@ fn can_run_early(cx: &Analyses, inst: Inst, inside: &[Inst]) -> bool {
 }
 
 /// The body without the fetched loads and what only they need.
-fn consumer(kernel: &Kernel, body: Block, loads: &[Inst], slice: &FxHashSet<Inst>) -> Vec<Inst> {
+fn consumer(kernel: &Kernel, body: Block, loads: &[Inst], slice: &[Inst]) -> Vec<Inst> {
+    let slice: FxHashSet<Inst> = slice.iter().copied().collect();
     let mut needed: FxHashSet<Value> = kernel[body].yields.iter().copied().collect();
     let mut kept = Vec::new();
     for &inst in kernel[body].insts.iter().rev() {

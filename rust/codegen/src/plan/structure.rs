@@ -4,8 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tilecall_ir::{Block, Definition, Inst, Kernel, Op, Value};
 
 pub struct Structure {
-    /// The block that lists each instruction.
-    homes: FxHashMap<Inst, Block>,
+    /// The block that lists each instruction, and where.
+    homes: FxHashMap<Inst, (Block, usize)>,
     /// The loops around each block, outermost first.
     loops: FxHashMap<Block, Vec<Inst>>,
     use_counts: Vec<u32>,
@@ -27,8 +27,8 @@ impl Structure {
         for value in args.chain(&kernel[block].yields) {
             self.use_counts[value.index()] += 1;
         }
-        for &inst in &kernel[block].insts {
-            self.homes.insert(inst, block);
+        for (at, &inst) in kernel[block].insts.iter().enumerate() {
+            self.homes.insert(inst, (block, at));
             let entered = is_loop(&kernel[inst].op).then_some(inst);
             for &inner in &kernel[inst].blocks {
                 self.visit(kernel, inner, loops.iter().copied().chain(entered).collect());
@@ -42,7 +42,12 @@ impl Structure {
     }
 
     pub fn block_of(&self, inst: Inst) -> Block {
-        self.homes[&inst]
+        self.homes[&inst].0
+    }
+
+    /// Within its block.
+    pub fn position(&self, inst: Inst) -> usize {
+        self.homes[&inst].1
     }
 
     pub fn defining_block(&self, kernel: &Kernel, value: Value) -> Block {

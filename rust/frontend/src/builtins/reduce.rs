@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 use tilecall_ir::{BinaryOp, Block, Comparison, DType, Kernel, Op, Type, Value};
 
 use super::math::like;
-use super::{Call, Table, library};
+use super::{Call, Table};
 use crate::error::Result;
 use crate::eval::Arguments;
 use crate::object::Object;
@@ -95,17 +95,29 @@ fn extremum(call: &mut Call, op: BinaryOp) -> Result<Object> {
 /// The extreme value and its index. Ties always go left, which is also right where any would do.
 fn with_index(call: &mut Call, op: BinaryOp) -> Result<Vec<Value>> {
     let x = widened(call, typing::lift_bf16)?;
-    let shape = call.ir.shape(x);
-    let index = if call.has("axis") {
+    let (shape, dtype) = (call.ir.shape(x), call.ir.dtype(x)?);
+    let mut kept = shape.clone();
+    let (index, length) = if call.has("axis") {
         let axis = call.axis("axis", x)?;
-        call.ir.positions(&shape, axis)
+        kept[axis] = 1;
+        (call.ir.positions(&shape, axis), shape[axis])
     } else {
+        kept.fill(1);
         let flat = call.ir.arange(0, shape.iter().product());
-        call.ir.reshape(flat, &shape)
+        (call.ir.reshape(flat, &shape), shape.iter().product())
     };
-    let function = library(if op == BinaryOp::Max { "_larger" } else { "_smaller" })?;
-    let combine = combining_block(call, &function, &[x, index])?;
-    reduce(call, &[x, index], combine)
+    // Two plain reductions take fewer instructions than one of pairs.
+    let combine = call.ir.combiner(op, dtype);
+    let extreme = reduce(call, &[x], combine)?[0];
+    let spread = call.ir.reshape(extreme, &kept);
+    let spread = call.ir.broadcast(spread, &shape);
+    let is_extreme = call.ir.compare(Comparison::Eq, x, spread);
+    let beyond = call.ir.int_like(length.into(), index);
+    let candidates = call.ir.select(is_extreme, index, beyond);
+    let combine = call.ir.combiner(BinaryOp::Min, DType::I32);
+    let first = reduce(call, &[candidates], combine)?[0];
+    // Where all are NaN, the first is taken.
+    Ok(vec![extreme, call.ir.binary_with(BinaryOp::And, first, (length - 1).into())])
 }
 
 fn scan(call: &mut Call, tiles: &[Value], combine: Block) -> Result<Vec<Value>> {

@@ -69,7 +69,8 @@ impl Generator {
         let [depth, keys] = [(); 2].map(|()| self.choose.pick(&[32, 16, 64]));
         let (causal, keys_transposed) = (self.choose.chance(40), !self.choose.chance(30));
         let [left, right] = kind.operands;
-        let queries = self.node(|g| g.made(&Type::tile(left, &[rows, depth]), SMALL, Self::load));
+        let queries = self.node(|g| g.queries(&Type::tile(left, &[rows, depth])));
+        let padded = self.choose.chance(25);
         let least = u64::from(LEAST_SCORE.to_bits());
         let initial = [(0, &ty.shape[..]), (least, &[rows]), (0, &[rows])]
             .map(|(bits, shape)| self.b.full(F32, bits, shape));
@@ -78,6 +79,7 @@ impl Generator {
             let recipe = if keys_transposed { Self::load_transposed } else { Self::load };
             let key_tile = g.node(|g| g.made(&Type::tile(right, &[depth, keys]), SMALL, recipe));
             let zero = g.b.full(F32, 0, &[rows, keys]);
+            let queries = if padded { g.node(|g| g.half_renewed(queries)) } else { queries };
             let mut scores = g.product(kind, [queries, key_tile], zero);
             if causal {
                 let (visible, hidden) = (g.below_diagonal(rows, keys), g.same(scores, least));
@@ -104,6 +106,29 @@ impl Generator {
             Values::from_iter([acc, new_peak, g.b.binary(BinaryOp::Add, total, sum)])
         });
         self.store_wholes(&results[..3]);
+    }
+
+    /// Loaded, or else computed, so that it starts out in registers.
+    fn queries(&mut self, ty: &Type) -> Value {
+        let loaded = self.made(ty, SMALL, Self::load);
+        if !self.choose.chance(40) {
+            return loaded;
+        }
+        let wide = self.b.cast(loaded, F32);
+        let minus_one = self.same(wide, (-1f32).to_bits().into());
+        let negated = self.b.binary(BinaryOp::Mul, wide, minus_one);
+        self.b.cast(negated, ty.element.storage())
+    }
+
+    /// A tile whose left half is loaded anew, and whose right half is the same in every iteration.
+    fn half_renewed(&mut self, tile: Value) -> Value {
+        let ty = self.b.ty(tile).clone();
+        let (fresh, columns) = (self.made(&ty, SMALL, Self::load), self.b.arange(0, ty.shape[1]));
+        let middle = self.same(columns, (ty.shape[1] / 2).into());
+        let is_left = self.b.compare(Comparison::Lt, columns, middle);
+        let is_left = self.along(is_left, 1, 2);
+        let is_left = self.b.broadcast(is_left, &ty.shape);
+        self.b.select(is_left, fresh, tile)
     }
 
     fn product(&mut self, kind: Kind, [a, b]: [Value; 2], acc: Value) -> Value {

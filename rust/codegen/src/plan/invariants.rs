@@ -1,0 +1,53 @@
+//! Works around a fault of `ptxas` up to CUDA 13.0, which gives wrong results with no notice.
+//!
+//! It copies the register operands of alike `wgmma`s into the same registers. If one operand is the
+//! same in every iteration, it then moves that copy out of the loop, and the other dot overwrites
+//! it. A whole tile from before the loop is read from shared memory anyway. Any other operand of
+//! which a part might not change is *stirred*: combined with a zero that `ptxas` cannot foresee.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tilecall_ir::{BinaryOp, Inst, Kernel, Op, Value};
+
+use super::views::operand_map;
+use super::{Analyses, Dot, Unit};
+
+/// The dots whose `a` must be stirred.
+pub fn stirred(cx: &Analyses, dots: &FxHashMap<Inst, Dot>) -> FxHashSet<Inst> {
+    let in_registers = |(_, dot): &(&Inst, &Dot)| dot.unit == Unit::Wgmma { a_is_shared: false };
+    let loops = |inst: Inst| cx.structure.loops_around(cx.structure.block_of(inst));
+    let in_loops: Vec<Inst> = (dots.iter().filter(in_registers).map(|(&inst, _)| inst))
+        .filter(|&inst| !loops(inst).is_empty())
+        .collect();
+    if in_loops.len() < 2 {
+        return FxHashSet::default();
+    }
+    let (kernel, changing) = (cx.kernel, changing(cx));
+    let might_stay = |&dot: &Inst| changing.get(&kernel[dot].args[0]) != Some(&loops(dot).len());
+    in_loops.into_iter().filter(might_stay).collect()
+}
+
+/// The values of which every element comes from a load or a dot, with how many loops that is in.
+fn changing(cx: &Analyses) -> FxHashMap<Value, usize> {
+    use BinaryOp::{Add, Div, Mul, Sub};
+    let (kernel, mut depths) = (cx.kernel, FxHashMap::default());
+    for inst in kernel.walk(Kernel::BODY) {
+        let data = &kernel[inst];
+        let Some(&result) = data.results.first() else { continue };
+        let of = |value: &Value| depths.get(value).copied().unwrap_or(0);
+        let is_float = kernel.ty(result).element.storage().is_float();
+        let depth = match data.op {
+            Op::Dot(_) => cx.structure.loops_around(cx.structure.block_of(inst)).len(),
+            Op::Load(_) if kernel.constant(data.args[1]) == Some(1) => {
+                cx.structure.loops_around(cx.structure.block_of(inst)).len()
+            }
+            Op::Binary(Add | Sub | Mul | Div) | Op::Fma if is_float => {
+                data.args.iter().map(of).max().unwrap_or(0)
+            }
+            Op::Unary(_) | Op::Cast(_) | Op::Bitcast => of(&data.args[0]),
+            _ if operand_map(kernel, data).is_some() => data.args.iter().map(of).min().unwrap_or(0),
+            _ => continue,
+        };
+        depths.insert(result, depth);
+    }
+    depths
+}

@@ -1,0 +1,87 @@
+//! Chooses the loads whose tiles a loop asks L2 for an iteration early.
+//!
+//! A loop that loads a tile and then works on it has nothing in flight meanwhile. A prefetch holds
+//! no register, and cannot change a result. A load can have one if
+//! - it is in the body proper of an innermost `for`, and is not copied ahead anyway;
+//! - it reads runs of adjacent elements that move with the loop; and
+//! - its pointers and masks come from scalar arithmetic alone.
+//!
+//! Where vector loads keep memory busy already, prefetching costs up to 15%. So it is for small
+//! grids, and for loads of single elements. Those that feed a dot are mostly in L2 already.
+
+use tilecall_ir::{Inst, Op, Value};
+
+use super::slice::Slice;
+use super::structure::is_loop;
+use super::views::bits_of;
+use super::{Analyses, Fetched};
+use crate::Optimisation;
+use crate::layout::{Layout, lowest_bits, order_from};
+
+/// An unrolled body has loads enough in flight already.
+const MOST_LOADS: usize = 8;
+/// What one instruction is sure to fetch.
+const PIECE_BYTES: u32 = 64;
+/// Loads of this much in all programs together cover the latency of an H100's memory.
+const SATURATING_BYTES: u64 = 4 << 20;
+
+pub struct Prefetch {
+    /// Each load, and the first elements of its pieces, shared out among the threads.
+    pub loads: Vec<(Inst, Layout)>,
+    pub slice: Slice,
+    /// The largest grid that it is done for, unless it is done for all.
+    pub most_programs: Option<u64>,
+}
+
+impl Prefetch {
+    pub fn new(cx: &Analyses, looped: Inst, fetched: &Fetched) -> Option<Self> {
+        let kernel = cx.kernel;
+        let is_for = matches!(kernel[looped].op, Op::For { .. });
+        let body = *kernel[looped].blocks.first().filter(|_| is_for)?;
+        let inside = kernel.walk(body);
+        let is_innermost = !inside.iter().any(|&inst| is_loop(&kernel[inst].op));
+        let is_candidate = |&inst: &Inst| {
+            let data = &kernel[inst];
+            matches!(data.op, Op::Load(hints) if !hints.volatile)
+                && !fetched.contains_key(&data.results[0])
+                && cx.structure.defining_block(kernel, data.args[0]) == body
+        };
+        let mut loads: Vec<(Inst, Layout)> = (kernel[body].insts.iter().copied())
+            .filter(is_candidate)
+            .filter_map(|load| Some((load, pieces(cx, load)?)))
+            .collect();
+        if !is_innermost || loads.len() > MOST_LOADS || !cx.allows(Optimisation::Prefetch) {
+            return None;
+        }
+        let is_light = |value: &Value| cx.views.sources(kernel, *value).is_empty();
+        let is_arithmetic = |&inst: &Inst| {
+            let data = &kernel[inst];
+            let is_scalar = data.results.iter().all(|&result| bits_of(kernel, result) == 0);
+            cx.makes_view(inst) || (data.op.is_elementwise() && is_scalar)
+        };
+        loads.retain(|&(load, _)| {
+            let slice = Slice::new(cx, body, &[load]);
+            let carried = slice.pick(&kernel[body].params[1..]);
+            kernel[load].args[..2].iter().chain(&carried).all(is_light)
+                && slice.insts.iter().all(is_arithmetic)
+        });
+        let chosen: Vec<Inst> = loads.iter().map(|&(load, _)| load).collect();
+        let bytes = |load: &Inst| {
+            u64::from(cx.accesses[load].element_bytes) << bits_of(kernel, kernel[*load].args[0])
+        };
+        let most_programs = SATURATING_BYTES.checked_div(chosen.iter().map(bytes).sum())?;
+        let is_starved = chosen.iter().any(|load| cx.accesses[load].vector == 0)
+            && !inside.iter().any(|&inst| matches!(kernel[inst].op, Op::Dot(_)));
+        let most_programs = (!is_starved).then_some(most_programs);
+        Some(Self { loads, slice: Slice::new(cx, body, &chosen), most_programs })
+    }
+}
+
+fn pieces(cx: &Analyses, load: Inst) -> Option<Layout> {
+    let (access, bits) = (cx.accesses[&load], bits_of(cx.kernel, cx.kernel[load].results[0]));
+    let within = lowest_bits(access.inner, (PIECE_BYTES / access.element_bytes).ilog2());
+    let apart = order_from(access.inner, bits).into_iter().filter(|bit| bit & within == 0);
+    let fills_pieces = access.element_bytes << within.count_ones() == PIECE_BYTES;
+    (access.spacing == Some(access.element_bytes) && fills_pieces)
+        .then(|| Layout::dealt(apart, bits, cx.thread_bits).without(within))
+}
