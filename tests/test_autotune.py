@@ -1,5 +1,7 @@
 """`autotune` and `heuristics`, launched eagerly."""
 
+import threading
+
 import numpy as np
 import pytest
 from back_ends import GPU_BACKENDS
@@ -31,6 +33,52 @@ def test_an_in_place_update_happens_once(backend):
         kernel[cover](x, n)
         assert_array_equal(x, expected)
         assert kernel.best_config in kernel.configs
+
+
+def test_trials_undo_nothing_that_another_thread_writes_between_a_views_elements():
+    @tc.autotune(blocks(1, 2), key=[])
+    @tc.jit
+    def slow_column(x_ptr, BLOCK: tl.constexpr):
+        state = tl.load(x_ptr + 2)
+        for _ in range(3_000_000):
+            state = state * state + BLOCK
+        tl.store(x_ptr + 2, state)
+        tl.store(x_ptr, tl.load(x_ptr) + 1)
+
+    matrix, count = np.zeros((2, 2), np.int64), 0
+    tuning = threading.Thread(target=slow_column[1], args=[matrix[:, 0]])
+    tuning.start()
+    while tuning.is_alive():
+        matrix[0, 1] += 1
+        count += 1
+        tuning.join(0.001)
+    assert matrix[0].tolist() == [1, count]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "interpret"], indirect=True)
+def test_trials_see_their_own_writes_through_an_alias_or_an_address(backend):
+    @tc.jit
+    def count(x_ptr, same, BLOCK: tl.constexpr):
+        before = tl.load(x_ptr)
+        tl.store(x_ptr, before + 1)
+        tl.debug_barrier()
+        same_ptr = same if same.dtype.is_ptr() else same.to(tl.pointer_type(tl.int32))
+        tl.device_assert(tl.load(same_ptr) == before + 1)
+
+    x = np.zeros(1, np.int32)
+    for same in np.broadcast_to(x, 1), x.ctypes.data:
+        tc.autotune(blocks(1, 2), key=[])(count)[1](x, same, debug=True)
+    assert x[0] == 2
+
+
+def test_a_given_value_is_never_swapped_for_one_that_reads_alike():
+    @tc.jit
+    def apply(out_ptr, n, F: tl.constexpr):
+        tl.store(out_ptr, F(10))
+
+    functions = [lambda x: x + 1, lambda x: x + 2]
+    kernel = tc.autotune([tc.Config({"F": each}) for each in functions], key=[])(apply)
+    assert [run(kernel, F=each)[0] for each in functions * 2] == [11, 12, 11, 12]
 
 
 def test_tuning_happens_once_for_each_key_and_dtype():

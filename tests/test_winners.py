@@ -169,6 +169,41 @@ def test_specialisations_with_one_key_keep_their_own_winners(tmp_path):
     assert [eagerly(tuned(SLOW, 2), 109, SALT=salt) for salt in (1, 2)] == [2, SLOW]
 
 
+def test_a_saved_file_gives_the_winners_that_were_in_force(tmp_path):
+    """A pin for any device overrules an earlier result. A pin that was ignored does not."""
+    path = tmp_path / "winners.json"
+    assert eagerly(tuned(SLOW, 2), 111) == 2
+    config = str(tc.Config({"STEPS": SLOW}))
+    pins = [
+        {"kernel": "spin", "key": "n=111, out_ptr=*int32", "config": config},
+        {"kernel": "spin", "key": "n=112, out_ptr=*int32", "config": "gone", "device": "cpu"},
+    ]
+    path.write_text(json.dumps({"format": 1, "winners": pins}))
+    path.chmod(0o600)
+    tc.load_winners(path)
+    with pytest.warns(UserWarning, match="`gone` is pinned"):
+        assert [eagerly(tuned(SLOW, 2), n) for n in (111, 112)] == [SLOW, 2]
+    tc.save_winners(path)
+    tc.unpin_winners()
+    tc.load_winners(path)
+    assert eagerly(tuned(SLOW, 2), 111) == SLOW
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert is_capturable(jitted(tuned(SLOW, 2), 112))
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_empty_batch_does_not_choose_for_later_ones(platform):
+    kernel = tuned(SLOW, 2)
+
+    def one(x):
+        options = {"input_output_aliases": {1: 0}, "has_side_effect": True}
+        return tc.call(113, x, kernel=kernel, grid=1, out_shape=x, **options)[0]
+
+    timed = tc.cache_info().tunings
+    found = [jax.vmap(one)(jnp.zeros((size, 2), jnp.int32)).tolist() for size in (0, 3)]
+    assert found == [[], [2, 2, 2]] and tc.cache_info().tunings == timed + 1
+
+
 def test_the_first_format_loads(monkeypatch):
     kernel = tuned(SLOW, 2)
     assert tc.load_winners(GOLDEN) == 3

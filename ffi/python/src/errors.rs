@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use tilecall_frontend::ErrorKind;
 use tilecall_runtime::{CompileError, Error};
 
+use crate::shutdown::{Visit, sleep_if_shut_out};
 use crate::signals;
 
 import_exception!(tilecall._errors, CompilationError);
@@ -43,7 +44,12 @@ pub fn detached<T: Send>(
     py: Python<'_>,
     work: impl Send + FnOnce() -> Result<T, Error>,
 ) -> PyResult<T> {
-    let outcome = py.detach(|| signals::watched(|| catch_unwind(AssertUnwindSafe(work))))?;
+    let _visit = Visit::begin(py);
+    let outcome = py.detach(|| {
+        let outcome = signals::watched(|| catch_unwind(AssertUnwindSafe(work)));
+        sleep_if_shut_out();
+        outcome
+    })?;
     outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))).map_err(from_runtime)
 }
 

@@ -14,6 +14,7 @@ use crate::errors::detached;
 use crate::function::{Function, Specialization};
 use crate::grid;
 use crate::shortcut::{Route, Shortcut};
+use crate::shutdown::Visit;
 use crate::signature::{Settings, Values};
 
 /// What a launch is prepared for.
@@ -49,6 +50,7 @@ impl Plan {
         keywords: Option<&Bound<'py, PyDict>>,
         then: fn(&Self) -> T,
     ) -> PyResult<T> {
+        let _visit = Visit::begin(kernel.py());
         let (py, function) = (kernel.py(), Function::of(kernel)?);
         let Function { signature, namespaces, shortcuts, .. } = function.get();
         // SAFETY: the caller holds the arguments.
@@ -81,6 +83,7 @@ impl Plan {
         keywords: Option<&Bound<'py, PyDict>>,
         purpose: Purpose,
     ) -> PyResult<Self> {
+        let _visit = Visit::begin(kernel.py());
         let (py, function) = (kernel.py(), Function::of(kernel)?);
         let Function { signature, namespaces, shortcuts, .. } = function.get();
         let mut values = Values::new();

@@ -28,6 +28,7 @@ mod scalars;
 mod scope;
 mod short_bytes;
 mod shortcut;
+mod shutdown;
 mod signals;
 mod signature;
 mod streams;
@@ -63,9 +64,15 @@ fn getenv(name: &str) -> Option<String> {
 
 /// The kernel cache's hits, misses, compiles, loads and tunings.
 #[pyfunction]
-fn cache_info(py: Python<'_>) -> (u64, u64, u64, u64, u64) {
-    let info = py.detach(tilecall_runtime::cache_info);
+fn cache_info() -> (u64, u64, u64, u64, u64) {
+    let info = tilecall_runtime::cache_info();
     (info.hits, info.misses, info.compiles, info.loads, info.tunings)
+}
+
+/// For tests of eviction.
+#[pyfunction]
+fn limit_caches(kernels: usize) {
+    tilecall_runtime::limit_caches(kernels);
 }
 
 #[pyfunction]
@@ -81,6 +88,8 @@ fn command(py: Python<'_>, arguments: Vec<OsString>, path: Vec<PathBuf>) -> u8 {
 
 #[pymodule(gil_used = true)]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use super::function::Function;
     #[pymodule_export]
@@ -101,7 +110,9 @@ mod _native {
         xla_handlers,
     };
     #[pymodule_export]
-    use super::{add_libdevice_root, cache_info, command, getenv, is_member, member_names};
+    use super::{
+        add_libdevice_root, cache_info, command, getenv, is_member, limit_caches, member_names,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -111,4 +122,10 @@ mod _native {
     const XLA_TUNING_TARGET: &str = tilecall_xla::TUNING_TARGET;
     #[pymodule_export]
     const MAX_TILE_ELEMENTS: u64 = tilecall_ir::MAX_TILE_ELEMENTS;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        super::signals::install();
+        super::shutdown::install(module.py())
+    }
 }

@@ -10,6 +10,7 @@ use crate::function::Function;
 use crate::grid;
 use crate::objects::{Fingerprint, Tag, View, deeper};
 use crate::prepared::Prepared;
+use crate::shutdown::Visit;
 
 /// The classes whose instances count by their types, in the order of [`outline`]'s `shaped`.
 #[derive(Clone, Copy)]
@@ -37,6 +38,7 @@ pub fn outline<'py>(
     options: &Bound<'py, PyAny>,
     shaped: &Bound<'py, PyTuple>,
 ) -> Option<(Bound<'py, PyBytes>, Bound<'py, PyTuple>, Bound<'py, PyTuple>)> {
+    let _visit = Visit::begin(shaped.py());
     let mut outline = Outline { shaped, key: Fingerprint::default(), arrays: Vec::new() };
     // What fails here fails again, with a better message, when the call is resolved in full.
     outline.key.write_identity(kernel);
@@ -53,6 +55,7 @@ pub fn outline<'py>(
 #[pyfunction]
 pub fn plain_key<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyBytes>> {
     let shaped = &PyTuple::empty(value.py());
+    let _visit = Visit::begin(shaped.py());
     let mut outline = Outline { shaped, key: Fingerprint::default(), arrays: Vec::new() };
     outline.write(value, Role::Option, 0)?;
     Some(PyBytes::new(value.py(), outline.key.bytes()))
@@ -66,6 +69,7 @@ pub fn are_current(
     launches: &Bound<'_, PyList>,
 ) -> PyResult<bool> {
     let (py, signature) = (grid.py(), &function.signature);
+    let _visit = Visit::begin(py);
     for launch in launches {
         let (named, prepared): (Bound<PyDict>, Bound<Prepared>) = launch.extract()?;
         let mut values = Default::default();

@@ -9,11 +9,13 @@ use crate::arrays::{self, Memory, Place};
 use crate::errors::from_runtime;
 use crate::objects::{View, deeper};
 use crate::short_bytes::ShortBytes;
+use crate::shutdown::Visit;
 
 /// Bytes that are equal for lists of values whose arrays have the same dtypes and run in the same
 /// place. Values that are not usable arrays add nothing; launching them reports why.
 #[pyfunction]
 pub fn placement<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    let _visit = Visit::begin(values.py());
     let mut found = Found::default();
     found.walk(values, 0)?;
     Ok(PyBytes::new(values.py(), found.bytes.as_slice()))

@@ -156,7 +156,9 @@ class Autotuner(Decorated):
             return self._launch_with(self._prune(named, {})[0], grid, named)
         placement = _native.placement(named.values())
         key = (*self._key_values(named).items(), placement, _winners.epoch)
-        if config := self._winners.get(key):
+        config = self._winners.get(key)
+        # Values that differ, such as two lambdas, can have one text in the key.
+        if config and (self._tuned.isdisjoint(named) or _agrees(config, named)):
             try:
                 return self._launch_with(config, grid, named)
             except (OutOfResources, StaticAssertionError):
@@ -222,12 +224,7 @@ class Autotuner(Decorated):
 
     def _prune(self, given: Named, rejections: dict[str, str]) -> list[Config]:
         """Adds the reason for each configuration that a hook leaves out."""
-
-        def agrees(config: Config) -> bool:
-            values = config.all_kwargs()
-            return all(given.get(name, value) == value for name, value in values.items())
-
-        configs = list(filter(agrees, self.configs))
+        configs = [config for config in self.configs if _agrees(config, given)]
         if not configs:
             pinned = sorted(self._tuned.intersection(given))
             values = ", ".join(f"`{name}={given[name]!r}`" for name in pinned)
@@ -250,6 +247,10 @@ class Autotuner(Decorated):
                 rejections.update(dict.fromkeys(map(str, configs[count:]), reason))
                 del configs[count:]
         return configs
+
+
+def _agrees(config: Config, given: Named) -> bool:
+    return all(given.get(name, value) == value for name, value in config.all_kwargs().items())
 
 
 def kept_count(top_k: float, configs: int) -> int:

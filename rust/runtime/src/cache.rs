@@ -5,13 +5,14 @@
 //! is then forgotten, because its cause (a missing file, a lack of memory) may go away.
 
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::Error;
 use crate::lru::Lru;
-use crate::threads::{catch_panic, lock};
+use crate::process::{Shared, begin_making};
+use crate::threads::catch_panic;
 
 /// The kernel cache's counters since the process began, or since [`crate::clear_caches`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +34,7 @@ pub struct CacheInfo {
 
 type Outcome<V> = Result<Arc<V>, Error>;
 
-pub struct Cache<K, V>(Mutex<State<K, V>>);
+pub struct Cache<K, V>(Shared<State<K, V>>);
 
 struct State<K, V> {
     ready: Lru<K, Arc<V>>,
@@ -42,17 +43,26 @@ struct State<K, V> {
     misses: u64,
 }
 
+impl<K: Clone + Eq + Hash, V> State<K, V> {
+    fn find(&mut self, key: &K) -> Option<Arc<V>> {
+        self.ready.get(key).cloned().inspect(|_| self.hits += 1)
+    }
+}
+
 impl<K: Clone + Eq + Hash, V> Cache<K, V> {
     pub const fn new(capacity: usize) -> Self {
         let ready = Lru::new(capacity);
         let pending = FxHashMap::with_hasher(FxBuildHasher);
-        Self(Mutex::new(State { ready, pending, hits: 0, misses: 0 }))
+        Self(Shared::new(State { ready, pending, hits: 0, misses: 0 }))
     }
 
     pub fn get_or_make(&self, key: &K, make: impl FnOnce() -> Result<V, Error>) -> Outcome<V> {
-        let mut state = lock(&self.0);
-        if let Some(value) = state.ready.get(key).cloned() {
-            state.hits += 1;
+        if let Some(value) = self.0.lock().find(key) {
+            return Ok(value);
+        }
+        let _making = begin_making()?;
+        let mut state = self.0.lock();
+        if let Some(value) = state.find(key) {
             return Ok(value);
         }
         if let Some(cell) = state.pending.get(key).cloned() {
@@ -66,7 +76,7 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
         drop(state);
 
         let outcome = cell.get_or_init(|| catch_panic(make).map(Arc::new)).clone();
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.pending.remove(key);
         if let Ok(value) = &outcome {
             state.ready.insert(key.clone(), value.clone());
@@ -76,13 +86,18 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
 
     /// The counts of work are left to the caller.
     pub fn info(&self) -> CacheInfo {
-        let State { ready, hits, misses, .. } = &*lock(&self.0);
-        let (size, capacity) = (ready.len(), ready.capacity());
+        let State { ready, hits, misses, .. } = &*self.0.lock();
+        let (size, capacity) = (ready.len(), ready.capacity);
         CacheInfo { hits: *hits, misses: *misses, size, capacity, ..CacheInfo::default() }
     }
 
+    /// It takes effect at the next insertion.
+    pub fn set_capacity(&self, capacity: usize) {
+        self.0.lock().ready.capacity = capacity;
+    }
+
     pub fn clear(&self) {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.ready.clear();
         (state.hits, state.misses) = (0, 0);
     }

@@ -1,12 +1,15 @@
-//! Lets a caller end a long launch on host memory early.
+//! Lets a caller end a tuning, or a long launch on host memory, early.
 
 use std::cell::Cell;
+use std::sync::OnceLock;
+
+static DEFAULT: OnceLock<fn() -> bool> = OnceLock::new();
 
 thread_local! {
     static SHOULD_STOP: Cell<Option<fn() -> bool>> = const { Cell::new(None) };
 }
 
-/// Does `work`. Such launches on this thread ask `should_stop` now and then meanwhile, and end
+/// Does `work`. Tunings and such launches on this thread ask `should_stop` now and then meanwhile, and end
 /// with [`crate::Error::Interrupted`] once it says so.
 pub fn interruptible<T>(should_stop: fn() -> bool, work: impl FnOnce() -> T) -> T {
     struct Restore(Option<fn() -> bool>);
@@ -21,6 +24,11 @@ pub fn interruptible<T>(should_stop: fn() -> bool, work: impl FnOnce() -> T) -> 
     work()
 }
 
+/// What is asked outside [`interruptible`], as in a call that XLA makes. The first one set stays.
+pub fn set_default_interruption(should_stop: fn() -> bool) {
+    DEFAULT.get_or_init(|| should_stop);
+}
+
 pub(crate) fn should_stop() -> bool {
-    SHOULD_STOP.get().is_some_and(|should_stop| should_stop())
+    SHOULD_STOP.get().or_else(|| DEFAULT.get().copied()).is_some_and(|should_stop| should_stop())
 }

@@ -65,6 +65,14 @@ pub fn cache_info() -> CacheInfo {
     }
 }
 
+/// Keeps at most so many kernels for each back end, so that a test need not compile thousands to
+/// see one evicted.
+pub fn limit_caches(kernels: usize) {
+    KERNELS.set_capacity(kernels);
+    NATIVE.set_capacity(kernels);
+    INTERPRETED.set_capacity(kernels);
+}
+
 pub fn clear() {
     KERNELS.clear();
     NATIVE.clear();

@@ -27,7 +27,9 @@ mod launch;
 mod libdevice;
 mod lru;
 mod parts;
+mod process;
 mod program;
+mod relocation;
 mod threads;
 mod tuner;
 
@@ -47,10 +49,11 @@ pub use disk::{CacheEntry, CacheKind, CacheLabel, DiskCache, set_disk_cache};
 pub use error::Error;
 #[cfg(feature = "emulator")]
 pub use host::emulated_tensor_map;
-pub use interrupt::interruptible;
-pub use kernels::cache_info;
+pub use interrupt::{interruptible, set_default_interruption};
+pub use kernels::{cache_info, limit_caches};
 pub use launch::{Launch, Options};
 pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes, path as libdevice_path};
+pub use process::prepare_for_exit;
 pub use program::Program;
 pub use threads::on_large_stack;
 pub use tilecall_codegen::{CompileError, GpuKernel, Processor, Target};

@@ -1,14 +1,14 @@
 //! Finds NVIDIA's `libdevice.10.bc`.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::{env, fs};
 
-use crate::threads::lock;
+use crate::process::Shared;
 
 const IN_TOOLKIT: &str = "nvvm/libdevice/libdevice.10.bc";
 
-static ROOTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static ROOTS: Shared<Vec<PathBuf>> = Shared::new(Vec::new());
 
 /// Adds a place to look for libdevice: a CUDA installation, or a Python `site-packages` that may
 /// hold NVIDIA's wheels. Nothing is read until a kernel needs it.
@@ -16,7 +16,7 @@ static ROOTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 /// The file that `TILECALL_LIBDEVICE` names comes first, then these places, then `CUDA_HOME`,
 /// `CUDA_PATH` and the system's CUDA.
 pub fn add_libdevice_root(directory: PathBuf) {
-    let mut roots = lock(&ROOTS);
+    let mut roots = ROOTS.lock();
     if !roots.contains(&directory) {
         roots.push(directory);
     }
@@ -35,7 +35,7 @@ pub fn bytes() -> Option<&'static [u8]> {
 /// Where it is now.
 pub fn path() -> Option<PathBuf> {
     let setting = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    let roots = (lock(&ROOTS).clone().into_iter())
+    let roots = (ROOTS.lock().clone().into_iter())
         .chain(["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(setting))
         .chain(["/usr/local/cuda", "/usr/lib/cuda"].map(PathBuf::from));
     (setting("TILECALL_LIBDEVICE").into_iter())

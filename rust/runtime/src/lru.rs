@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 /// nothing beside the compilation or the tuning that precedes it.
 pub struct Lru<K, V> {
     entries: FxHashMap<K, (V, u64)>,
-    capacity: usize,
+    pub capacity: usize,
     clock: u64,
 }
 
@@ -19,10 +19,6 @@ impl<K: Clone + Eq + Hash, V> Lru<K, V> {
 
     pub fn len(&self) -> usize {
         self.entries.len()
-    }
-
-    pub fn capacity(&self) -> usize {
-        self.capacity
     }
 
     pub fn get(&mut self, key: &K) -> Option<&V> {

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tilecall_ir::{Element, Kernel, Op};
 use tilecall_passes::{Doubts, PointerOrigins};
 
+use crate::process::hold_off_forks;
 use crate::{Digest, Error};
 
 /// A verified kernel. Clones share it. Make it once and keep it: launches do not look at the IR.
@@ -16,8 +17,8 @@ struct Shared {
     kernel: Kernel,
     digest: Digest,
     params: Vec<ParamUse>,
-    follows_foreign_addresses: bool,
-    /// Found by the first launch that needs GPU code.
+    casts: AddressCasts,
+    /// Found by the first launch that needs code.
     doubts: OnceLock<Doubts>,
 }
 
@@ -48,9 +49,9 @@ impl Program {
         // The printed form has everything but these flags.
         let flags: Vec<bool> = params.iter().map(|param| param.specialize).collect();
         let digest = Digest::of(format!("{flags:?}{kernel}").as_bytes());
-        let follows_foreign_addresses = follows_foreign_addresses(&kernel);
+        let casts = AddressCasts::of(&kernel);
         let doubts = OnceLock::new();
-        Ok(Self(Arc::new(Shared { kernel, digest, params, follows_foreign_addresses, doubts })))
+        Ok(Self(Arc::new(Shared { kernel, digest, params, casts, doubts })))
     }
 
     pub fn kernel(&self) -> &Kernel {
@@ -81,21 +82,41 @@ impl Program {
     }
 
     pub(crate) fn doubts(&self) -> &Doubts {
-        self.0.doubts.get_or_init(|| Doubts::new(&self.0.kernel))
+        self.0.doubts.get().unwrap_or_else(|| {
+            let _whole = hold_off_forks();
+            self.0.doubts.get_or_init(|| Doubts::new(&self.0.kernel))
+        })
     }
 
     /// Whether the kernel makes pointers from integers that cannot have come from its own
     /// pointers, as when it reads a table of addresses.
     pub(crate) fn follows_foreign_addresses(&self) -> bool {
-        self.0.follows_foreign_addresses
+        self.0.casts.to_pointer && !self.0.casts.to_integer
+    }
+
+    /// Whether the kernel reaches memory only through its arguments' own pointers.
+    pub(crate) fn keeps_to_its_arguments(&self) -> bool {
+        !self.0.casts.to_pointer
     }
 }
 
-fn follows_foreign_addresses(kernel: &Kernel) -> bool {
-    let is_pointer = |value| kernel.ty(value).element.pointee().is_some();
-    let casts: Vec<_> = (kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]))
-        .filter(|inst| inst.op == Op::Bitcast)
-        .map(|inst| (is_pointer(inst.args[0]), is_pointer(inst.results[0])))
-        .collect();
-    casts.contains(&(false, true)) && !casts.contains(&(true, false))
+/// Which ways a kernel converts between pointers and integers.
+#[derive(Debug)]
+struct AddressCasts {
+    to_pointer: bool,
+    to_integer: bool,
+}
+
+impl AddressCasts {
+    fn of(kernel: &Kernel) -> Self {
+        let is_pointer = |value| kernel.ty(value).element.pointee().is_some();
+        let casts: Vec<_> = (kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]))
+            .filter(|inst| inst.op == Op::Bitcast)
+            .map(|inst| (is_pointer(inst.args[0]), is_pointer(inst.results[0])))
+            .collect();
+        Self {
+            to_pointer: casts.contains(&(false, true)),
+            to_integer: casts.contains(&(true, false)),
+        }
+    }
 }

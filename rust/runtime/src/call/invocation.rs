@@ -223,7 +223,9 @@ impl Invocation<'_> {
         backend: Backend,
     ) -> Result<usize, Error> {
         let candidates = &decoded.call.candidates;
-        let Some(key) = decoded.call.tuning_key.as_ref().filter(|_| candidates.len() > 1) else {
+        // An empty batch says nothing about speed, and a later one has the same description.
+        let has_choice = candidates.len() > 1 && batch.size() > 0;
+        let Some(key) = decoded.call.tuning_key.as_ref().filter(|_| has_choice) else {
             return Ok(0);
         };
         // SAFETY: the caller vouches for the buffers.

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::process::{Shared, generation};
 use crate::threads::lock;
 
 /// Waking a sleeping thread takes about this long, so a shorter wait is spent spinning.
@@ -63,13 +64,13 @@ impl Pool for FreshThreads {
 
 /// Does `work` with the pool that was lent, or else our own, unless no thread can be started.
 pub(super) fn on_pool(work: impl FnOnce(&dyn Pool)) {
-    /// With its process, since a forked child has none of the threads.
-    static OWN: Mutex<Option<(u32, &'static rayon::ThreadPool)>> = Mutex::new(None);
+    /// With its process's generation, since a forked child has none of the threads.
+    static OWN: Shared<Option<(u32, &'static rayon::ThreadPool)>> = Shared::new(None);
     if let Some(pool) = LENT.get() {
         // SAFETY: `with_pool` borrows the pool for as long as it is set.
         return work(unsafe { &*pool });
     }
-    let (mut own, process) = (lock(&OWN), std::process::id());
+    let (mut own, process) = (OWN.lock(), generation());
     if own.is_none_or(|(owner, _)| owner != process) {
         let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "tilecall".into()).build();
         *own = pool.ok().map(|pool| (process, &*Box::leak(Box::new(pool))));

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureMode};
 
 use crate::Error;
+use crate::process::{generation, hold_off_forks};
 
 /// The first that takes the version of PTX that the back end writes.
 const OLDEST_DRIVER: i32 = 12_040;
@@ -21,8 +22,18 @@ pub(super) use cu;
 
 /// Loads and initialises the driver. Before that, any call through `cudarc` may panic.
 pub fn start() -> Result<(), Error> {
-    static STARTED: OnceLock<Result<(), String>> = OnceLock::new();
-    STARTED.get_or_init(load).as_ref().map_err(|reason| Error::NoGpu(reason.clone())).copied()
+    static STARTED: OnceLock<Result<u32, String>> = OnceLock::new();
+    let started = STARTED.get().unwrap_or_else(|| {
+        let _whole = hold_off_forks();
+        STARTED.get_or_init(|| load().map(|()| generation()))
+    });
+    match started {
+        Ok(first) if *first == generation() => Ok(()),
+        Ok(_) => Err(Error::NoGpu(
+            "this process was forked from one that had used CUDA; start it with `spawn`".into(),
+        )),
+        Err(reason) => Err(Error::NoGpu(reason.clone())),
+    }
 }
 
 fn load() -> Result<(), String> {

@@ -14,6 +14,7 @@ use super::driver::{Relaxed, cu, version};
 use super::retired::StreamId;
 use crate::Error;
 use crate::compile::cubin;
+use crate::process::begin_making;
 use crate::threads::{lock, on_large_stack};
 
 /// What the driver has made of one kernel's PTX.
@@ -52,6 +53,7 @@ impl Loaded {
         kernel: &Arc<GpuKernel>,
         context: &'static Context,
     ) -> Result<Arc<Function>, Error> {
+        let _making = begin_making()?;
         on_large_stack(|| {
             // SAFETY: the caller vouches for the context, and waits for this thread.
             let _current = unsafe { Current::new(context.handle()) }?;

@@ -8,15 +8,13 @@ use crate::Error;
 
 /// Memory for use in one queue. Make and drop it under [`super::Relaxed`].
 pub struct Memory<'a> {
-    /// A multiple of [`Self::ALIGNMENT`].
+    /// A multiple of [`crate::relocation::ALIGNMENT`].
     pub address: u64,
     pub bytes: usize,
     queue: &'a Queue,
 }
 
 impl<'a> Memory<'a> {
-    pub const ALIGNMENT: u64 = 256;
-
     pub fn new(queue: &'a Queue, bytes: usize) -> Result<Self, Error> {
         let mut address = 0;
         // SAFETY: the queue's context is current, and the pointer is to a local.

@@ -2,20 +2,19 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use super::DiskCache;
 use crate::Error;
 use crate::backend::setting;
-use crate::threads::lock;
+use crate::process::Shared;
 
 const DEFAULT_LIMIT: u64 = 1 << 30;
 
-static CHOSEN: Mutex<Option<DiskCache>> = Mutex::new(None);
+static CHOSEN: Shared<Option<DiskCache>> = Shared::new(None);
 
 /// Makes the process use this cache, whatever the environment says.
 pub fn set_disk_cache(cache: DiskCache) {
-    *lock(&CHOSEN) = Some(cache);
+    *CHOSEN.lock() = Some(cache);
 }
 
 impl DiskCache {
@@ -23,7 +22,7 @@ impl DiskCache {
 
     /// What [`set_disk_cache`] was given, or else `TILECALL_CACHE_DIR` and `TILECALL_CACHE_SIZE`.
     pub fn current() -> Result<Self, Error> {
-        if let Some(chosen) = lock(&CHOSEN).clone() {
+        if let Some(chosen) = CHOSEN.lock().clone() {
             return Ok(chosen);
         }
         let limit = setting("TILECALL_CACHE_SIZE").map_or(Ok(DEFAULT_LIMIT), |text| {

@@ -8,7 +8,7 @@ use tilecall_ir::DType;
 
 use super::Contest;
 use super::progress::Progress;
-use super::race::{Bench, Outcome};
+use super::race::{Bench, Outcome, time_unless_stopped};
 use crate::{Access, Buffer, Error};
 
 /// How many elements the typical size is taken from.
@@ -34,7 +34,7 @@ pub fn compare(
     let outputs = outputs(bench);
     progress.begin("comparing", field.len());
     let run = |position| {
-        bench.time(&[position]).inspect(|_| progress.advance())?;
+        time_unless_stopped(bench, &[position]).inspect(|_| progress.advance())?;
         outputs.iter().map(|it| bench.read(&it.buffer)).collect::<Result<Vec<_>, _>>()
     };
     let expected = run(*first)?;

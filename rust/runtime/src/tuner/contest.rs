@@ -35,7 +35,7 @@ impl<'a> Contest<'a> {
         self.contenders[0].launch.program.name()
     }
 
-    /// As [`Tuning::code`] has it.
+    /// As [`super::Tuning::code`] has it.
     pub(super) fn short_code(&self) -> String {
         self.code.to_string()[..16].to_owned()
     }

@@ -1,47 +1,111 @@
 //! Times launches on host memory, by the clock.
+//!
+//! Trials run on a copy of what the kernel writes. Putting the original back instead would undo
+//! what other threads wrote meanwhile between the elements of a view, such as a matrix's other
+//! columns.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::race::{Bench, within};
 use crate::args::covered;
+use crate::relocation::{ALIGNMENT, Layout};
 use crate::{Backend, Buffer, Error, Launch};
+
+/// A copy of the memory that some launches may write.
+pub struct HostCopy {
+    layout: Layout,
+    /// An aligned address in `_memory`.
+    base: u64,
+    _memory: Vec<u8>,
+}
+
+impl HostCopy {
+    /// # Safety
+    /// As for [`Launch::run`], for each launch, while the copy lives.
+    pub unsafe fn new(launches: &[Launch]) -> Result<Self, Error> {
+        let layout = Layout::new(writable_ranges(launches));
+        let mut memory = reserve((layout.bytes + ALIGNMENT) as usize)?;
+        let base = (memory.as_mut_ptr() as u64).next_multiple_of(ALIGNMENT);
+        let copy = Self { layout, base, _memory: memory };
+        copy.refresh();
+        Ok(copy)
+    }
+
+    /// Each piece's original, its copy and its length.
+    fn pieces(&self) -> impl Iterator<Item = (*mut u8, *mut u8, usize)> {
+        self.layout.pieces.iter().map(|(Range { start, end }, offset)| {
+            (*start as *mut u8, (self.base + offset) as *mut u8, (end - start) as usize)
+        })
+    }
+
+    fn refresh(&self) {
+        for (original, copy, bytes) in self.pieces() {
+            // SAFETY: the caller of `new` vouched for the originals, and the layout fits the memory.
+            unsafe { copy.copy_from_nonoverlapping(original, bytes) };
+        }
+    }
+
+    /// Writes the copy over those of the originals that the launches may write.
+    pub fn put_back(&self, launches: &[Launch]) {
+        for range in covered(written(launches)) {
+            let copy = self.base + self.layout.offset_of(range.start).expect("a copied buffer");
+            let bytes = (range.end - range.start) as usize;
+            // SAFETY: the caller of `new` vouched that these are writable.
+            unsafe { (range.start as *mut u8).copy_from_nonoverlapping(copy as *const u8, bytes) };
+        }
+    }
+}
+
+/// These back ends refuse a write to any other buffer.
+fn written<'a>(launches: &[Launch<'a>]) -> impl Iterator<Item = &'a Buffer> {
+    launches.iter().flat_map(|launch| launch.written()).filter(|it| it.access.is_writable())
+}
+
+/// With whatever overlaps them, so that a kernel still reads its own writes.
+fn writable_ranges(launches: &[Launch]) -> Vec<Range<u64>> {
+    let mut ranges = covered(launches.iter().flat_map(|launch| launch.buffers()));
+    ranges.retain(|range| written(launches).any(|it| !it.is_empty() && range.contains(&it.start)));
+    ranges
+}
+
+fn reserve(bytes: usize) -> Result<Vec<u8>, Error> {
+    let mut memory = Vec::new();
+    memory.try_reserve_exact(bytes).map(|()| memory).map_err(|_| {
+        Error::Invalid(format!(
+            "tuning needs {bytes} bytes of memory to copy what the kernel writes; pin a winner, or \
+             give the kernel one configuration"
+        ))
+    })
+}
 
 pub struct HostBench<'a> {
     launches: &'a [Launch<'a>],
     backend: Backend,
-    /// Addresses, with the bytes that they first held.
-    saved: Vec<(u64, Vec<u8>)>,
+    reset: &'a dyn Fn(),
 }
 
-impl<'a> HostBench<'a> {
+impl HostBench<'_> {
+    /// Does `work` on a bench for these launches. Their buffers are as they were once it has
+    /// restored them.
+    ///
     /// # Safety
-    /// As for [`Launch::run`], for each launch, while the bench lives.
-    pub unsafe fn new(launches: &'a [Launch<'a>], backend: Backend) -> Result<Self, Error> {
-        // These back ends refuse a write to any other buffer.
-        let written = launches.iter().flat_map(|launch| launch.written());
-        let ranges = covered(written.filter(|buffer| buffer.access.is_writable()));
-        let saved = ranges.into_iter().map(|range| {
-            // SAFETY: the caller vouches for the extents, which cover the range.
-            Ok((range.start, unsafe { copy(range) }?))
-        });
-        Ok(Self { launches, backend, saved: saved.collect::<Result<_, Error>>()? })
+    /// As for [`Launch::run`], for each launch.
+    pub unsafe fn with<T>(
+        launches: &[Launch],
+        backend: Backend,
+        work: impl FnOnce(&dyn Bench) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        // SAFETY: the caller vouches for the launches.
+        let copy = unsafe { HostCopy::new(launches) }?;
+        // Addresses in a table would still lead to the originals.
+        if !launches.iter().all(|launch| launch.program.keeps_to_its_arguments()) {
+            return work(&HostBench { launches, backend, reset: &|| copy.put_back(launches) });
+        }
+        let moved: Vec<_> = launches.iter().map(|it| copy.layout.relocate(it, copy.base)).collect();
+        let launches: Vec<_> = moved.iter().zip(launches).map(|(it, own)| it.launch(own)).collect();
+        work(&HostBench { launches: &launches, backend, reset: &|| copy.refresh() })
     }
-}
-
-/// # Safety
-/// The range must be readable.
-unsafe fn copy(range: Range<u64>) -> Result<Vec<u8>, Error> {
-    let (mut copy, bytes) = (Vec::new(), (range.end - range.start) as usize);
-    copy.try_reserve_exact(bytes).map_err(|_| {
-        Error::Invalid(format!(
-            "tuning needs {bytes} bytes of memory to save a buffer that the kernel writes; pin a \
-             winner, or give the kernel one configuration"
-        ))
-    })?;
-    // SAFETY: the caller vouches for the range.
-    copy.extend_from_slice(unsafe { std::slice::from_raw_parts(range.start as *const u8, bytes) });
-    Ok(copy)
 }
 
 impl Bench for HostBench<'_> {
@@ -59,25 +123,26 @@ impl Bench for HostBench<'_> {
     }
 
     fn read(&self, buffer: &Buffer) -> Result<Vec<u8>, Error> {
-        // SAFETY: the caller of `new` vouched for the launches' buffers.
-        unsafe { copy(buffer.extent()) }
+        let mut bytes = reserve(buffer.bytes())?;
+        // SAFETY: the caller of `with` vouched for the launches' buffers.
+        bytes.extend(unsafe {
+            std::slice::from_raw_parts(buffer.start as *const u8, buffer.bytes())
+        });
+        Ok(bytes)
     }
 
     fn time(&self, order: &[usize]) -> Result<Vec<Duration>, Error> {
         let trial = |&position: &usize| {
             self.restore()?;
             let start = Instant::now();
-            // SAFETY: the caller of `new` vouched for the launches.
+            // SAFETY: the caller of `with` vouched for the launches.
             unsafe { self.launches[position].run(self.backend) }.map(|()| start.elapsed())
         };
         order.iter().map(trial).collect()
     }
 
     fn restore(&self) -> Result<(), Error> {
-        for (address, bytes) in &self.saved {
-            // SAFETY: the caller of `new` vouched that these are writable.
-            unsafe { (*address as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        }
+        (self.reset)();
         Ok(())
     }
 }

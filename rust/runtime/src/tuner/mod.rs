@@ -160,7 +160,7 @@ unsafe fn with_bench<T>(
     // SAFETY: the caller vouches for the buffers, and staged launches name copies of them.
     unsafe {
         let Some(queue) = &site.queue else {
-            return restoring(&HostBench::new(launches, site.backend)?);
+            return HostBench::with(launches, site.backend, restoring);
         };
         let _relaxed = Relaxed::new()?;
         if let Backend::Cuda(_) = site.backend {

@@ -3,16 +3,16 @@
 //! A pin names its kernel, key and configuration in words, so it outlives an edit to the kernel and
 //! an upgrade of the compiler. Whichever configuration it names is a correct one.
 
-use std::sync::Mutex;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::results::outdate_choices;
 use super::{Contest, Tuning};
-use crate::threads::lock;
+use crate::process::Shared;
 
-/// The oldest first.
-static PINS: Mutex<Vec<Winner>> = Mutex::new(Vec::new());
+/// By [`subject`], the oldest first.
+static PINS: Shared<BTreeMap<[String; 2], Vec<Winner>>> = Shared::new(BTreeMap::new());
 
 /// The configuration to use for one key. The fields are those of a [`Tuning`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl Winner {
         self.kernel == other.kernel && self.device == other.device && alike(&self.key, &other.key)
     }
 
-    pub(super) fn replaces(&self, older: &Self) -> bool {
+    fn replaces(&self, older: &Self) -> bool {
         self.has_same_subject(older) && (self.code.is_none() || self.code == older.code)
     }
 }
@@ -57,8 +57,9 @@ pub enum Pinned {
 
 /// Makes every later tuning of these keys give these winners, with no trials.
 pub fn pin(winners: impl IntoIterator<Item = Winner>) {
+    let (winners, mut all) = (Vec::from_iter(winners), PINS.lock());
     for winner in winners {
-        let mut pins = lock(&PINS);
+        let pins = all.entry(subject(&winner.kernel, &winner.key)).or_default();
         pins.retain(|older| !winner.replaces(older));
         pins.push(winner);
     }
@@ -66,25 +67,32 @@ pub fn pin(winners: impl IntoIterator<Item = Winner>) {
 }
 
 pub fn unpin_all() {
-    lock(&PINS).clear();
+    PINS.lock().clear();
     outdate_choices();
 }
 
 pub(super) fn all() -> Vec<Winner> {
-    lock(&PINS).clone()
+    PINS.lock().values().flatten().cloned().collect()
+}
+
+/// Whether a pin takes the place of this result. One of a configuration that is gone does not.
+pub(super) fn overrule(tuning: &Tuning) -> bool {
+    let Winner { kernel, key, device, code, config } = Winner::from(tuning);
+    let configs = || tuning.trials.iter().map(|trial| &trial.config).chain([&config]);
+    let overrules = |pin: &Winner| {
+        (pin.device.is_none() || pin.device == device)
+            && (pin.code.is_none() || pin.code == code)
+            && configs().any(|config| alike(config, &pin.config))
+    };
+    PINS.lock().get(&subject(&kernel, &key)).is_some_and(|pins| pins.iter().any(overrules))
 }
 
 impl Contest<'_> {
     /// What is pinned for a [`crate::device_name`]. No cache has a say in it, and no device is needed.
     pub fn pinned(&self, device: &str) -> Pinned {
-        let (pins, code) = (lock(&PINS), Some(self.short_code()));
-        let applies = |pin: &&Winner| {
-            alike(&pin.kernel, self.kernel())
-                && pin.device.as_ref().is_none_or(|its| alike(its, device))
-                && alike(&pin.key, self.key)
-        };
-        let positions = pins
-            .iter()
+        let (pins, code) = (PINS.lock(), Some(self.short_code()));
+        let applies = |pin: &&Winner| pin.device.as_ref().is_none_or(|its| alike(its, device));
+        let positions = (pins.get(&subject(self.kernel(), self.key)).into_iter().flatten())
             .filter(applies)
             .map(|pin| (pin, self.contenders.iter().position(|it| alike(it.config, &pin.config))));
         // Of equals, this takes the newest.
@@ -100,6 +108,14 @@ impl Contest<'_> {
 
 /// Whether two lists of settings differ only in the spaces around `=` and `,`, as people type them.
 fn alike(a: &str, b: &str) -> bool {
-    let words = |text| str::split(text, [',', '=']).map(str::trim);
     words(a).eq(words(b))
+}
+
+/// Equal for kernels and keys that are [`alike`].
+fn subject(kernel: &str, key: &str) -> [String; 2] {
+    [kernel, key].map(|text| Vec::from_iter(words(text)).join(","))
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', '=']).map(str::trim)
 }

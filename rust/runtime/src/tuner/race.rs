@@ -16,6 +16,9 @@ pub type Outcome = Result<Duration, String>;
 /// How much slower than the best a contender may be to take part, and the most rounds.
 const HEATS: [(f64, u32); 2] = [(f64::INFINITY, 3), (1.25, 30)];
 
+/// Trials that are queued together cannot be interrupted.
+const LONGEST_BATCH: Duration = Duration::from_millis(100);
+
 /// Somewhere to time launches.
 pub trait Bench {
     /// How many rounds a heat can afford, if each takes this long.
@@ -39,20 +42,21 @@ pub fn within(milliseconds: u64, round: Duration) -> u32 {
     Duration::from_millis(milliseconds).div_duration_f64(round) as u32
 }
 
+pub fn time_unless_stopped(bench: &dyn Bench, order: &[usize]) -> Result<Vec<Duration>, Error> {
+    if should_stop() { Err(Error::Interrupted) } else { bench.time(order) }
+}
+
 /// Times the contenders that loaded and that fit. The buffers are left to be restored.
 pub fn race(
     bench: &dyn Bench,
     loaded: Vec<Result<(), Error>>,
     progress: &Progress,
 ) -> Result<Vec<Outcome>, Error> {
-    let round = |order: &[usize]| match should_stop() {
-        true => Err(Error::Interrupted),
-        false => bench.time(order).inspect(|_| progress.advance()),
-    };
+    let run = |order: &[usize]| time_unless_stopped(bench, order).inspect(|_| progress.advance());
     progress.begin("warming up", loaded.len());
     let mut outcomes = Vec::new();
     for (position, loaded) in loaded.into_iter().enumerate() {
-        outcomes.push(match loaded.and_then(|()| round(&[position])) {
+        outcomes.push(match loaded.and_then(|()| run(&[position])) {
             Ok(times) => Ok(times[0]),
             Err(error) if error.is_out_of_resources() => Err(error.to_string()),
             Err(error) => return Err(error),
@@ -69,10 +73,12 @@ pub fn race(
         if field.len() < 2 {
             break;
         }
-        let rounds = bench.rounds(times.iter().sum()).min(most_rounds) as usize;
-        progress.begin("timing", rounds);
-        for _ in 0..rounds {
-            for (&position, time) in field.iter().zip(round(&field)?) {
+        let round: Duration = times.iter().sum();
+        let rounds = bench.rounds(round).min(most_rounds) as usize;
+        let batches = field.chunks(if round > LONGEST_BATCH { 1 } else { field.len() });
+        progress.begin("timing", rounds * batches.len());
+        for batch in std::iter::repeat_n(batches, rounds).flatten() {
+            for (&position, time) in batch.iter().zip(run(batch)?) {
                 let samples = &mut samples[position];
                 samples.push(time);
                 samples.sort();
@@ -85,7 +91,7 @@ pub fn race(
 
 #[cfg(test)]
 mod tests {
-    use std::cell::RefCell;
+    use std::cell::{Cell, RefCell};
 
     use super::*;
 
@@ -170,6 +176,15 @@ mod tests {
             Scripted::new(|_, run| if run < 2 { Ok(7) } else { Err(Error::Internal("x".into())) });
         assert!(matches!(race(&bench, vec![Ok(()); 2]), Err(Error::Internal(_))));
         assert_eq!(bench.runs.borrow().len(), 5);
+    }
+
+    #[test]
+    fn a_slow_round_can_be_interrupted_after_any_trial() {
+        thread_local!(static TRIALS: Cell<usize> = const { Cell::new(0) });
+        let bench = Scripted::new(|_, _| Ok(TRIALS.replace(TRIALS.get() + 1) as u64 + 50_000));
+        let outcome = crate::interruptible(|| TRIALS.get() > 10, || race(&bench, vec![Ok(()); 10]));
+        assert!(matches!(outcome, Err(Error::Interrupted)));
+        assert_eq!(bench.runs.borrow().len(), 11);
     }
 
     #[test]

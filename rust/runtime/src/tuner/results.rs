@@ -1,8 +1,8 @@
 //! What tuning found, in memory and on disk.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,13 +13,13 @@ use super::{Contest, Pinned, Tuner};
 use crate::counters::{self, Counter};
 use crate::disk::Slot;
 use crate::lru::Lru;
-use crate::threads::lock;
+use crate::process::Shared;
 use crate::{Backend, CacheKind, Digest, Error};
 
 const CAPACITY: usize = 16_384;
 
 /// Each with its place in the order of arrival.
-static TUNINGS: Mutex<Lru<Digest, (u64, Arc<Tuning>)>> = Mutex::new(Lru::new(CAPACITY));
+static TUNINGS: Shared<Lru<Digest, (u64, Arc<Tuning>)>> = Shared::new(Lru::new(CAPACITY));
 /// Changes whenever a contest may get another winner than it had.
 static EPOCH: AtomicU64 = AtomicU64::new(0);
 
@@ -70,13 +70,13 @@ impl fmt::Display for Tuning {
 
 /// What this process has timed or read from the disk cache, the oldest first.
 pub fn tunings() -> Vec<Arc<Tuning>> {
-    let mut all: Vec<_> = lock(&TUNINGS).values().cloned().collect();
+    let mut all: Vec<_> = TUNINGS.lock().values().cloned().collect();
     all.sort_by_key(|(arrival, _)| *arrival);
     all.into_iter().map(|(_, tuning)| tuning).collect()
 }
 
 pub fn clear() {
-    lock(&TUNINGS).clear();
+    TUNINGS.lock().clear();
     outdate_choices();
 }
 
@@ -86,7 +86,7 @@ pub(super) fn outdate_choices() {
 
 /// The winner of one contest on each device, for a caller that launches it again and again.
 #[derive(Debug, Default)]
-pub struct Choice(Mutex<Vec<(Place, u64, usize)>>);
+pub struct Choice(Shared<Vec<(Place, u64, usize)>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Place {
@@ -108,11 +108,11 @@ impl Choice {
         let queue = unsafe { Site::open(backend) }?.queue;
         let place = queue.map_or(Place::Host(backend), |queue| Place::Context(queue.context.id));
         let epoch = EPOCH.load(Ordering::Acquire);
-        if let Some(known) = lock(&self.0).iter().find(|it| (it.0, it.1) == (place, epoch)) {
+        if let Some(known) = self.0.lock().iter().find(|it| (it.0, it.1) == (place, epoch)) {
             return Ok(known.2);
         }
         let winner = tune()?;
-        let mut known = lock(&self.0);
+        let mut known = self.0.lock();
         known.retain(|it| it.0 != place);
         known.push((place, epoch, winner));
         Ok(winner)
@@ -122,7 +122,7 @@ impl Choice {
 impl Contest<'_> {
     /// Adds to [`tunings`] that the first contender won, because the caller rejected all others.
     pub fn note_unopposed(&self, device: &str) {
-        let (id, mut tunings) = (Digest::of_value((self.key, self.code, device)), lock(&TUNINGS));
+        let (id, mut tunings) = (Digest::of_value((self.key, self.code, device)), TUNINGS.lock());
         if tunings.get(&id).is_none() {
             tunings.insert(id, (next_arrival(), Arc::new(self.won_by(0, device.to_owned()))));
         }
@@ -171,7 +171,7 @@ impl<'a> Results<'a> {
         {
             return Ok(Some((winner, Arc::new(self.contest.won_by(winner, self.site.name())))));
         }
-        if let Some(found) = self.in_memory(&mut lock(&TUNINGS)) {
+        if let Some(found) = self.in_memory(&mut TUNINGS.lock()) {
             return Ok(Some(found));
         }
         self.site.refuse_capture(self.contest.kernel())?;
@@ -221,7 +221,7 @@ impl<'a> Results<'a> {
 
     /// Gives what is in memory afterwards.
     fn keep(&self, found: Found) -> Found {
-        let mut tunings = lock(&TUNINGS);
+        let mut tunings = TUNINGS.lock();
         self.in_memory(&mut tunings).unwrap_or_else(|| {
             let replaces = tunings.get(&self.id).is_some();
             tunings.insert(self.id, (next_arrival(), found.1.clone()));

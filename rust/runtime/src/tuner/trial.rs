@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::device::DeviceBench;
-use super::host::HostBench;
+use super::host::HostCopy;
 use super::progress::Progress;
-use super::race::{Bench, race};
+use super::race::{Bench, race, time_unless_stopped};
 use super::site::Site;
 use super::with_bench;
 use crate::threads::lock;
@@ -52,7 +52,8 @@ pub unsafe fn total_time(
     let measure = |bench: &dyn Bench| {
         let batches = (0..trials).step_by(BATCH.len());
         let mut batches = batches.map(|done| &BATCH[..BATCH.len().min((trials - done) as usize)]);
-        let add = |sum, batch| Ok(sum + bench.time(batch)?.iter().sum::<Duration>());
+        let add =
+            |sum, batch| Ok(sum + time_unless_stopped(bench, batch)?.iter().sum::<Duration>());
         batches.try_fold(Duration::ZERO, add)
     };
     // SAFETY: the caller vouches for the buffers, and the launch was checked.
@@ -68,18 +69,18 @@ pub unsafe fn undoing<T>(
     backend: Backend,
     work: impl FnOnce() -> T,
 ) -> Result<T, Error> {
-    fn around<T>(bench: impl Bench, work: impl FnOnce() -> T) -> Result<T, Error> {
-        let result = work();
-        bench.restore().map(|()| result)
-    }
     let launches = [launch];
     // SAFETY: the caller vouches for the stream and the buffers, which are on the host unless the
     // back end is `Cuda`.
     unsafe {
-        match (open_for_trial(&launch, backend)?.queue, backend) {
-            (Some(queue), Backend::Cuda(_)) => around(DeviceBench::new(&queue, &launches)?, work),
-            _ => around(HostBench::new(&launches, backend)?, work),
+        if let (Some(queue), Backend::Cuda(_)) = (open_for_trial(&launch, backend)?.queue, backend)
+        {
+            let (bench, result) = (DeviceBench::new(&queue, &launches)?, work());
+            return bench.restore().map(|()| result);
         }
+        let (copy, result) = (HostCopy::new(&launches)?, work());
+        copy.put_back(&launches);
+        Ok(result)
     }
 }
 

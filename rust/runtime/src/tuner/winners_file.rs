@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -26,18 +27,16 @@ struct File {
 
 /// Writes the pins and the other [`tunings`]' winners in place of the file, and counts them.
 pub fn save_winners(path: &Path) -> Result<usize, Error> {
-    let pinned = pins::all();
-    let tuned = tunings().into_iter().map(|tuning| Winner::from(&*tuning));
-    let mut winners: Vec<_> =
-        tuned.filter(|it| !pinned.iter().any(|pin| pin.replaces(it))).collect();
-    winners.extend(pinned);
+    let tuned = tunings().into_iter().filter(|tuning| !pins::overrule(tuning));
+    let winners = tuned.map(|tuning| Winner::from(&*tuning)).chain(pins::all()).collect();
     let file = File { format: FORMAT, winners: tidy(winners) };
     let text = serde_json::to_string_pretty(&file).expect("winners are plain text") + "\n";
     // A link is followed, as any other program that saves would.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let written = match fs::metadata(&target) {
         Ok(existing) if !existing.is_file() => fs::write(&target, text),
-        _ => files::replace(&target, files::ORDINARY, text.as_bytes()),
+        Ok(existing) => files::replace(&target, existing.mode() & 0o777, text.as_bytes()),
+        Err(_) => files::replace(&target, files::ORDINARY, text.as_bytes()),
     };
     written.map_err(|error| refuse(path, format_args!("it cannot be written: {error}")))?;
     Ok(file.winners.len())

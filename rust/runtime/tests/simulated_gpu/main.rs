@@ -82,6 +82,24 @@ fn code_is_specialised_on_alignment_values_and_overlap_alone() {
 }
 
 #[test]
+fn a_forked_process_is_told_that_it_has_no_gpu() {
+    let _turn = take_turn();
+    let (program, gpu, mut status) = (accumulate(4), Gpu::new(0), -1);
+    let arrays = gpu.upload(&Arrays::before());
+    let attempt = || run(launch(&program, 3, &arrays.args), gpu.backend());
+    attempt().unwrap();
+    // SAFETY: the child makes one launch and exits, and the pointer is to a local.
+    unsafe {
+        match libc::fork() {
+            0 => libc::_exit(attempt().is_err_and(|it| it.to_string().contains("forked")).into()),
+            child => libc::waitpid(child, &mut status, 0),
+        };
+    }
+    assert_eq!(libc::WEXITSTATUS(status), 1);
+    attempt().unwrap();
+}
+
+#[test]
 fn host_arrays_go_there_and_back() {
     let _turn = take_turn();
     let (program, allocations) = (accumulate(4), count("allocations"));

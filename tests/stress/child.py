@@ -1,0 +1,7 @@
+"""What `harness.spawn` starts."""
+
+import sys
+
+import harness
+
+harness.serve(sys.argv[1])

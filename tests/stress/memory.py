@@ -1,0 +1,91 @@
+"""Host and device memory, which must stay flat once the caches are full."""
+
+import ctypes
+import gc
+import os
+import resource
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import gpu
+from harness import Run, Scenario, in_threads
+from kernels import START, check, expected, mix, plain_step, tuned_step
+from numpy.testing import assert_array_equal
+from routes import ROUTES, Route
+
+import tilecall as tc
+from tilecall import _native
+
+MIB = 1 << 20
+# The driver takes memory for code 2 MiB at a time.
+DEVICE_SLACK = 4 * MIB
+KERNELS_IN_A_CHAIN = 20
+
+
+def used_bytes(route: Route) -> tuple[int, int]:
+    """On the host and on the GPU, less what is only waiting to be given back."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    return resident, gpu.used_bytes() if route.is_on_gpu else 0
+
+
+def require_flat(route: Route, what: str, work: Callable[[], None], host_slack: int) -> None:
+    before = used_bytes(route)
+    work()
+    host, device = (
+        after - at_first for after, at_first in zip(used_bytes(route), before, strict=True)
+    )
+    figures = f"{what}: host {before[0] / MIB:.0f}{host / MIB:+.1f} MiB"
+    print(figures + f", GPU {before[1] / MIB:.0f}{device / MIB:+.1f} MiB" * route.is_on_gpu)
+    assert host <= host_slack and device <= DEVICE_SLACK, f"memory grew over {what}"
+
+
+def launches(run: Run, route: Route) -> None:
+    steps = [plain_step(1), tuned_step(2), plain_step(3), plain_step(4)]
+
+    def launch(count: int) -> None:
+        for _ in range(count // 1000):
+            x = route.put(START)
+            for step in steps * 250:
+                x = route.apply(step, x)
+            assert_array_equal(route.get(x), after_1000)
+
+    after_1000, count = expected(steps * 250), 20_000 if run.short else 100_000
+    launch(5000)
+    require_flat(route, f"{count:,} launches", lambda: launch(count), host_slack=MIB + 10 * count)
+
+
+def kernels(run: Run, route: Route) -> None:
+    filling, total = (60, 200) if run.short else (3000, 5000)
+    if run.short:
+        _native.limit_caches(16)
+    cores, compiles = len(os.sched_getaffinity(0)), tc.cache_info().compiles
+
+    def chain(first: int) -> None:
+        salts = range(100 + first, 100 + first + KERNELS_IN_A_CHAIN)
+        # Half are specialisations of one function, and half are functions that are then dropped.
+        check(route, [plain_step(salt, mix if salt % 2 else tc.jit(mix.fn)) for salt in salts])
+
+    def compile_kernels(first: int, end: int) -> None:
+        in_threads(min(cores, 12), chain, range(first, end, KERNELS_IN_A_CHAIN))
+        if jax := sys.modules.get("jax"):
+            jax.clear_caches()  # They are bounded too, but far from full.
+
+    compile_kernels(0, filling)
+    what, slack = f"kernels {filling:,} to {total:,}", 2 * MIB + 4096 * (total - filling)
+    require_flat(route, what, lambda: compile_kernels(filling, total), slack)
+    assert tc.cache_info().compiles - compiles == total, "the kernels were not all distinct"
+
+
+def memory(run: Run) -> None:
+    """Memory stays flat over 100,000 launches and 5,000 distinct kernels."""
+    # Code that a CUDA graph has captured is never unloaded.
+    os.environ["XLA_FLAGS"] = "--xla_gpu_enable_command_buffer="
+    route = ROUTES[run.route]()
+    launches(run, route)
+    kernels(run, route)
+
+
+SCENARIOS = [Scenario(memory, reads_memory=True)]
