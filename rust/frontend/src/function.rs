@@ -76,6 +76,8 @@ pub struct Parameter {
 pub struct Function {
     pub(crate) definition: Arc<Definition>,
     pub(crate) scope: Arc<dyn Scope>,
+    /// For a function of a [`crate::Script`], what each default was when it was defined.
+    pub(crate) defaults: Arc<[(String, Result<Constant, String>)]>,
 }
 
 /// The part of a function that does not depend on its scope.
@@ -86,7 +88,16 @@ pub(crate) struct Definition {
 
 impl Function {
     pub fn new(source: Source, scope: Arc<dyn Scope>) -> Self {
-        Self { definition: Arc::new(Definition { source, code: OnceLock::new() }), scope }
+        let definition = Arc::new(Definition { source, code: OnceLock::new() });
+        Self { definition, scope, defaults: Arc::default() }
+    }
+
+    /// A parameter's default, unless it has yet to be evaluated.
+    pub(crate) fn default(&self, parameter: &str) -> Result<Option<Constant>, HostError> {
+        match self.defaults.iter().find(|(name, _)| name == parameter) {
+            Some((_, default)) => Ok(Some(default.clone()?)),
+            None => self.scope.default(parameter),
+        }
     }
 
     pub fn source(&self) -> &Source {
@@ -117,7 +128,11 @@ impl Function {
 impl PartialEq for Function {
     fn eq(&self, other: &Self) -> bool {
         let (a, b) = (self.source(), other.source());
-        Arc::ptr_eq(self.scope(), other.scope()) && a.first_line == b.first_line && a.text == b.text
+        // A `def` that runs twice may have other defaults each time.
+        let same_defaults =
+            self.defaults.is_empty() || Arc::ptr_eq(&self.definition, &other.definition);
+        let same_scope = Arc::ptr_eq(self.scope(), other.scope());
+        same_scope && same_defaults && a.first_line == b.first_line && a.text == b.text
     }
 }
 

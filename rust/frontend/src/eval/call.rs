@@ -131,7 +131,8 @@ impl Evaluator {
         let code = function.code()?;
         let describe = |(at, formal): (usize, &Formal)| {
             let (constexpr, dtype) = self.parameter_annotation(function, formal)?;
-            let default = self.default(function, at)?.and_then(|default| default.to_constant());
+            // A default that has no value matters only to a call that relies on it.
+            let default = self.default(function, at).ok().flatten().and_then(|it| it.to_constant());
             Ok(Parameter { name: formal.name.to_string(), constexpr, dtype, default })
         };
         code.parameters.iter().enumerate().map(describe).collect()
@@ -198,7 +199,7 @@ impl Evaluator {
         let Formal { name, default: Some(written), .. } = &code.parameters[position] else {
             return Ok(None);
         };
-        match function.scope.default(name).map_err(Error::host)? {
+        match function.default(name).map_err(Error::host)? {
             Some(constant) => Object::from_constant(&constant).map(Some),
             None => {
                 self.deeper(|this| this.evaluate(&code.text, &function.scope, written)).map(Some)

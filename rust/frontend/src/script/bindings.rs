@@ -12,8 +12,14 @@ pub type Bound = Result<Constant, String>;
 pub struct Bindings {
     own: Weak<Self>,
     /// Functions whose scope this is are stored with [`DETACHED`], or they would keep it alive.
-    names: Mutex<BTreeMap<String, Bound>>,
+    names: Mutex<BTreeMap<String, Slot>>,
     outer: Option<Arc<dyn Scope>>,
+}
+
+struct Slot {
+    bound: Bound,
+    /// Whether its object was made for it, and no expression has had it since.
+    is_alone: bool,
 }
 
 static DETACHED: LazyLock<Arc<dyn Scope>> = LazyLock::new(|| Bindings::new(None));
@@ -25,12 +31,23 @@ impl Bindings {
 
     pub fn bind(&self, name: &str, bound: Bound) {
         let bound = bound.map(|value| moved(&value, &self.scope(), &DETACHED));
-        self.names().insert(name.to_owned(), bound);
+        self.names().insert(name.to_owned(), Slot { bound, is_alone: false });
+    }
+
+    pub fn set_alone(&self, name: &str, is_alone: bool) {
+        if let Some(slot) = self.names().get_mut(name) {
+            slot.is_alone = is_alone;
+        }
+    }
+
+    /// Whether nothing else can hold the object that the name is bound to.
+    pub fn is_alone(&self, name: &str) -> bool {
+        self.names().get(name).is_some_and(|slot| slot.is_alone)
     }
 
     /// What the name is bound to here, leaving aside the outer scope.
     pub fn get(&self, name: &str) -> Option<Bound> {
-        let bound = self.names().get(name).cloned()?;
+        let bound = self.names().get(name)?.bound.clone();
         Some(bound.map(|value| moved(&value, &DETACHED, &self.scope())))
     }
 
@@ -40,16 +57,21 @@ impl Bindings {
     }
 
     pub fn scope(&self) -> Arc<dyn Scope> {
+        self.shared()
+    }
+
+    pub fn shared(&self) -> Arc<Self> {
         self.own.upgrade().expect("bindings exist only in an `Arc`")
     }
 
-    fn names(&self) -> MutexGuard<'_, BTreeMap<String, Bound>> {
+    fn names(&self) -> MutexGuard<'_, BTreeMap<String, Slot>> {
         self.names.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Scope for Bindings {
     fn lookup(&self, name: &str) -> Result<Option<Constant>, HostError> {
+        self.set_alone(name, false);
         match (self.get(name), &self.outer) {
             (None, Some(outer)) => outer.lookup(name),
             (bound, _) => Ok(bound.transpose().map_err(|reason| without_value(name, &reason))?),
@@ -70,8 +92,11 @@ pub fn without_value(name: &str, reason: &str) -> String {
 
 /// Gives the scope `to` to each function in `value` that has the scope `from`.
 fn moved(value: &Constant, from: &Arc<dyn Scope>, to: &Arc<dyn Scope>) -> Constant {
-    map_functions(value, &|function| match Arc::ptr_eq(function.scope(), from) {
-        true => Function { scope: to.clone(), ..function.clone() },
-        false => function.clone(),
+    map_functions(value, &|function| {
+        let scope = if Arc::ptr_eq(function.scope(), from) { to } else { function.scope() };
+        let defaults = function.defaults.iter().map(|(name, default)| {
+            (name.clone(), default.clone().map(|value| moved(&value, from, to)))
+        });
+        Function { scope: scope.clone(), defaults: defaults.collect(), ..function.clone() }
     })
 }

@@ -6,6 +6,7 @@ use ruff_text_size::Ranged;
 use super::bindings::Bound;
 use super::reader::Reader;
 use super::values::{Dictionary, Items, Known, Plain, downcast, host, is_true, map_items};
+use crate::syntax::last_name;
 use crate::{Constant, Function, HostError, HostObject};
 
 #[derive(Clone)]
@@ -79,8 +80,12 @@ impl Reader<'_> {
     /// Which of tilecall's decorators this is, with or without arguments.
     pub(super) fn decorator_kind(&self, decorator: &Expr) -> Option<Known> {
         let name = decorator.as_call_expr().map_or(decorator, |call| &call.func);
-        // The module may have come by a way that only Python can follow.
-        let by_name = || crate::syntax::last_name(name).and_then(Known::in_tilecall);
+        // The module may have come by a way that only Python can follow. `jax.jit` is another's.
+        let by_name = || {
+            let root = last_name(name.as_attribute_expr().map_or(name, |access| &access.value))?;
+            let is_ours = matches!(root, "triton" | "tilecall") || !self.binds(root);
+            Known::in_tilecall(last_name(name)?).filter(|_| is_ours)
+        };
         self.known(name).or_else(by_name).filter(|known| {
             use Known::*;
             matches!(known, Jit | Autotune | Heuristics | ConstexprFunction)
@@ -158,7 +163,7 @@ impl Reader<'_> {
             }
         }
         let config = |value: Constant| {
-            let config = downcast::<Dictionary>(&value).filter(|it| it.is_config);
+            let config = downcast::<Dictionary>(&value).filter(|it| it.kwargs.is_some());
             config.map(|it| it.items.clone()).ok_or("`configs` must hold `Config` objects")
         };
         let configs = items(self.argument(call, "configs", 0)?).into_iter().map(config);

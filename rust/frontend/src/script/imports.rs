@@ -1,5 +1,6 @@
 //! `import`: the language's modules, and the files around this one.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -52,8 +53,18 @@ impl<'a> Importer<'a> {
         into.bind(path[0], top);
     }
 
+    /// The names of each file that has been read to its end.
+    pub fn files(&self) -> Vec<Arc<Bindings>> {
+        self.files.borrow().values().flatten().map(|file| file.0.clone()).collect()
+    }
+
+    pub fn import_from(&self, import: &ast::StmtImportFrom, into: &Bindings) {
+        let module = import.module.as_deref().unwrap_or_default();
+        import.names.iter().for_each(|alias| self.member(module, import.level, alias, into));
+    }
+
     /// `from a.b import c`, where there may be `level` dots before `a`.
-    pub fn import_from(&self, module: &str, level: u32, alias: &ast::Alias, into: &Bindings) {
+    fn member(&self, module: &str, level: u32, alias: &ast::Alias, into: &Bindings) {
         let path: Vec<&str> = module.split('.').filter(|part| !part.is_empty()).collect();
         if &*alias.name == "*" {
             let members = self.module(level, &path).iter().flat_map(members).collect::<Vec<_>>();
@@ -168,6 +179,11 @@ fn members(module: &Constant) -> Vec<(String, Bound)> {
         members.retain(|(name, _)| listed.iter().any(|item| is(item, name)));
     }
     members
+}
+
+/// The names of the file that a module stands for.
+pub fn file_of(module: &dyn HostObject) -> Option<Arc<Bindings>> {
+    Some((module as &dyn Any).downcast_ref::<Imported>()?.file.as_ref()?.0.clone())
 }
 
 impl Imported {

@@ -6,15 +6,17 @@
 //! | module | owns |
 //! | --- | --- |
 //! | `bindings` | the names of a file, or of one call of a host function |
-//! | `reader`, `rewrite` | statements and expressions of host code |
-//! | `effects` | what the code that is skipped might have changed |
+//! | `reader`, `rewrite`, `calls` | statements, expressions and functions of host code |
+//! | `effects`, `forget` | what the code that is skipped might have changed |
 //! | `values` | the host's dicts, configurations and plain functions |
 //! | `decorators` | `jit`, `autotune` and `heuristics` |
 //! | `imports` | the language's modules, and the files beside this one |
 
 mod bindings;
+mod calls;
 mod decorators;
 mod effects;
+mod forget;
 mod imports;
 mod reader;
 mod rewrite;

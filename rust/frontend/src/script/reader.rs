@@ -3,7 +3,6 @@
 //! Expressions go to the kernel's evaluator. Statements run here, because in a kernel an assignment
 //! makes a run-time value.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use ruff_python_ast::name::Name;
@@ -11,32 +10,27 @@ use ruff_python_ast::{self as ast, Expr, Stmt};
 use ruff_text_size::{Ranged, TextRange};
 
 use super::bindings::{Bindings, Bound};
-use super::effects::Effects;
+use super::calls::{Call, count_statement, deeper, is_exhausted};
+use super::decorators::Decorated;
+use super::effects::{Effects, is_fresh};
+use super::forget::{Fingerprints, Forgetter, fingerprint, holds_any, is_mutable};
 use super::imports::Importer;
 use super::rewrite::rewrite;
-use super::values::{Dictionary, Known, Plain, downcast, host, is_true, within_limits};
-use crate::eval::{Arguments, Evaluator};
+use super::values::{Known, Plain, downcast, host, is_true, within_limits};
+use crate::eval::Evaluator;
 use crate::object::Object;
 use crate::syntax::{Assigned, Text};
 use crate::{Constant, Error, ErrorKind, Function, Module, Options, Scope, Source};
 
-/// For one statement of a file or one heuristic, with all that it calls.
-const MAX_STATEMENTS: usize = 100_000;
-const MAX_CALL_DEPTH: usize = 32;
 /// Enough to copy and rewrite any expression that the parser lets through.
 const STACK_RESERVE: usize = 1 << 20;
-
-thread_local! {
-    static CALL_DEPTH: Cell<usize> = const { Cell::new(0) };
-    static STATEMENTS: Cell<usize> = const { Cell::new(0) };
-}
 
 pub struct Reader<'a> {
     pub text: &'a Arc<Text>,
     bindings: &'a Bindings,
     importer: Option<&'a Importer<'a>>,
     /// In a function nothing is skipped, and no function is made: it would outlive its variables.
-    pub in_function: bool,
+    call: Option<Call<'a>>,
     /// One for all of the code, so that its limits are the whole's.
     evaluator: Evaluator,
 }
@@ -48,62 +42,8 @@ enum Flow {
     Return(Constant),
 }
 
-fn reason(error: Error) -> String {
+pub fn reason(error: Error) -> String {
     error.message().to_owned()
-}
-
-/// Calls a function as Python would.
-pub fn call(function: &Function, args: &[Constant], keywords: &[(String, Constant)]) -> Bound {
-    let (code, locals) =
-        (function.code().map_err(reason)?, Bindings::new(Some(function.scope().clone())));
-    let keyword = |(name, value): &(String, _)| Ok((name.clone(), Object::from_constant(value)?));
-    let arguments = Arguments {
-        positional: args
-            .iter()
-            .map(Object::from_constant)
-            .collect::<Result<_, _>>()
-            .map_err(reason)?,
-        keywords: keywords.iter().map(keyword).collect::<Result<_, _>>().map_err(reason)?,
-    };
-    let signature: Vec<_> = code.parameters.iter().map(|it| (it.name.as_str(), it.kind)).collect();
-    let given = arguments.bind(&code.name, &signature).map_err(reason)?;
-
-    let mut reader = Reader { in_function: true, ..Reader::of_file(&code.text, &locals, None) };
-    deeper(|| {
-        // Defaults must not see the parameters.
-        let values = code.parameters.iter().zip(given).map(|(formal, given)| {
-            match (given.as_ref().and_then(Object::to_constant), &formal.default) {
-                (Some(value), _) => Ok(value),
-                (None, Some(default)) => reader.value(default),
-                (None, None) => {
-                    Err(reason(Arguments::missing(&code.name, &formal.name, &signature)))
-                }
-            }
-        });
-        let values = values.collect::<Result<Vec<_>, _>>()?;
-        code.parameters.iter().zip(values).for_each(|(it, value)| locals.bind(&it.name, Ok(value)));
-        Ok(if let Flow::Return(value) = reader.run(&code.body)? { value } else { Constant::None })
-    })
-}
-
-fn deeper<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
-    struct Restore(usize);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CALL_DEPTH.set(self.0);
-        }
-    }
-
-    let outer = Restore(CALL_DEPTH.replace(CALL_DEPTH.get() + 1));
-    match outer.0 {
-        0 => STATEMENTS.set(0),
-        MAX_CALL_DEPTH.. => {
-            return Err(format!("calls are nested more than {MAX_CALL_DEPTH} deep"));
-        }
-        _ => {}
-    }
-    work()
 }
 
 impl<'a> Reader<'a> {
@@ -113,7 +53,20 @@ impl<'a> Reader<'a> {
         importer: Option<&'a Importer<'a>>,
     ) -> Self {
         let evaluator = Evaluator::new("", &Options::default(), bindings.scope());
-        Self { text, bindings, importer, in_function: false, evaluator }
+        Self { text, bindings, importer, call: None, evaluator }
+    }
+
+    pub fn of_call(text: &'a Arc<Text>, locals: &'a Bindings, call: Call<'a>) -> Self {
+        Self { call: Some(call), ..Self::of_file(text, locals, None) }
+    }
+
+    pub fn in_function(&self) -> bool {
+        self.call.is_some()
+    }
+
+    /// What a function's body returns.
+    pub fn result(&mut self, body: &[Stmt]) -> Bound {
+        Ok(if let Flow::Return(value) = self.run(body)? { value } else { Constant::None })
     }
 
     pub fn read_file(&mut self, body: &[Stmt]) {
@@ -130,9 +83,7 @@ impl<'a> Reader<'a> {
 
     fn run(&mut self, body: &[Stmt]) -> Result<Flow, String> {
         for statement in body {
-            if STATEMENTS.replace(STATEMENTS.get() + 1) >= MAX_STATEMENTS {
-                return Err(format!("it takes more than {MAX_STATEMENTS} statements"));
-            }
+            count_statement()?;
             match stacker::maybe_grow(STACK_RESERVE, 4 * STACK_RESERVE, || self.execute(statement))?
             {
                 Flow::Next => {}
@@ -142,28 +93,8 @@ impl<'a> Reader<'a> {
         Ok(Flow::Next)
     }
 
-    /// Takes the value from every name that code which did not run might have changed.
-    fn forget(&mut self, body: &[Stmt], reason: &str) {
-        let is_mutable = |name: &Name| match self.bindings.get(name) {
-            Some(Ok(Constant::Tuple(_))) => true,
-            Some(Ok(value)) => downcast::<Dictionary>(&value).is_some(),
-            _ => false,
-        };
-        let Effects { receivers: mut mutated, calls, .. } = Effects::of(body);
-        for (callee, passed) in calls {
-            let callee = self.bindings.get(&callee).and_then(Result::ok);
-            let plain = callee.as_ref().and_then(downcast::<Plain>);
-            let Some(code) = plain.and_then(|it| it.function.code().ok()) else { continue };
-            let inside = Effects::of(&code.body).receivers;
-            if code.parameters.iter().any(|formal| inside.contains(&formal.name)) {
-                mutated.extend(passed);
-            }
-            mutated.extend(inside);
-        }
-        mutated.retain(is_mutable);
-        for name in Assigned::in_body(body).into_iter().chain(mutated) {
-            self.bindings.bind(&name, Err(reason.to_owned()));
-        }
+    fn forget(&self, body: &[Stmt], reason: &str) {
+        Forgetter::new(self.bindings, self.importer, reason).skip(body);
     }
 
     fn host_code(&self, range: TextRange) -> String {
@@ -172,7 +103,13 @@ impl<'a> Reader<'a> {
 
     fn execute(&mut self, statement: &Stmt) -> Result<Flow, String> {
         match (statement, self.importer) {
-            (Stmt::Pass(_) | Stmt::Assert(_), _) => {}
+            (Stmt::Pass(_), _) => {}
+            (Stmt::Assert(assertion), _) => {
+                if self.value(&assertion.test).and_then(|test| is_true(&test)) == Ok(false) {
+                    let line = self.text.line_number(assertion.range);
+                    return Err(format!("the assertion on line {line} fails"));
+                }
+            }
             (Stmt::Break(_), _) => return Ok(Flow::Break),
             (Stmt::Continue(_), _) => return Ok(Flow::Continue),
             (Stmt::Return(ast::StmtReturn { value, .. }), _) => {
@@ -186,28 +123,15 @@ impl<'a> Reader<'a> {
                 import.names.iter().for_each(|alias| importer.import(alias, self.bindings));
             }
             (Stmt::ImportFrom(import), Some(importer)) => {
-                let module = import.module.as_deref().unwrap_or_default();
-                for alias in &import.names {
-                    importer.import_from(module, import.level, alias, self.bindings);
-                }
+                importer.import_from(import, self.bindings)
             }
-            (Stmt::FunctionDef(def), _) if !self.in_function => {
-                let start =
-                    self.text.text[..def.start().to_usize()].rfind('\n').map_or(0, |at| at + 1);
-                let plain =
-                    self.function_at(TextRange::new((start as u32).into(), def.end()), false);
-                let mut decorators = def.decorator_list.iter().rev();
-                let value = decorators.try_fold(plain, |it, by| self.decorate(&by.expression, it));
-                self.bindings.bind(&def.name, value);
-            }
-            (Stmt::Assign(assignment), _) => {
-                let value = self.value(&assignment.value);
-                assignment.targets.iter().try_for_each(|target| self.assign(target, &value))?;
+            (Stmt::FunctionDef(def), _) if !self.in_function() => self.define(statement, def)?,
+            (Stmt::Assign(ast::StmtAssign { targets, value, .. }), _) => {
+                self.assign_all(targets, value)?
             }
             (Stmt::AnnAssign(ast::StmtAnnAssign { target, value, .. }), _) => {
                 if let Some(value) = value {
-                    let value = self.value(value);
-                    self.assign(target, &value)?;
+                    self.assign_all(std::slice::from_ref(target), value)?;
                 }
             }
             (Stmt::AugAssign(ast::StmtAugAssign { target, op, value, .. }), _) => {
@@ -218,6 +142,19 @@ impl<'a> Reader<'a> {
             _ => return Err(self.host_code(statement.range())),
         }
         Ok(Flow::Next)
+    }
+
+    fn define(&mut self, statement: &Stmt, def: &ast::StmtFunctionDef) -> Result<(), String> {
+        let start = self.text.text[..def.start().to_usize()].rfind('\n').map_or(0, |at| at + 1);
+        let range = TextRange::new((start as u32).into(), def.end());
+        let plain = within_limits(self.function_at(range, Some(&def.parameters), false))?;
+        let mut decorators = def.decorator_list.iter().rev();
+        let value = decorators.try_fold(plain, |it, by| self.decorate(&by.expression, it))?;
+        if downcast::<Decorated>(&value).is_some_and(|kernel| !kernel.unevaluated.is_empty()) {
+            self.forget(std::slice::from_ref(statement), &self.host_code(range));
+        }
+        self.bindings.bind(&def.name, Ok(value));
+        Ok(())
     }
 
     fn choose(&mut self, choice: &ast::StmtIf) -> Result<Flow, String> {
@@ -235,7 +172,9 @@ impl<'a> Reader<'a> {
         for statement in body.chunks(1) {
             match self.run(statement) {
                 Ok(Flow::Next) => {}
-                Err(reason) if !self.in_function && !Effects::of(statement).leaves => {
+                Err(reason)
+                    if !self.in_function() && !is_exhausted() && !Effects::of(statement).leaves =>
+                {
                     self.forget(statement, &reason);
                 }
                 leaving => return leaving,
@@ -246,9 +185,15 @@ impl<'a> Reader<'a> {
 
     fn repeat(&mut self, each: &ast::StmtFor) -> Result<Flow, String> {
         let iterable = self.object(&each.iter)?;
+        // A list that grows meanwhile would make the loop longer.
+        let is_iterable =
+            |path: &Vec<Name>| each.iter.as_name_expr().is_some_and(|it| it.id == path[0]);
+        if Effects::of(&each.body).changed.iter().any(is_iterable) {
+            return Err(self.host_code(each.range));
+        }
         for item in self.evaluator.iterate(&iterable).map_err(reason)? {
-            self.assign(&each.target, &constant(&item))?;
-            match self.run(&each.body)? {
+            self.assign(&each.target, &constant(&item)?)?;
+            match self.run_or_skip(&each.body)? {
                 Flow::Break => break,
                 Flow::Next | Flow::Continue => {}
                 returned => return Ok(returned),
@@ -290,23 +235,55 @@ impl<'a> Reader<'a> {
         op: ast::Operator,
         operand: &Constant,
     ) -> Result<(), String> {
-        let own = target.as_name_expr().and_then(|name| self.bindings.get(&name.id));
-        let old = own.ok_or_else(|| self.host_code(target.range()))??;
-        let [old, operand] =
-            [&old, operand].map(|value| Object::from_constant(value).map_err(reason));
-        let new = self.evaluator.binary(op, &old?, &operand?).map_err(reason)?;
+        let name = &target.as_name_expr().ok_or_else(|| self.host_code(target.range()))?.id;
+        let old = self.bindings.get(name).ok_or_else(|| self.host_code(target.range()))??;
+        let [left, right] = [&old, operand].map(|it| Object::from_constant(it).map_err(reason));
+        let new = self.evaluator.binary(op, &left?, &right?).map_err(reason)?;
         self.evaluator.charge(new.weight()).map_err(reason)?;
-        self.assign(target, &constant(&new))
+        let new = constant(&new)?;
+        if is_mutable(&old) && !self.bindings.is_alone(name) {
+            self.part_from(&old, target.range())?;
+        }
+        self.bindings.bind(name, Ok(new));
+        self.bindings.set_alone(name, true);
+        Ok(())
     }
 
-    fn assign(&mut self, target: &Expr, value: &Bound) -> Result<(), String> {
-        match (target, value) {
-            (Expr::Name(name), _) => self.bindings.bind(&name.id, value.clone()),
-            (Expr::Tuple(targets), Ok(Constant::Tuple(items))) if targets.len() == items.len() => {
-                let mut pairs = targets.iter().zip(items);
-                pairs.try_for_each(|(target, item)| self.assign(target, &Ok(item.clone())))?;
+    /// Only one name will see a list change, so any other that may have it loses its value.
+    fn part_from(&self, list: &Constant, place: TextRange) -> Result<(), String> {
+        let line = self.text.line_number(place);
+        let reason = format!("line {line} changes a list that another name may have");
+        if let Some(Call { function, arguments }) = self.call {
+            let list = Fingerprints::from_iter([fingerprint(list, &mut Fingerprints::default())]);
+            let (scope, names) = (function.scope(), function.scope().names());
+            let globals = names.iter().filter_map(|name| scope.lookup(name).ok().flatten());
+            if arguments.iter().cloned().chain(globals).any(|it| holds_any(&it, &list)) {
+                return Err(reason);
             }
-            _ => return Err(value.clone().err().unwrap_or_else(|| self.host_code(target.range()))),
+        }
+        Forgetter::new(self.bindings, self.importer, &reason).part_from(list);
+        Ok(())
+    }
+
+    fn assign_all(&mut self, targets: &[Expr], expr: &Expr) -> Result<(), String> {
+        let value = self.value(expr)?;
+        targets.iter().try_for_each(|target| self.assign(target, &value))?;
+        if let [Expr::Name(only)] = targets {
+            self.bindings.set_alone(&only.id, is_fresh(expr));
+        }
+        Ok(())
+    }
+
+    fn assign(&mut self, target: &Expr, value: &Constant) -> Result<(), String> {
+        match (target, value) {
+            (Expr::Name(name), _) => self.bindings.bind(&name.id, Ok(value.clone())),
+            (
+                Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }),
+                Constant::Tuple(items),
+            ) if elts.len() == items.len() => {
+                elts.iter().zip(items).try_for_each(|(target, item)| self.assign(target, item))?;
+            }
+            _ => return Err(self.host_code(target.range())),
         }
         Ok(())
     }
@@ -326,22 +303,41 @@ impl<'a> Reader<'a> {
 
     fn object(&mut self, expr: &Expr) -> Result<Object, String> {
         let extra = Bindings::new(Some(self.bindings.scope()));
-        let expr =
+        let rewritten =
             stacker::maybe_grow(STACK_RESERVE, 4 * STACK_RESERVE, || rewrite(self, expr, &extra));
+        let expr = rewritten.ok_or_else(|| self.host_code(expr.range()))?;
         self.evaluator.forget_globals();
         let evaluated = self.evaluator.evaluate(self.text, &extra.scope(), &expr);
         evaluated.map_err(|error| match error.kind() {
             // The host's errors have been through here already.
             ErrorKind::Host => reason(error),
-            _ if self.importer.is_none() && !self.in_function => reason(error),
+            _ if self.importer.is_none() && !self.in_function() => reason(error),
             _ => format!("line {}: {}", self.text.line_number(expr.range()), error.message()),
         })
     }
 
-    pub fn function_at(&self, range: TextRange, is_lambda: bool) -> Constant {
+    pub fn function_at(
+        &self,
+        range: TextRange,
+        parameters: Option<&ast::Parameters>,
+        is_lambda: bool,
+    ) -> Constant {
         let (file, first_line) = (self.text.file.clone(), self.text.line_number(range));
         let source = Source { text: self.text.text[range].into(), file, first_line };
-        host(Plain { function: Function::new(source, self.bindings.scope()), is_lambda })
+        let mut reader = Reader::of_file(self.text, self.bindings, self.importer);
+        let parameters = parameters.into_iter().flat_map(ast::Parameters::iter_non_variadic_params);
+        let defaults =
+            parameters.filter_map(|it| Some((it.name().to_string(), reader.value(it.default()?))));
+        let function = Function {
+            defaults: defaults.collect(),
+            ..Function::new(source, self.bindings.scope())
+        };
+        host(Plain { function, is_lambda })
+    }
+
+    /// Whether the file binds the name, if only to a reason.
+    pub fn binds(&self, name: &str) -> bool {
+        !matches!(self.bindings.lookup(name), Ok(None))
     }
 
     /// What a name, or a member of `tilecall`, is known as.
@@ -354,7 +350,7 @@ impl<'a> Reader<'a> {
             },
             _ => match lookup(expr)? {
                 Some(value) => downcast(&value).copied(),
-                None => (expr.as_name_expr()?.id == "dict").then_some(Known::Dict),
+                None => Known::in_builtins(&expr.as_name_expr()?.id),
             },
         }
     }

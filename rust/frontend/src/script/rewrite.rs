@@ -13,10 +13,13 @@ use super::values::{Known, host};
 use crate::Constant;
 
 /// Replaces dicts, lambdas and `Config` by names that no source can hold, and binds them in `extra`.
-pub fn rewrite(reader: &Reader, expr: &Expr, extra: &Bindings) -> Expr {
-    let (mut expr, count, lambdas) = (expr.clone(), Cell::new(0), Cell::new(!reader.in_function));
-    Rewriter { reader, extra, count, lambdas }.visit_expr(&mut expr);
-    expr
+/// An expression that assigns is refused.
+pub fn rewrite(reader: &Reader, expr: &Expr, extra: &Bindings) -> Option<Expr> {
+    let (mut expr, lambdas) = (expr.clone(), Cell::new(!reader.in_function()));
+    let rewriter =
+        Rewriter { reader, extra, count: Cell::new(0), lambdas, assigns: Cell::new(false) };
+    rewriter.visit_expr(&mut expr);
+    (!rewriter.assigns.get()).then_some(expr)
 }
 
 struct Rewriter<'a, 'r> {
@@ -25,6 +28,7 @@ struct Rewriter<'a, 'r> {
     count: Cell<usize>,
     /// Whether a lambda here sees only the file's names.
     lambdas: Cell<bool>,
+    assigns: Cell<bool>,
 }
 
 impl Rewriter<'_, '_> {
@@ -39,21 +43,23 @@ impl Rewriter<'_, '_> {
 impl Transformer for Rewriter<'_, '_> {
     fn visit_expr(&self, expr: &mut Expr) {
         let range = expr.range();
+        self.assigns.set(self.assigns.get() || expr.is_named_expr());
         if let Some(known) = self.reader.known(expr) {
             *expr = self.name(host(known), range);
-        } else if expr.is_lambda_expr() && self.lambdas.get() {
-            *expr = self.name(self.reader.function_at(range, true), range);
+        } else if let Some(lambda) = expr.as_lambda_expr().filter(|_| self.lambdas.get()) {
+            let function = self.reader.function_at(range, lambda.parameters.as_deref(), true);
+            *expr = self.name(function, range);
         } else {
             let outer = self.lambdas.get();
             self.lambdas.set(outer && !matches!(expr, Expr::ListComp(_) | Expr::Generator(_)));
             transformer::walk_expr(self, expr);
             self.lambdas.set(outer);
         }
-        if let Expr::Dict(dict) = expr
-            && dict.items.iter().all(|item| item.key.is_some())
-        {
+        if let Expr::Dict(dict) = expr {
             let items = std::mem::take(&mut dict.items).into_iter();
-            let args = items.flat_map(|item| item.key.into_iter().chain([item.value])).collect();
+            let key =
+                |key: Option<Expr>| key.unwrap_or_else(|| self.name(host(Known::Dict), range));
+            let args = items.flat_map(|item| [key(item.key), item.value]).collect();
             let (node_index, keywords) = Default::default();
             *expr = Expr::Call(ast::ExprCall {
                 node_index: Default::default(),

@@ -3,10 +3,12 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use super::calls;
 use super::decorators::Decorated;
-use super::reader;
 use crate::object::Object;
 use crate::{Constant, Function, HostError, HostObject, fold, limits};
+
+const CONFIG_PARAMETERS: [&str; 5] = ["kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg"];
 
 pub type Items = Vec<(String, Constant)>;
 
@@ -14,7 +16,8 @@ pub type Items = Vec<(String, Constant)>;
 #[derive(Clone)]
 pub struct Dictionary {
     pub items: Items,
-    pub is_config: bool,
+    /// For a `Config`, how many items come before its options.
+    pub kwargs: Option<usize>,
 }
 
 /// A function or a lambda that is not marked `jit`.
@@ -32,9 +35,12 @@ pub enum Known {
     ConstexprFunction,
     Config,
     Dict,
-    /// What `{key: value, ...}` is rewritten to call, on its keys and values in turn.
+    /// What `{key: value, ...}` is rewritten to call, on its keys and values in turn. The key of
+    /// `**other` is [`Known::Dict`].
     DictLiteral,
     Product,
+    Zip,
+    Enumerate,
 }
 
 type Body = dyn Fn(&[Constant]) -> Result<Constant, String> + Send + Sync;
@@ -43,7 +49,7 @@ struct Method(String, Box<Body>);
 
 /// A Python dict, as a heuristic takes its arguments.
 pub fn dictionary(items: Vec<(String, Constant)>) -> Constant {
-    host(Dictionary { items, is_config: false })
+    host(Dictionary { items, kwargs: None })
 }
 
 /// A function of the host's, which takes no keywords.
@@ -71,8 +77,8 @@ pub fn map_functions(value: &Constant, change: &dyn Fn(&Function) -> Function) -
         Constant::Tuple(items.iter().map(|item| map_functions(item, change)).collect())
     } else if let Some(&Plain { ref function, is_lambda }) = downcast(value) {
         host(Plain { function: change(function), is_lambda })
-    } else if let Some(&Dictionary { ref items, is_config }) = downcast(value) {
-        host(Dictionary { items: map_items(items, change), is_config })
+    } else if let Some(&Dictionary { ref items, kwargs }) = downcast(value) {
+        host(Dictionary { items: map_items(items, change), kwargs })
     } else if let Some(kernel) = downcast::<Decorated>(value) {
         host(kernel.map_functions(change))
     } else {
@@ -89,7 +95,7 @@ pub fn is_true(value: &Constant) -> Result<bool, String> {
     Ok(truth.map_err(|error| error.message().to_owned())? == Some(true))
 }
 
-/// Counts what `value` holds against `room`, through dicts as well as tuples.
+/// Counts what `value` holds against `room`, through dicts and defaults as well as tuples.
 fn fits(value: &Constant, depth: usize, room: &mut usize) -> bool {
     let Some(left) = room.checked_sub(1).filter(|_| depth < limits::TUPLE_DEPTH) else {
         return false;
@@ -98,7 +104,12 @@ fn fits(value: &Constant, depth: usize, room: &mut usize) -> bool {
     match (value, downcast::<Dictionary>(value)) {
         (Constant::Tuple(items), _) => items.iter().all(|item| fits(item, depth + 1, room)),
         (_, Some(dict)) => dict.items.iter().all(|(_, item)| fits(item, depth + 1, room)),
-        _ => true,
+        _ => {
+            let plain = || Some(downcast::<Plain>(value)?.function.clone());
+            let function = plain().or_else(|| Some(Decorated::of(value)?.function));
+            let defaults = function.iter().flat_map(|function| function.defaults.iter());
+            defaults.flat_map(|(_, default)| default).all(|item| fits(item, depth + 1, room))
+        }
     }
 }
 
@@ -114,8 +125,8 @@ impl Dictionary {
         self.items.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
-    fn from_items(items: impl IntoIterator<Item = (String, Constant)>, is_config: bool) -> Self {
-        let mut dictionary = Self { items: Vec::new(), is_config };
+    fn from_items(items: impl IntoIterator<Item = (String, Constant)>) -> Self {
+        let mut dictionary = Self { items: Vec::new(), kwargs: None };
         for (key, value) in items {
             match dictionary.items.iter_mut().find(|(name, _)| *name == key) {
                 Some(earlier) => earlier.1 = value,
@@ -147,15 +158,20 @@ impl Dictionary {
 
 impl HostObject for Dictionary {
     fn describe(&self) -> String {
-        if self.is_config { "a Config" } else { "a dict" }.into()
+        if self.kwargs.is_some() { "a Config" } else { "a dict" }.into()
     }
 
     fn attribute(&self, name: &str) -> Result<Option<Constant>, HostError> {
         const METHODS: [&str; 6] =
             ["__getitem__", "__contains__", "get", "keys", "values", "items"];
-        if self.is_config {
-            let kwargs = || (name == "kwargs").then(|| dictionary(self.items.clone()));
-            return Ok(self.get(name).cloned().or_else(kwargs));
+        if let Some(kwargs) = self.kwargs {
+            return Ok(match name {
+                "kwargs" => Some(dictionary(self.items[..kwargs].to_vec())),
+                _ if CONFIG_PARAMETERS.contains(&name) => {
+                    Some(self.get(name).cloned().unwrap_or(Constant::None))
+                }
+                _ => None,
+            });
         }
         Ok(METHODS.into_iter().find(|own| *own == name).map(|name| {
             let dictionary = self.clone();
@@ -171,7 +187,7 @@ impl HostObject for Dictionary {
     }
 
     fn is_true(&self) -> Result<bool, HostError> {
-        Ok(self.is_config || !self.items.is_empty())
+        Ok(self.kwargs.is_some() || !self.items.is_empty())
     }
 }
 
@@ -189,7 +205,7 @@ impl HostObject for Plain {
         args: &[Constant],
         keywords: &[(String, Constant)],
     ) -> Result<Constant, HostError> {
-        Ok(reader::call(&self.function, args, keywords)?)
+        Ok(calls::call(&self.function, args, keywords)?)
     }
 
     fn function(&self) -> Result<Option<Function>, HostError> {
@@ -227,6 +243,15 @@ impl HostObject for Method {
 }
 
 impl Known {
+    pub fn in_builtins(name: &str) -> Option<Self> {
+        Some(match name {
+            "dict" => Self::Dict,
+            "zip" => Self::Zip,
+            "enumerate" => Self::Enumerate,
+            _ => return None,
+        })
+    }
+
     pub fn in_tilecall(name: &str) -> Option<Self> {
         Some(match name {
             "jit" => Self::Jit,
@@ -255,13 +280,22 @@ impl HostObject for Known {
     ) -> Result<Constant, HostError> {
         let value = match (self, args) {
             (Self::Config, _) => host(config(args, keywords)?),
-            (Self::Dict, []) => host(Dictionary::from_items(keywords.to_vec(), false)),
+            (Self::Dict, [] | [_]) => {
+                let base = args.first().map(items_of).transpose()?.unwrap_or_default();
+                host(Dictionary::from_items(base.into_iter().chain(keywords.to_vec())))
+            }
             (Self::DictLiteral, _) => {
                 let items = args.chunks(2).map(|pair| match pair {
-                    [Constant::Str(key), value] => Ok((key.clone(), value.clone())),
-                    _ => Err("the keys of a dict must be strings"),
+                    [Constant::Str(key), value] => Ok(vec![(key.clone(), value.clone())]),
+                    [key, other] if downcast(key) == Some(&Self::Dict) => items_of(other),
+                    _ => Err("the keys of a dict must be strings".into()),
                 });
-                host(Dictionary::from_items(items.collect::<Result<Items, _>>()?, false))
+                host(Dictionary::from_items(items.collect::<Result<Vec<_>, _>>()?.concat()))
+            }
+            (Self::Zip, _) if keywords.is_empty() => zip(args)?,
+            (Self::Enumerate, [all @ Constant::Tuple(items)]) if keywords.is_empty() => {
+                let positions = (0..items.len() as i128).map(Constant::Int).collect();
+                zip(&[Constant::Tuple(positions), all.clone()])?
             }
             (Self::Product, _) if keywords.is_empty() => product(args)?,
             _ => return Err(format!("this call of `{}` needs Python", self.describe()).into()),
@@ -275,22 +309,41 @@ impl HostObject for Known {
 }
 
 fn config(args: &[Constant], keywords: &[(String, Constant)]) -> Result<Dictionary, String> {
-    const PARAMETERS: [&str; 5] = ["kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg"];
     let mut items: Items = Vec::new();
     let defaults = [("num_warps", 4), ("num_stages", 3), ("num_ctas", 1)];
     let mut options = Items::from(defaults.map(|(name, value)| (name.to_owned(), value.into())));
-    let names = PARAMETERS.into_iter().chain(std::iter::repeat("pre_hook"));
+    let names = CONFIG_PARAMETERS.into_iter().chain(std::iter::repeat("pre_hook"));
     let keywords = keywords.iter().map(|(name, value)| (name.as_str(), value));
     for (name, value) in names.zip(args).chain(keywords) {
         match (name, downcast::<Dictionary>(value)) {
             _ if matches!(value, Constant::None) => {}
             ("kwargs", Some(values)) => items.clone_from(&values.items),
-            _ if PARAMETERS[1..].contains(&name) => options.push((name.into(), value.clone())),
+            _ if CONFIG_PARAMETERS[1..].contains(&name) => {
+                options.push((name.into(), value.clone()))
+            }
             _ => return Err(format!("the `{name}` of a `Config` needs Python")),
         }
     }
     options.retain(|(name, _)| items.iter().all(|(own, _)| own != name));
-    Ok(Dictionary::from_items(items.into_iter().chain(options), true))
+    let kwargs = Some(items.len());
+    Ok(Dictionary { kwargs, ..Dictionary::from_items(items.into_iter().chain(options)) })
+}
+
+fn items_of(dict: &Constant) -> Result<Items, String> {
+    let dict = downcast::<Dictionary>(dict).filter(|it| it.kwargs.is_none());
+    Ok(dict.ok_or("only a dict can be merged into one without Python")?.items.clone())
+}
+
+fn zip(columns: &[Constant]) -> Result<Constant, String> {
+    let columns = columns.iter().map(|column| match column {
+        Constant::Tuple(items) => Ok(items),
+        _ => Err("`zip` takes only lists and tuples without Python"),
+    });
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    let row = |at: usize| Constant::Tuple(columns.iter().map(|it| it[at].clone()).collect());
+    Ok(Constant::Tuple(
+        (0..columns.iter().map(|it| it.len()).min().unwrap_or(0)).map(row).collect(),
+    ))
 }
 
 fn product(factors: &[Constant]) -> Result<Constant, String> {

@@ -1,0 +1,191 @@
+//! Takes the value from each name that host code may have changed without our seeing how.
+//!
+//! Values here are copies, and Python's lists and dicts are shared. So when one changes, any equal
+//! one may be the same object, and whatever holds it loses its value too. Code that is in none of
+//! the files is taken to change nothing.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use ruff_python_ast::Stmt;
+use ruff_python_ast::name::Name;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::bindings::Bindings;
+use super::effects::{Effects, Path};
+use super::imports::{Importer, file_of};
+use super::values::{Dictionary, Plain, downcast};
+use crate::syntax::Assigned;
+use crate::{Constant, Function};
+
+/// Equal lists or dicts have equal fingerprints.
+pub type Fingerprints = FxHashSet<u64>;
+
+/// The value's fingerprint. Those of the lists and dicts inside it are added to `parts`.
+pub fn fingerprint(value: &Constant, parts: &mut Fingerprints) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let mut add = |key: &str, item: &Constant| {
+        let own = fingerprint(item, parts);
+        parts.extend(is_mutable(item).then_some(own));
+        (key, own).hash(&mut hasher);
+    };
+    match (value, downcast::<Dictionary>(value)) {
+        (Constant::Tuple(items), _) => items.iter().for_each(|item| add("", item)),
+        (_, Some(dict)) => dict.items.iter().for_each(|(key, item)| add(key, item)),
+        (Constant::Int(number), _) => number.hash(&mut hasher),
+        _ => format!("{value:?}").hash(&mut hasher),
+    }
+    hasher.finish()
+}
+
+/// Whether the value is, or holds, one of these lists or dicts.
+pub fn holds_any(value: &Constant, objects: &Fingerprints) -> bool {
+    let mut parts = Fingerprints::default();
+    is_mutable(value)
+        && (objects.contains(&fingerprint(value, &mut parts)) || !parts.is_disjoint(objects))
+}
+
+pub fn is_mutable(value: &Constant) -> bool {
+    matches!(value, Constant::Tuple(_)) || downcast::<Dictionary>(value).is_some()
+}
+
+pub struct Forgetter<'a> {
+    /// The names that are being bound, and then those of every file that has been read.
+    scopes: Vec<Arc<Bindings>>,
+    importer: Option<&'a Importer<'a>>,
+    reason: &'a str,
+    changed: Fingerprints,
+    /// By scope and line, the functions that have been looked into, with whether each may change
+    /// its arguments.
+    functions: FxHashMap<(usize, u32), bool>,
+}
+
+impl<'a> Forgetter<'a> {
+    pub fn new(bindings: &Bindings, importer: Option<&'a Importer<'a>>, reason: &'a str) -> Self {
+        let files = importer.into_iter().flat_map(Importer::files);
+        let scopes = [bindings.shared()].into_iter().chain(files).collect();
+        Self {
+            scopes,
+            importer,
+            reason,
+            changed: Default::default(),
+            functions: Default::default(),
+        }
+    }
+
+    /// For statements that did not run.
+    pub fn skip(mut self, body: &[Stmt]) {
+        let (file, effects) = (self.scopes[0].clone(), Effects::of(body));
+        let changed = self.changed_by(&file, &effects);
+        changed.iter().for_each(|path| self.change(&file, path));
+        let imported = Bindings::new(None);
+        if let Some(importer) = self.importer {
+            effects.stars.iter().for_each(|import| importer.import_from(import, &imported));
+        }
+        let assigned = Assigned::in_body(body).into_iter().filter(|name| name != "*");
+        let names = assigned.chain(effects.bound).map(String::from);
+        names.chain(imported.all().into_iter().map(|it| it.0)).for_each(|it| self.lose(&file, &it));
+        self.lose_holders();
+    }
+
+    /// For a list or a dict that is about to change.
+    pub fn part_from(mut self, object: &Constant) {
+        self.changed.insert(fingerprint(object, &mut Fingerprints::default()));
+        self.lose_holders();
+    }
+
+    /// What some code changes in place, in its own names. What its callees do to their files' names
+    /// is done here.
+    fn changed_by(&mut self, file: &Arc<Bindings>, effects: &Effects) -> Vec<Path> {
+        let mut changed = effects.changed.clone();
+        for path in &effects.read {
+            if function_at(file, path).is_some_and(|function| self.call(&function)) {
+                let calls = effects.calls.iter().filter(|(callee, _)| callee == path);
+                changed.extend(calls.flat_map(|(_, passed)| passed.clone()));
+            }
+        }
+        let mut lenders: Vec<_> = effects.borrowed.iter().collect();
+        let mut next = 0;
+        while let Some(root) = changed.get(next).map(|path| path[0].clone()) {
+            changed.extend(lenders.extract_if(.., |it| it.0 == root).flat_map(|it| it.1.clone()));
+            next += 1;
+        }
+        if effects.is_unbounded {
+            let is_data = |value: &Constant| {
+                use Constant::*;
+                is_mutable(value)
+                    || !matches!(value, Module(_) | Builtin(_) | Function(_) | Host(_))
+            };
+            let data = file.all().into_iter().filter(|it| it.1.as_ref().is_ok_and(is_data));
+            data.for_each(|(name, _)| self.lose(file, &name));
+        }
+        changed
+    }
+
+    /// Allows for a call, and says whether it may change its arguments.
+    fn call(&mut self, function: &Function) -> bool {
+        let file = self.scopes.iter().position(|it| Arc::ptr_eq(&it.scope(), function.scope()));
+        let (Some(file), Ok(code)) = (file, function.code()) else { return true };
+        let key = (file, function.source().first_line);
+        if let Some(&known) = self.functions.get(&key) {
+            return known;
+        }
+        // A function that calls itself gets this answer meanwhile.
+        self.functions.insert(key, true);
+        let (file, effects) = (self.scopes[file].clone(), Effects::of(&code.body));
+        let changed = stacker::maybe_grow(1 << 20, 4 << 20, || self.changed_by(&file, &effects));
+        let is_parameter = |name: &Name| code.parameters.iter().any(|formal| formal.name == *name);
+        let is_local = |name: &Name| is_parameter(name) || effects.bound.contains(name);
+        changed.iter().filter(|path| !is_local(&path[0])).for_each(|it| self.change(&file, it));
+        effects.globals.iter().for_each(|name| self.lose(&file, name));
+        let changes_arguments = changed.iter().any(|path| is_parameter(&path[0]));
+        self.functions.insert(key, changes_arguments);
+        changes_arguments
+    }
+
+    fn change(&mut self, file: &Arc<Bindings>, path: &[Name]) {
+        let (owner, name) = owner(file, path);
+        let Some(Ok(value)) = owner.get(name) else { return };
+        if is_mutable(&value) {
+            let own = fingerprint(&value, &mut self.changed);
+            self.changed.extend((!owner.is_alone(name)).then_some(own));
+        }
+        // A member of another file may have been assigned, whatever it is.
+        if is_mutable(&value) || !Arc::ptr_eq(&owner, file) {
+            self.lose(&owner, name);
+        }
+    }
+
+    fn lose_holders(&self) {
+        for scope in self.scopes.iter().filter(|_| !self.changed.is_empty()) {
+            for (name, value) in scope.all() {
+                if value.is_ok_and(|it| holds_any(&it, &self.changed)) {
+                    self.lose(scope, &name);
+                }
+            }
+        }
+    }
+
+    fn lose(&self, scope: &Bindings, name: &str) {
+        scope.bind(name, Err(self.reason.to_owned()));
+    }
+}
+
+/// Follows a path through modules, to the file and the name that it ends at.
+fn owner<'p>(file: &Arc<Bindings>, path: &'p [Name]) -> (Arc<Bindings>, &'p Name) {
+    let (mut owner, mut name) = (file.clone(), &path[0]);
+    let mut value = file.get(name).and_then(Result::ok);
+    for member in &path[1..] {
+        let Some(Constant::Host(module)) = &value else { break };
+        if let Some(file) = file_of(&**module) {
+            (owner, name) = (file, member);
+        }
+        value = module.attribute(member).ok().flatten();
+    }
+    (owner, name)
+}
+
+fn function_at(file: &Arc<Bindings>, path: &[Name]) -> Option<Function> {
+    let (owner, name) = owner(file, path);
+    Some(downcast::<Plain>(&owner.get(name)?.ok()?)?.function.clone())
+}
