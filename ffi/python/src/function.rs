@@ -8,7 +8,7 @@ use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use rustc_hash::FxHashMap;
 use tilecall_frontend::{Options, Source};
-use tilecall_runtime::Program;
+use tilecall_runtime::{Program, Settings};
 
 use crate::arguments::Arguments;
 use crate::dependencies::Dependency;
@@ -16,7 +16,7 @@ use crate::errors::detached;
 use crate::objects::{Kept, Tag};
 use crate::scope::Recorder;
 use crate::shortcut::Shortcuts;
-use crate::signature::{Parameter, Settings, Signature};
+use crate::signature::{Parameter, Signature};
 
 /// How many specialisations one function keeps. The least recently used goes first.
 const CAPACITY: usize = 512;

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
-use tilecall_runtime::{Arg, Backend, Buffer, Launch, Stream, Target};
+use tilecall_runtime::{Arg, Backend, Buffer, Launch, Settings, Stream, Target};
 
 use crate::arguments::{Arguments, Leaf, Leaves};
 use crate::errors::detached;
@@ -15,7 +15,7 @@ use crate::function::{Function, Specialization};
 use crate::grid;
 use crate::shortcut::{Route, Shortcut};
 use crate::shutdown::Visit;
-use crate::signature::{Settings, Values};
+use crate::signature::Values;
 
 /// What a launch is prepared for.
 #[derive(Clone, Copy)]
@@ -112,7 +112,7 @@ impl Plan {
             num_warps: settings.options.num_warps,
             ..Default::default()
         };
-        options.dot_precision = settings.precision.map_or(options.dot_precision, |(_, it)| it);
+        options.dot_precision = settings.precision.unwrap_or(options.dot_precision);
         let specialization = Function::specialize(&function, kernel, &mut arguments, &options)?;
         let leaves = std::mem::take(&mut arguments.leaves);
         let plan = Self { specialization, settings, grid, leaves, backend };

@@ -79,7 +79,7 @@ impl Prepared {
     /// The keywords that would set the same options.
     #[getter]
     fn options<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        self.plan.settings.keywords(py)
+        crate::signature::keywords(&self.plan.settings, py)
     }
 
     /// Whether it would run on the CPU, compiled or interpreted.

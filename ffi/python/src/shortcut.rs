@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 use tilecall_ir::{DType, Element};
-use tilecall_runtime::{Backend, Stream};
+use tilecall_runtime::{Backend, Settings, Stream};
 
 use crate::arguments::{Leaf, Leaves};
 use crate::arrays::{self, Memory, Place};
@@ -20,7 +20,7 @@ use crate::function::Specialization;
 use crate::launch::Plan;
 use crate::objects::{Library, View};
 use crate::scalars;
-use crate::signature::{Settings, Signature};
+use crate::signature::Signature;
 use crate::streams::Order;
 
 const CAPACITY: usize = 4;

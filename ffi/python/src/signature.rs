@@ -4,8 +4,8 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 use smallvec::SmallVec;
-use tilecall_ir::{DType, DotPrecision};
-use tilecall_runtime::Options;
+use tilecall_ir::DType;
+use tilecall_runtime::{Options, SettingValue, Settings};
 
 use crate::errors::about;
 use crate::objects::helpers;
@@ -43,72 +43,31 @@ impl<'py> FromPyObject<'_, 'py> for Parameter {
     }
 }
 
-/// What a launch's keywords choose, apart from arguments.
-#[derive(Clone, Copy, Default)]
-pub struct Settings {
-    pub options: Options,
-    /// Whether assertions are compiled.
-    pub debug: bool,
-    /// For a `tl.dot` of `float32` that chooses none.
-    pub precision: Option<(&'static str, DotPrecision)>,
+/// Every option, by its keyword.
+pub fn keywords<'py>(settings: &Settings, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+    let Options { num_warps, num_stages, fp_fusion, max_registers } = settings.options;
+    let (debug, precision) = (settings.debug, settings.precision_word());
+    let values = (num_warps, num_stages, 1, max_registers, fp_fusion, debug, precision);
+    Settings::NAMES.into_iter().zip(values.into_pyobject(py)?).into_py_dict(py)
 }
 
-const PRECISIONS: [(&str, DotPrecision); 3] =
-    [("tf32", DotPrecision::Tf32), ("tf32x3", DotPrecision::Tf32x3), ("ieee", DotPrecision::Ieee)];
+struct Keyword<'a, 'py>(&'a Bound<'py, PyAny>);
 
-impl Settings {
-    pub const NAMES: [&str; 7] = [
-        "num_warps",
-        "num_stages",
-        "num_ctas",
-        "maxnreg",
-        "enable_fp_fusion",
-        "debug",
-        "default_dot_input_precision",
-    ];
-
-    pub fn keywords<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let Options { num_warps, num_stages, fp_fusion, max_registers } = self.options;
-        let precision = self.precision.map(|(name, _)| name);
-        let values = (num_warps, num_stages, 1, max_registers, fp_fusion, self.debug, precision);
-        Self::NAMES.into_iter().zip(values.into_pyobject(py)?).into_py_dict(py)
+impl SettingValue for Keyword<'_, '_> {
+    fn is_none(&self) -> bool {
+        self.0.is_none()
     }
 
-    /// `name` is one of [`Self::NAMES`]. `None` leaves the default.
-    fn set(&mut self, name: &str, value: &Bound<'_, PyAny>) -> PyResult<()> {
-        if value.is_none() {
-            return Ok(());
-        }
-        let count = |what: &str, valid: fn(u32) -> bool| {
-            let count = value.extract().ok().filter(|&count| valid(count));
-            count.ok_or_else(|| PyValueError::new_err(format!("it must be {what}, not {value:?}")))
-        };
-        match name {
-            "num_warps" => {
-                let valid = |warps: u32| warps.is_power_of_two() && warps <= 32;
-                self.options.num_warps = count("a power of two from 1 to 32", valid)?;
-            }
-            // Triton takes 0 to mean no pipeline, as 1 does.
-            "num_stages" => self.options.num_stages = count("a count", |_| true)?.max(1),
-            // Advice on how to spread one program, which changes no result.
-            "num_ctas" => drop(count("a positive count", |ctas| ctas > 0)?),
-            "maxnreg" => {
-                let valid = |registers| (24..=256).contains(&registers);
-                self.options.max_registers = Some(count("from 24 to 256", valid)?);
-            }
-            "enable_fp_fusion" => self.options.fp_fusion = value.is_truthy()?,
-            "debug" => self.debug = value.is_truthy()?,
-            "default_dot_input_precision" => {
-                let given = value.extract::<&str>().ok();
-                self.precision = PRECISIONS.into_iter().find(|(name, _)| Some(*name) == given);
-                if self.precision.is_none() {
-                    let reason = format!("it must be 'tf32', 'tf32x3' or 'ieee', not {value:?}");
-                    return Err(PyValueError::new_err(reason));
-                }
-            }
-            _ => {}
-        }
-        Ok(())
+    fn count(&self) -> Option<u32> {
+        self.0.extract().ok()
+    }
+
+    fn flag(&self) -> Option<bool> {
+        self.0.is_truthy().ok()
+    }
+
+    fn word(&self) -> Option<&str> {
+        self.0.extract().ok()
     }
 }
 
@@ -154,8 +113,11 @@ impl Signature {
                 None => return Err(self.unknown_keyword(py, name)),
             };
             if is_option {
-                let blame = |error| about(py, &format!("`{name}` of kernel `{kernel}`"), error);
-                settings.set(name, &value).map_err(blame)?;
+                settings.set(name, &Keyword(&value)).map_err(|wanted| {
+                    let error =
+                        PyValueError::new_err(format!("it must be {wanted}, not {value:?}"));
+                    about(py, &format!("`{name}` of kernel `{kernel}`"), error)
+                })?;
             }
             if position.is_some_and(|at| at < first || named[at - first].replace(value).is_some()) {
                 return Err(self.duplicate(name));

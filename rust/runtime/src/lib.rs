@@ -30,6 +30,7 @@ mod parts;
 mod process;
 mod program;
 mod relocation;
+mod settings;
 mod threads;
 mod tuner;
 
@@ -42,7 +43,9 @@ pub use call::{
 };
 pub use compile::locate;
 pub use cpu::{Pool, Task, with_pool};
-pub use cuda::{DeviceInfo, device_count, device_info, device_of, devices_in_use, driver_version};
+pub use cuda::{
+    DeviceInfo, Recordings, device_count, device_info, device_of, devices_in_use, driver_version,
+};
 pub use debugger::with_console;
 pub use digest::Digest;
 pub use disk::{CacheEntry, CacheKind, CacheLabel, DiskCache, set_disk_cache};
@@ -55,6 +58,7 @@ pub use launch::{Launch, Options};
 pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes, path as libdevice_path};
 pub use process::prepare_for_exit;
 pub use program::Program;
+pub use settings::{SettingValue, Settings};
 pub use threads::on_large_stack;
 pub use tilecall_codegen::{CompileError, GpuKernel, Processor, Target};
 pub use tilecall_interp::{Event, Tile};

@@ -49,7 +49,8 @@ pub fn tensor_maps(launch: &Launch, kernel: &GpuKernel) -> impl Iterator<Item = 
     kernel.windows.iter().map(move |window| window.map(anchor(launch)?, argument))
 }
 
-fn anchor(launch: &Launch) -> Option<u64> {
+/// The address that the tensor maps start at.
+pub fn anchor(launch: &Launch) -> Option<u64> {
     TensorMap::anchor(launch.args.iter().filter_map(Arg::buffer).map(Buffer::extent))
 }
 

@@ -123,6 +123,22 @@ impl Invocation<'_> {
         Ok(())
     }
 
+    /// Checks the buffers, tunes if need be, and gives `work` the winner's launch on them.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    pub unsafe fn with_winner<T>(
+        &self,
+        backend: Backend,
+        work: impl FnOnce(&Launch) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let decoded = &*self.decoded()?;
+        let batch = self.check(&decoded.call)?;
+        // SAFETY: the caller vouches for the buffers, which are as the description expects.
+        let chosen = unsafe { self.choose(decoded, &batch, backend) }?;
+        work(&self.bind_batch(decoded, chosen, &batch).launch())
+    }
+
     /// Checks the buffers, and gives `work` each candidate's launch on them.
     pub fn with_contenders<T>(
         &self,

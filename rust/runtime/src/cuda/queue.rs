@@ -86,12 +86,7 @@ impl Queue {
             unsafe { self.zero(buffer.start, buffer.bytes()) }?;
         }
         let Some(function) = function else { return Ok(()) };
-        if self.is_capturing()? {
-            function.keep_for_ever();
-        } else if function.note_stream(stream_id(self.stream)) {
-            // SAFETY: the context is current, and the stream is alive and not being captured.
-            unsafe { self.context.retired.sweep(self.stream) }?;
-        }
+        self.note_use(&function)?;
         // SAFETY: the caller vouches for the buffers.
         unsafe { self.launch(&function, launch) }.map_err(|error| match error {
             Error::Cuda { code, message, .. }
@@ -101,6 +96,17 @@ impl Queue {
             }
             other => other,
         })
+    }
+
+    /// Keeps the function's module loaded for as long as a launch on this stream may need it.
+    pub(super) fn note_use(&self, function: &Function) -> Result<(), Error> {
+        if self.is_capturing()? {
+            function.keep_for_ever();
+        } else if function.note_stream(stream_id(self.stream)) {
+            // SAFETY: the context is current, and the stream is alive and not being captured.
+            unsafe { self.context.retired.sweep(self.stream) }?;
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -121,28 +127,25 @@ impl Queue {
                     _ => std::ptr::from_mut(value).cast(),
                 },
             ));
-            let [x, y, z] = part.grid;
-            let (handle, threads, shared) =
-                (function.handle(), kernel.threads, kernel.shared_bytes);
-            let (stream, params) = (self.stream, pointers.as_mut_ptr());
-            // SAFETY: there is one pointer per parameter, each to at least as many bytes as it
-            // takes, and the driver copies them before it returns.
-            unsafe {
-                cu!(cuLaunchKernel(
-                    handle,
-                    x,
-                    y,
-                    z,
-                    threads,
-                    1,
-                    1,
-                    shared,
-                    stream,
-                    params,
-                    null_mut()
-                ))
-            }
+            // SAFETY: there is a pointer for each parameter, and the caller vouches for the buffers.
+            unsafe { self.start(function, part.grid, &mut pointers) }
         })
+    }
+
+    /// # Safety
+    /// As for [`Self::run`]. `params` must point to each parameter's bytes.
+    pub(super) unsafe fn start(
+        &self,
+        function: &Function,
+        [x, y, z]: [u32; 3],
+        params: &mut [*mut c_void],
+    ) -> Result<(), Error> {
+        let (threads, shared) = (function.kernel.threads, function.kernel.shared_bytes);
+        let (handle, stream, params) = (function.handle(), self.stream, params.as_mut_ptr());
+        // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
+        unsafe {
+            cu!(cuLaunchKernel(handle, x, y, z, threads, 1, 1, shared, stream, params, null_mut()))
+        }
     }
 
     /// # Safety

@@ -80,6 +80,10 @@ pub fn clear() {
     outdate_choices();
 }
 
+pub fn epoch() -> u64 {
+    EPOCH.load(Ordering::Acquire)
+}
+
 pub(super) fn outdate_choices() {
     EPOCH.fetch_add(1, Ordering::Release);
 }
@@ -107,7 +111,7 @@ impl Choice {
         // SAFETY: the caller vouches for the stream.
         let queue = unsafe { Site::open(backend) }?.queue;
         let place = queue.map_or(Place::Host(backend), |queue| Place::Context(queue.context.id));
-        let epoch = EPOCH.load(Ordering::Acquire);
+        let epoch = epoch();
         if let Some(known) = self.0.lock().iter().find(|it| (it.0, it.1) == (place, epoch)) {
             return Ok(known.2);
         }

@@ -1,0 +1,74 @@
+//! The options of a launch, by the names that users give them.
+
+use tilecall_ir::DotPrecision;
+
+use crate::Options;
+
+const PRECISIONS: [(&str, DotPrecision); 3] =
+    [("tf32", DotPrecision::Tf32), ("tf32x3", DotPrecision::Tf32x3), ("ieee", DotPrecision::Ieee)];
+
+/// What a launch's keywords choose, apart from arguments.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    pub options: Options,
+    /// Whether assertions are compiled.
+    pub debug: bool,
+    /// For a `tl.dot` of `float32` that chooses none.
+    pub precision: Option<DotPrecision>,
+}
+
+/// A value of the caller's language, as each kind of option would take it.
+pub trait SettingValue {
+    fn is_none(&self) -> bool;
+    fn count(&self) -> Option<u32>;
+    fn flag(&self) -> Option<bool>;
+    fn word(&self) -> Option<&str>;
+}
+
+impl Settings {
+    pub const NAMES: [&str; 7] = [
+        "num_warps",
+        "num_stages",
+        "num_ctas",
+        "maxnreg",
+        "enable_fp_fusion",
+        "debug",
+        "default_dot_input_precision",
+    ];
+
+    /// Sets one of [`Self::NAMES`], or says what its value must be. `None` leaves it as it is.
+    pub fn set(&mut self, name: &str, value: &impl SettingValue) -> Result<(), &'static str> {
+        let count = |wanted, is_valid: fn(u32) -> bool| {
+            value.count().filter(|&count| is_valid(count)).ok_or(wanted)
+        };
+        let flag = || value.flag().ok_or("true or false");
+        match name {
+            _ if value.is_none() => {}
+            "num_warps" => {
+                let is_valid = |warps: u32| warps.is_power_of_two() && warps <= 32;
+                self.options.num_warps = count("a power of two from 1 to 32", is_valid)?;
+            }
+            // Triton takes 0 to mean no pipeline, as 1 does.
+            "num_stages" => self.options.num_stages = count("a count", |_| true)?.max(1),
+            // Advice on how to spread one program, which changes no result.
+            "num_ctas" => drop(count("a positive count", |ctas| ctas > 0)?),
+            "maxnreg" => {
+                let is_valid = |registers| (24..=256).contains(&registers);
+                self.options.max_registers = Some(count("from 24 to 256", is_valid)?);
+            }
+            "enable_fp_fusion" => self.options.fp_fusion = flag()?,
+            "debug" => self.debug = flag()?,
+            "default_dot_input_precision" => {
+                let found = PRECISIONS.into_iter().find(|(word, _)| Some(*word) == value.word());
+                self.precision = Some(found.ok_or("'tf32', 'tf32x3' or 'ieee'")?.1);
+            }
+            _ => unreachable!("`{name}` is not an option"),
+        }
+        Ok(())
+    }
+
+    /// The word that chose [`Self::precision`].
+    pub fn precision_word(&self) -> Option<&'static str> {
+        PRECISIONS.into_iter().find(|(_, it)| Some(*it) == self.precision).map(|(word, _)| word)
+    }
+}
