@@ -1,4 +1,4 @@
-"""A kernel with an alias, a zeroed output and several configurations, for the native tests."""
+"""Kernels for the native tests, one with an alias, a zeroed output and several configurations."""
 
 import tilecall as tc
 import tilecall.language as tl
@@ -27,3 +27,14 @@ def add(x_ptr, y_ptr, out_ptr, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = at < n
     tl.store(out_ptr + at, tl.load(x_ptr + at, live) + tl.load(y_ptr + at, live), live)
+
+
+@tc.jit
+def product(a, b, out, TILE: tl.constexpr):
+    """Its arrays are tensor descriptors."""
+    row, column = tl.program_id(0) * TILE, tl.program_id(1) * TILE
+    total = tl.zeros([TILE, TILE], tl.float32)
+    for depth in range(0, a.shape[1], TILE):
+        left, right = a.load([row, depth]), b.load([depth, column])
+        total = tl.dot(left, right, total, input_precision="ieee")
+    out.store([row, column], total)

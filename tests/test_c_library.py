@@ -142,6 +142,15 @@ def test_a_program_from_the_cpp_api(host, programs):
     assert_accumulated(host(program, X, Y))
 
 
+def test_a_program_with_tensor_descriptors(host):
+    signature = "-s", "*fp32[10,100],*fp32[100,20],*fp32[10,20]", "--write-only", "out"
+    blocks = [f"--descriptor={name}=TILE,TILE" for name in ("a", "b", "out")]
+    flags = "-k", "product", "-c", "TILE=16", "-c", "TILE=32", "-g", "1, cdiv(20, TILE)", *blocks
+    program = run(built("tilecall"), "compile", ACCUMULATE, *signature, *flags, "-e", "stablehlo")
+    right = np.arange(2000).reshape(100, 20) % 7
+    np.testing.assert_array_equal(host(program.stdout, X, right), [(X @ right).ravel()])
+
+
 @pytest.mark.parametrize("device", ["cpu"])
 def test_a_call_stored_by_the_command(host, programs, tmp_path):
     signature = "*fp32[10,100],*fp32[10,100],*fp32[],i32=1000,fp32=0.5"

@@ -70,6 +70,26 @@ def test_only_a_whole_launchs_ptx_takes_tensor_maps():
     assert "CUtensorMap" not in report("*fp16:16," * 3 + "i32=512," * 5, "")
 
 
+def test_only_a_chosen_target_reaches_a_call(tmp_path):
+    (tmp_path / "k.py").write_text("""
+import triton, triton.language as tl
+@triton.jit
+def k():
+    tl.static_assert(not tl.target_info.cuda_capability_geq(9), "new")
+    tl.static_assert(not tl.target_info.is_cuda(), "old")
+""")
+    command("compile k.py -g 1 -e call")
+    assert "failed: old" in command("compile k.py -g 1 -e call -t sm_80", 1).stderr
+    assert "failed: new" in command("compile k.py", 1).stderr
+
+
+def test_ptx_is_written_though_the_assembler_fails(monkeypatch):
+    monkeypatch.setenv("TILECALL_PTXAS", "false")
+    done = command(f"compile {ACCUMULATE} {ADD}")
+    assert ".entry" in done.stdout and done.stderr.startswith("warning: false")
+    command(f"compile {ACCUMULATE} {ADD} -e cubin -o k.cubin", 1)
+
+
 def test_compile_emits_each_form(tmp_path):
     assert "ProgramId(0)" in command(f"compile {ACCUMULATE} {ADD} --emit ir").stdout
     assert "define ptx_kernel void @tc_add" in command(f"compile {ACCUMULATE} {ADD} -e llvm").stdout
@@ -89,7 +109,7 @@ NAMES = "from triton import jit as j, Config, autotune, heuristics"
 CHANGES = {
     "crlf": {"\n": "\r\n"},
     "cr": {"\n": "\r"},
-    "bom": {'"""A': '\ufeff"""A'},
+    "bom": {'"""K': '\ufeff"""K'},
     "tabs": {"    ": "\t"},
     "comments": {":\n": ":  # größer als 零 🙂\n"},
     "triton": {"tilecall as tc": "triton", "tc.": "triton."},
@@ -114,8 +134,8 @@ def test_a_file_reads_the_same_however_it_was_saved(change, tmp_path):
     ("line", "status", "message"),
     [
         ("compile absent.py", 1, "cannot read absent.py"),
-        ("compile {}", 1, "has accumulate, add, scaled; choose with --kernel"),
-        ("compile {} -k ad", 1, "the file has accumulate, add, scaled"),
+        ("compile {}", 1, "has accumulate, add, product, scaled; choose with --kernel"),
+        ("compile {} -k ad", 1, "the file has accumulate, add, product, scaled"),
         ("compile {} -k add -s i32", 1, "(x_ptr, y_ptr, out_ptr, n), and has 1"),
         ("compile {} -k add -s '*float'", 2, "`float` is not a type"),
         ("compile {} -k add -s '*fp32:8'", 2, "`:8` cannot follow `fp32`"),
@@ -126,6 +146,9 @@ def test_a_file_reads_the_same_however_it_was_saved(change, tmp_path):
         (f"compile {{}} {ADD} --emit call", 1, "a call needs --grid"),
         (f"compile {{}} {ADD} -o absent/add.ptx", 1, "cannot write absent/add.ptx"),
         ("compile {} -k accumulate -s '*fp32,*fp32,*fp32,i32,fp32'", 1, "give it with -D EVEN="),
+        (f"compile {{}} {ADD} --descriptor x_ptr=8", 1, "the signature needs its lengths"),
+        (f"compile {{}} {WHOLE} --descriptor x_ptr:one=8", 1, "`zero` or `nan`"),
+        ("check {} -k add -D BLOCK=3", 1, "--signature must have"),
         (f"tune {{}} {ADD}", 1, "tuning needs --grid"),
         (f"tune {{}} {WHOLE} --device tpu", 1, "--device must be"),
         (f"tune {{}} {WHOLE} --data z=z.bin", 1, "must be an array's name"),

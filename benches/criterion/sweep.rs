@@ -23,10 +23,14 @@ const GPU_CONFIGS: [Blocks; 7] = [
     [256, 128, 64, 8, 4],
 ];
 
+/// Without rests a GPU reaches its power limit, and each entry then runs on a slower clock than the
+/// one before.
+const REST: Duration = Duration::from_millis(10);
+const BURST: u64 = 8;
+
 fn resolve(configs: &[Blocks], dtype: DType, length: usize) -> Resolved {
     let config = |blocks: &Blocks| {
-        let values = ["BM", "BN", "BK", "num_warps", "num_stages"].into_iter().zip(blocks);
-        values.fold(Config::new(), |config, (name, &value)| config.set(name, value))
+        Config::from_iter(["BM", "BN", "BK", "num_warps", "num_stages"].into_iter().zip(*blocks))
     };
     resolve_square(&matmul().configs(configs.iter().map(config)), dtype, length)
 }
@@ -49,17 +53,32 @@ pub fn on_gpu(criterion: &mut Criterion, stream: &Arc<CudaStream>) {
     const LENGTH: usize = 4096;
     let resolved = resolve(&GPU_CONFIGS, DType::F16, LENGTH);
     let bits = Vec::from_iter(noise(LENGTH).map(|value| f16::from_f32(value).to_bits()));
-    let arrays = [(); 3].map(|()| stream.clone_htod(&bits).unwrap());
-    let [a, b, out] = arrays.each_ref().map(|array| array.device_ptr(stream).0);
+    let arrays = [(); 4].map(|()| stream.clone_htod(&bits).unwrap());
+    let [a, b, out, spare] = arrays.each_ref().map(|array| array.device_ptr(stream).0);
     let times = measure(criterion, "gpu sweep", &resolved, |candidate, launches| {
-        let launch = candidate.on_stream(stream).input_at(a).input_at(b).output_at(out);
-        // SAFETY: the kernel masks its accesses, and the arrays have its sizes.
-        unsafe { launch.time(launches) }.unwrap()
+        let burst = |done: u64| {
+            std::thread::sleep(REST);
+            let launch = candidate.on_stream(stream).input_at(a).input_at(b).output_at(out);
+            // SAFETY: the kernel masks its accesses, and the arrays have its sizes.
+            unsafe { launch.time(BURST.min(launches - done)) }.unwrap()
+        };
+        (0..launches).step_by(BURST as usize).map(burst).sum()
     });
     // SAFETY: as above.
     let tune =
         || unsafe { resolved.on_stream(stream).input_at(a).input_at(b).output_at(out).tune() };
     compare(&times, || tune().unwrap());
+    if times.is_none() {
+        return;
+    }
+
+    // The second launch repeats the first on other buffers, which hold the same numbers.
+    for [a, b, out] in [[a, b, out], [b, a, spare]] {
+        // SAFETY: as above.
+        unsafe { resolved.on_stream(stream).input_at(a).input_at(b).output_at(out).run() }.unwrap();
+    }
+    let [first, second] = [2, 3].map(|at| stream.clone_dtoh(&arrays[at]).unwrap());
+    assert!(first == second && first != bits, "a repeated launch gave another product");
 }
 
 /// Gives each configuration's median over criterion's samples, unless a filter left one out.

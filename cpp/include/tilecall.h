@@ -82,11 +82,13 @@ typedef struct tilecall_call tilecall_call;
 tilecall_error* tilecall_call_from_source(const char* source, size_t size, const char* kernel,
                                           tilecall_call** out);
 tilecall_error* tilecall_call_from_file(const char* path, const char* kernel, tilecall_call** out);
+/* Starts a call from what another has so far. */
+tilecall_error* tilecall_call_copy(const tilecall_call* call, tilecall_call** out);
 void tilecall_call_free(tilecall_call* call);
 
 /* Add the next operand, the next result, or both as aliases of each other. Arrays are dense and
  * row-major. `dtype` is "i1", "i8" to "i64", "u8" to "u64", "fp8e4nv", "fp8e5", "fp16", "bf16",
- * "fp32" or "fp64". */
+ * "fp32" or "fp64". The kernel must not write to an input. */
 tilecall_error* tilecall_call_input(tilecall_call* call, const char* name, const char* dtype,
                                     const int64_t* dims, size_t rank);
 tilecall_error* tilecall_call_output(tilecall_call* call, const char* name, const char* dtype,
@@ -96,6 +98,11 @@ tilecall_error* tilecall_call_in_place(tilecall_call* call, const char* name, co
 
 /* Has a result set to zero before each launch. */
 tilecall_error* tilecall_call_zeroed(tilecall_call* call, const char* name);
+
+/* Passes one of the arrays as a tensor descriptor of all of it. Its rows must be a multiple of 16
+ * bytes. `block` is an expression like a grid's, such as "BM, BK". `padding` is "zero" or "nan". */
+tilecall_error* tilecall_call_descriptor(tilecall_call* call, const char* name, const char* block,
+                                         const char* padding);
 
 /* Give a parameter, or an option such as "num_warps", a value. An expression is Python on
  * constants: "True", "None", "'relu'", "tl.float16", or the name of a function in the source. */

@@ -102,6 +102,13 @@ class Call {
     return Call(raw);
   }
 
+  Call(const Call& other) : Call(other.Copy()) {}
+  Call(Call&&) = default;
+  Call& operator=(Call other) noexcept {
+    call_ = std::move(other.call_);
+    return *this;
+  }
+
   Call& Input(Text name, Text dtype, Dims dims) {
     return Do(tilecall_call_input, name, dtype.c_str(), dims.data(), dims.size());
   }
@@ -112,6 +119,9 @@ class Call {
     return Do(tilecall_call_in_place, name, dtype.c_str(), dims.data(), dims.size());
   }
   Call& Zeroed(Text name) { return Do(tilecall_call_zeroed, name); }
+  Call& Descriptor(Text name, Text block, Text padding = "zero") {
+    return Do(tilecall_call_descriptor, name, block.c_str(), padding.c_str());
+  }
   Call& SetInt(Text name, int64_t value) { return Do(tilecall_call_set_int, name, value); }
   Call& SetFloat(Text name, double value) { return Do(tilecall_call_set_float, name, value); }
   Call& Set(Text name, Text expression) { return Do(tilecall_call_set, name, expression.c_str()); }
@@ -129,6 +139,12 @@ class Call {
 
  private:
   explicit Call(tilecall_call* raw) : call_(raw, tilecall_call_free) {}
+
+  tilecall_call* Copy() const {
+    tilecall_call* raw;
+    detail::Check(tilecall_call_copy(call_.get(), &raw));
+    return raw;
+  }
 
   template <class Function, class... More>
   Call& Do(Function function, Text text, More... more) {

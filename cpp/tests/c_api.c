@@ -39,6 +39,7 @@ static void check_handlers(void) {
   const void* bare_plugin[16] = {0};
   EXPECT(tilecall_register_pjrt(bare_plugin), UNAVAILABLE, "no extension");
   EXPECT(tilecall_register_pjrt(NULL), INVALID, "null pointer");
+  EXPECT(tilecall_load_winners("absent.json"), IO, "cannot read absent.json");
   EXPECT(tilecall_load_winners(NULL), INVALID, "`path` is a null pointer");
 }
 
@@ -75,7 +76,7 @@ static void check_null_objects(void) {
 
 static void check_a_call(void) {
   const int64_t dims[] = {8}, negative[] = {-8};
-  tilecall_call* call;
+  tilecall_call *call, *copy;
   tilecall_custom_call* custom;
   OK(tilecall_call_from_source(kSource, strlen(kSource), "fill", &call));
   EXPECT(tilecall_call_in_place(call, NULL, "fp32", dims, 1), INVALID, "`name` is a null");
@@ -86,6 +87,8 @@ static void check_a_call(void) {
   EXPECT(tilecall_call_set(call, "BLOCK", NULL), INVALID, "`expression` is a null");
   EXPECT(tilecall_call_set(call, "BLOCK", "2 +"), INVALID, "invalid syntax");
   EXPECT(tilecall_call_add_config(call, "BLOCK"), INVALID, "`BLOCK`");
+  EXPECT(tilecall_call_descriptor(call, "x", NULL, "zero"), INVALID, "`block` is a null");
+  EXPECT(tilecall_call_descriptor(call, "x", "8", "one"), INVALID, "`zero` or `nan`");
 
   OK(tilecall_call_in_place(call, "x", "fp32", dims, 1));
   OK(tilecall_call_grid(call, "1"));
@@ -95,6 +98,10 @@ static void check_a_call(void) {
   EXPECT(tilecall_call_resolve(call, &custom), COMPILE, "<source>:5");
   OK(tilecall_call_set(call, "BLOCK", "next_power_of_2(7)"));
   EXPECT(tilecall_call_resolve(call, NULL), INVALID, "`out` is a null");
+  OK(tilecall_call_copy(call, &copy));
+  OK(tilecall_call_descriptor(copy, "x", "2, BLOCK", "nan"));
+  EXPECT(tilecall_call_resolve(copy, &custom), INVALID, "of fp32[8] in blocks of [2, 8]");
+  tilecall_call_free(copy);
   OK(tilecall_call_resolve(call, &custom));
   tilecall_call_free(call);
 

@@ -11,12 +11,12 @@ tilecall::CustomCall Describe(const std::string& path) {
     json << std::ifstream(path).rdbuf();
     return tilecall::CustomCall::Load(json.str());
   }
-  return tilecall::Call::FromFile(path, "accumulate")
-      .Input("x_ptr", "fp32", {10, 100})
-      .InPlace("y_ptr", "fp32", {10, 100})
-      .Output("total_ptr", "fp32", {})
-      .Zeroed("total_ptr")
-      .SetFloat("scale", 0.5)
+  auto call = tilecall::Call::FromFile(path, "accumulate")
+                  .Input("x_ptr", "fp32", {10, 100})
+                  .InPlace("y_ptr", "fp32", {10, 100})
+                  .Output("total_ptr", "fp32", {})
+                  .Zeroed("total_ptr");
+  return call.SetFloat("scale", 0.5)
       .Heuristic("n", "x_ptr.size")
       .AddConfig("BLOCK=64")
       .AddConfig("BLOCK=512, num_warps=8")

@@ -61,6 +61,8 @@ PJRT_Client* Start(const char* path) {
   api = reinterpret_cast<const PJRT_Api* (*)()>(get_api)();
   PJRT(Plugin_Initialize, {});
 
+  // Two parts of one program may each do so.
+  tilecall::RegisterPjrt(api);
   tilecall::RegisterPjrt(api);
   std::cout << "registered" << std::endl;
 

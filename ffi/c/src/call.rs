@@ -2,13 +2,14 @@
 
 use std::ffi::c_char;
 
-use tilecall::{Config, Kernel, Shape, Source, Value};
+use tilecall::{Config, Kernel, Shape, Source};
 
 use crate::boundary::{
     Code, Failure, Out, Result, Status, guard, items, make, path, present, text,
 };
 use crate::custom_call::CustomCall;
 
+#[derive(Clone)]
 pub struct Call {
     kernel: Kernel,
     call: tilecall::Call,
@@ -84,6 +85,11 @@ pub unsafe extern "C" fn tilecall_call_from_file(
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn tilecall_call_copy(call: Option<&Call>, out: Out<Call>) -> Status {
+    make(out, || present("call", call).cloned())
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn tilecall_call_free(_: Option<Box<Call>>) {}
 
 /// Each adds an array in its own way.
@@ -123,14 +129,14 @@ array_functions! {
     }
 }
 
-/// Each takes one string, and maybe one more argument.
+/// Each takes one string, and maybe more arguments.
 macro_rules! functions {
-    ($($function:ident($call:ident, $text:ident $(, $more:ident: $ty:ty)?) $body:block)*) => {$(
+    ($($function:ident($call:ident, $text:ident $(, $more:ident: $ty:ty)*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $function(
             call: Option<&mut Call>,
             string: *const c_char,
-            $($more: $ty)?
+            $($more: $ty),*
         ) -> Status {
             // SAFETY: the caller vouches for the strings.
             unsafe {
@@ -147,6 +153,10 @@ functions! {
     tilecall_call_zeroed(call, name) {
         call.change(|it| it.zeroed(name));
     }
+    tilecall_call_descriptor(call, name, block: *const c_char, padding: *const c_char) {
+        let (block, padding) = (text("block", block)?.to_owned(), text("padding", padding)?.parse()?);
+        call.change(|it| it.descriptor(name, padding, move |args| args.evaluate_sizes(&block)));
+    }
     tilecall_call_set_int(call, name, value: i64) {
         call.change(|it| it.set(name, value));
     }
@@ -154,7 +164,7 @@ functions! {
         call.change(|it| it.set(name, value));
     }
     tilecall_call_set(call, name, expression: *const c_char) {
-        let value: Value = call.kernel.evaluate(text("expression", expression)?)?;
+        let value = call.kernel.evaluate(text("expression", expression)?)?;
         call.change(|it| it.set(name, value));
     }
     tilecall_call_heuristic(call, name, expression: *const c_char) {
@@ -162,7 +172,8 @@ functions! {
         call.change(|it| it.heuristic(name, move |args| args.evaluate(&expression)));
     }
     tilecall_call_grid(call, expression) {
-        call.change(|it| it.grid_expression(expression));
+        let expression = expression.to_owned();
+        call.change(|it| it.grid(move |args| args.evaluate_sizes(&expression)));
     }
     tilecall_call_add_config(call, values) {
         call.configs.push(call.kernel.parse_config(values)?);

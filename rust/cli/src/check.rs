@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use tilecall::{Kernel, Source};
 
-use crate::compile::{Gpu, resources};
+use crate::gpu::{Gpu, resources};
 use crate::invocation::Invocation;
 use crate::{Result, output, ptxas};
 
@@ -18,7 +18,7 @@ pub struct Check {
 
 impl Check {
     pub fn run(&self) -> Result<()> {
-        if self.invocation.signature.is_some() { self.compile() } else { self.list() }
+        if self.invocation.has_arguments() { self.compile() } else { self.list() }
     }
 
     fn list(&self) -> Result<()> {
@@ -40,8 +40,9 @@ impl Check {
 
     /// A configuration that does not fit is no failure while another does: the tuner skips it.
     fn compile(&self) -> Result<()> {
-        let prepared = self.invocation.prepare(&self.invocation.open()?, self.gpu.capability())?;
-        let (name, target, mut fits) = (prepared.resolved.name(), self.gpu.target, false);
+        let prepared =
+            self.invocation.prepare(&self.invocation.open()?, Some(self.gpu.capability()))?;
+        let (name, target, mut fits) = (prepared.resolved.name(), self.gpu.target(), false);
         for candidate in &prepared.call.candidates {
             let outcome = match self.gpu.compile(&prepared, candidate, Default::default(), None) {
                 Ok(code) => resources(&code, ptxas::assemble(&code.ptx)?.as_ref()),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use tilecall::{Call, Config, Kernel, Resolved, Shape, Source};
-use tilecall_runtime::Binding;
+use tilecall_runtime::{self as runtime, Binding};
 
 use crate::signature::{Item, Kind, Signature};
 use crate::{Result, remark};
@@ -34,12 +34,16 @@ pub struct Invocation {
     /// An array that starts as zeros
     #[arg(long, value_name = "NAME")]
     pub zeroed: Vec<String>,
+    /// An array that is passed as a tensor descriptor, with its block's lengths: 'a=BM, BK'. Add
+    /// `:nan` after the name to pad with NaNs
+    #[arg(long, value_name = "NAME=LENGTHS")]
+    pub descriptor: Vec<String>,
 }
 
 /// A call, with what the signature said.
 pub struct Prepared {
     pub resolved: Resolved,
-    pub call: tilecall_runtime::Call,
+    pub call: runtime::Call,
     pub items: Vec<(String, Item)>,
     /// Whether the grid, and every length and value, are real. The others are stand-ins.
     pub is_complete: bool,
@@ -57,6 +61,12 @@ impl Invocation {
             }
         };
         Ok(source.kernel(name)?)
+    }
+
+    /// Whether any flag says how the kernel is launched.
+    pub fn has_arguments(&self) -> bool {
+        let lists = [&self.define, &self.config, &self.write_only, &self.zeroed, &self.descriptor];
+        self.signature.is_some() || self.grid.is_some() || lists.iter().any(|it| !it.is_empty())
     }
 
     /// `capability` is what `tl.target_info` reports.
@@ -80,12 +90,21 @@ impl Invocation {
         }
 
         let mut call = Call::new(kernel).set("compute_capability", capability);
-        call = values.iter().fold(call, |call, (name, value)| call.set(name, value.clone()));
+        for (name, value) in values.iter() {
+            // A heuristic must not compute on stand-ins, so -D gives its result.
+            call = match (value.clone(), !has_values && kernel.heuristics().contains(&name)) {
+                (value, true) => call.heuristic(name, move |_| Ok(value.clone())),
+                (value, false) => call.set(name, value),
+            };
+        }
         if !self.config.is_empty() {
             call = call.configs(configs);
         }
-        let grid = self.grid.as_deref().filter(|_| has_values);
-        call = call.grid_expression(grid.unwrap_or("1"));
+        let grid = self.grid.clone().filter(|_| has_values);
+        let is_complete = grid.is_some();
+        call = call.grid(move |args| args.evaluate_sizes(grid.as_deref().unwrap_or("1")));
+        call =
+            self.descriptor.iter().try_fold(call, |call, text| descriptor(call, text, &items))?;
         let mut arrays = Vec::new();
         for (name, Item { dtype, kind, .. }) in &items {
             match kind {
@@ -102,8 +121,7 @@ impl Invocation {
             }
         }
         let resolved = self.resolve(call, &arrays)?;
-        let call = tilecall_runtime::Call::decode(resolved.description().as_bytes())?;
-        Ok(Prepared { resolved, call, items, is_complete: grid.is_some() })
+        Ok(Prepared { call: described(&resolved)?, resolved, items, is_complete })
     }
 
     fn values(&self, kernel: &Kernel) -> Result<Config> {
@@ -151,33 +169,44 @@ impl Invocation {
         if let Some(name) = fresh().find(|name| arrays.iter().all(|(own, _)| own != name)) {
             return Err(format!("`{name}` is not one of the signature's arrays").into());
         }
-        let with_written = |written: &[String]| {
+        let with_written = |is_written: &dyn Fn(usize) -> bool| {
             let (mut call, mut inputs) = (call.clone(), Vec::new());
             for (name, shape) in arrays.iter().cloned() {
                 if fresh().any(|own| own == name) {
                     call = call.output(name, move |_| Ok(shape.clone()));
                 } else {
-                    let is_written = written.iter().any(|own| own == name);
+                    let is_written = is_written(inputs.len());
                     call = if is_written { call.in_place(name) } else { call.input(name) };
                     inputs.push(shape);
                 }
             }
             self.zeroed.iter().fold(call, |call, name| call.zeroed(name)).resolve(&inputs)
         };
-        let draft = with_written(&[])?;
-        let mut written = Vec::new();
-        for candidate in tilecall_runtime::Call::decode(draft.description().as_bytes())?.candidates
-        {
-            let kernel = candidate.program.kernel();
-            let origins = tilecall_passes::PointerOrigins::new(kernel);
-            let params = kernel.params().iter().zip(&candidate.bindings).enumerate();
-            let params = params.filter(|(at, (_, binding))| {
-                matches!(binding, Binding::Operand(_)) && origins.written().may_be(*at)
-            });
-            written.extend(params.map(|(_, (param, _))| param.name.clone()));
-        }
-        Ok(with_written(&written)?)
+        let draft = described(&with_written(&|_| true)?)?;
+        let is_written = |operand| {
+            draft.candidates.iter().any(|runtime::Candidate { program, bindings, .. }| {
+                let mut bindings = bindings.iter().enumerate();
+                bindings.any(|(at, it)| *it == Binding::Operand(operand) && program.may_write(at))
+            })
+        };
+        Ok(with_written(&is_written)?)
     }
+}
+
+/// What a call holds, which the public crate does not show.
+pub fn described(resolved: &Resolved) -> Result<runtime::Call> {
+    Ok(runtime::Call::decode(resolved.description().as_bytes())?)
+}
+
+fn descriptor(call: Call, text: &str, items: &[(String, Item)]) -> Result<Call> {
+    let (name, block) = (text.split_once('='))
+        .ok_or_else(|| format!("--descriptor {text} needs `=` and its block's lengths"))?;
+    let (name, padding) = name.trim().split_once(':').unwrap_or((name.trim(), "zero"));
+    if items.iter().any(|(own, item)| own == name && !item.is_complete()) {
+        return Err(format!("`{name}` has a descriptor, so the signature needs its lengths").into());
+    }
+    let block = block.to_owned();
+    Ok(call.descriptor(name, padding.parse()?, move |args| args.evaluate_sizes(&block)))
 }
 
 impl Prepared {

@@ -4,9 +4,11 @@ mod cache;
 mod check;
 mod compile;
 mod doctor;
+mod gpu;
 mod invocation;
 mod ptxas;
 mod python;
+mod report;
 mod signature;
 mod tune;
 

@@ -33,7 +33,8 @@ impl Args {
     /// The value of an argument that is a length or a count.
     pub fn size(&self, name: &str) -> Result<usize> {
         let value = self.value(name)?;
-        (value.as_int().and_then(|size| size.try_into().ok()))
+        value
+            .as_size()
             .ok_or_else(|| Error::invalid(format!("`{name}` must be a size, not {value}")))
     }
 
@@ -63,8 +64,16 @@ impl Args {
     /// As [`Kernel::evaluate`], with the arguments in sight too. An array has `shape`, `ndim`,
     /// `size`, `dtype`, `stride(axis)`, `numel()` and `element_size()`.
     pub fn evaluate(&self, expression: &str) -> Result<Value> {
-        (self.kernel.evaluate_with(expression, self.constants()))
-            .map_err(|reason| Error::invalid(format!("`{expression}`: {reason}")))
+        self.kernel.evaluate_with(expression, expression, self.constants())
+    }
+
+    /// As [`Args::evaluate`], for the lengths of a grid or a block: `cdiv(M, BM), cdiv(N, BN)`.
+    pub fn evaluate_sizes(&self, expression: &str) -> Result<Vec<usize>> {
+        let value = self.evaluate(expression)?;
+        let items = value.as_tuple().unwrap_or_else(|| vec![value.clone()]);
+        (items.iter().map(Value::as_size).collect::<Option<_>>()).ok_or_else(|| {
+            Error::invalid(format!("`{expression}` must be made of sizes, and is {value}"))
+        })
     }
 
     pub(crate) fn entry(&self, name: &str) -> Option<&Entry> {

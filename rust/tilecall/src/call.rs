@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Args, Config, Error, Kernel, Resolved, Result, Shape, Value};
+use crate::descriptor::Descriptor;
+use crate::{Args, Config, Kernel, Padding, Resolved, Result, Shape, Value};
 
 pub(crate) type Rule<T> = Arc<dyn Fn(&Args) -> Result<T> + Send + Sync>;
 
@@ -14,7 +15,10 @@ pub(crate) type Rule<T> = Arc<dyn Fn(&Args) -> Result<T> + Send + Sync>;
 ///
 /// For each configuration, the closures run in the order that they were added. They see the inputs,
 /// the values from [`set`](Call::set), the configuration, and what earlier closures gave. Then come
-/// the kernel's own `heuristics`, for the parameters that still have no value, and last the grid.
+/// the kernel's own `heuristics`, and last the descriptors and the grid.
+///
+/// What a heuristic computes replaces a configuration's value. One of the kernel's own gives way to
+/// a [`heuristic`](Call::heuristic) of the call's, and to a value from `set` unless it reads that.
 ///
 /// ```
 /// use tilecall::{Call, Config, Shape, Source};
@@ -50,6 +54,7 @@ pub struct Call {
     pub(crate) values: Config,
     pub(crate) steps: Vec<(String, Step)>,
     pub(crate) zeroed: Vec<String>,
+    pub(crate) descriptors: Vec<Descriptor>,
     pub(crate) grid: Option<Rule<Vec<usize>>>,
     pub(crate) configs: Option<Vec<Config>>,
     pub(crate) key: Option<Vec<String>>,
@@ -73,6 +78,7 @@ impl Call {
             values: Config::new(),
             steps: Vec::new(),
             zeroed: Vec::new(),
+            descriptors: Vec::new(),
             grid: None,
             configs: None,
             key: None,
@@ -85,7 +91,7 @@ impl Call {
         self
     }
 
-    /// Adds an input: an array that the kernel only reads.
+    /// Adds an input: an array that the kernel only reads. A store to it is refused.
     ///
     /// For a parameter that is annotated as a number, the array has one element, which the kernel
     /// gets as that number. It can then change between launches, and within a CUDA graph.
@@ -116,12 +122,37 @@ impl Call {
         self
     }
 
+    /// Passes one of the arrays as a tensor descriptor of all of it, with blocks of these lengths.
+    ///
+    /// The array must be aligned to 16 bytes, and so must each of its rows.
+    ///
+    /// ```
+    /// # use tilecall::{Call, Padding, Shape, Source};
+    /// let text = "import triton\n@triton.jit\ndef shift(x): x.store([0, 0], x.load([1, 0]))";
+    /// let call = Call::new(&Source::parse("shift.py", text)?.kernel("shift")?)
+    ///     .in_place("x")
+    ///     .descriptor("x", Padding::Zero, |_| Ok([2, 4]))
+    ///     .grid(|_| Ok([1]));
+    /// call.resolve(&[Shape::of::<f32>([2, 4])])?;
+    /// # Ok::<(), tilecall::Error>(())
+    /// ```
+    pub fn descriptor<B: AsRef<[usize]>>(
+        mut self,
+        name: &str,
+        padding: Padding,
+        block: impl Fn(&Args) -> Result<B> + Send + Sync + 'static,
+    ) -> Self {
+        self.descriptors.push(Descriptor { array: name.to_owned(), padding, block: sizes(block) });
+        self
+    }
+
     /// Gives a parameter or an option a value, in place of any that it had.
     ///
     /// | option | default |
     /// | --- | --- |
     /// | `num_warps`, `num_stages` | 4, 3 |
     /// | `maxnreg` | none |
+    /// | `num_ctas`, which has no effect | 1 |
     /// | `enable_fp_fusion` | true |
     /// | `debug`, which compiles assertions | false |
     /// | `default_dot_input_precision` | `"tf32"`; or `"tf32x3"` or `"ieee"` |
@@ -148,20 +179,8 @@ impl Call {
         mut self,
         grid: impl Fn(&Args) -> Result<G> + Send + Sync + 'static,
     ) -> Self {
-        self.grid = Some(Arc::new(move |args| Ok(grid(args)?.as_ref().to_vec())));
+        self.grid = Some(sizes(grid));
         self
-    }
-
-    /// As [`Call::grid`], from text for [`Args::evaluate`], such as `cdiv(M, BM), cdiv(N, BN)`.
-    pub fn grid_expression(self, expression: &str) -> Self {
-        let expression = expression.to_owned();
-        self.grid(move |args| {
-            let value = args.evaluate(&expression)?;
-            let lengths = value.as_tuple().unwrap_or_else(|| vec![value.clone()]);
-            let sizes = lengths.iter().map(|length| usize::try_from(length.as_int()?).ok());
-            (sizes.collect::<Option<Vec<_>>>())
-                .ok_or_else(|| Error::invalid(format!("it must be made of sizes, and is {value}")))
-        })
     }
 
     /// The configurations to choose from, in place of those of the kernel's `autotune`. The first
@@ -186,10 +205,21 @@ impl Call {
             .map_err(|error| error.about(format_args!("call `{}`", self.name)))
     }
 
+    /// Whether it is computed, or is an output.
+    pub(crate) fn has_step(&self, name: &str) -> bool {
+        self.steps.iter().any(|(own, _)| own == name)
+    }
+
     fn step(mut self, name: &str, step: Step) -> Self {
         self.steps.push((name.to_owned(), step));
         self
     }
+}
+
+fn sizes<S: AsRef<[usize]>>(
+    rule: impl Fn(&Args) -> Result<S> + Send + Sync + 'static,
+) -> Rule<Vec<usize>> {
+    Arc::new(move |args| Ok(rule(args)?.as_ref().to_vec()))
 }
 
 impl fmt::Debug for Call {

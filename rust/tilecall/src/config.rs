@@ -1,12 +1,8 @@
-//! Configurations, and the options that steer the compilers.
+//! Configurations.
 
 use std::fmt;
 
-use tilecall_frontend as frontend;
-use tilecall_ir::DotPrecision;
-use tilecall_runtime as runtime;
-
-use crate::{Error, Result, Value};
+use crate::Value;
 
 /// Values for some of a kernel's parameters and options: one candidate for the tuner.
 ///
@@ -53,59 +49,9 @@ impl fmt::Display for Config {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Options {
-    pub frontend: frontend::Options,
-    pub runtime: runtime::Options,
-}
-
-impl Options {
-    pub const NAMES: [&str; 8] = [
-        "num_warps",
-        "num_stages",
-        "num_ctas",
-        "maxnreg",
-        "enable_fp_fusion",
-        "debug",
-        "default_dot_input_precision",
-        "compute_capability",
-    ];
-
-    /// `name` is one of [`Self::NAMES`]. `None` leaves the default.
-    pub fn set(&mut self, name: &str, value: &Value) -> Result<()> {
-        let refuse = |wanted| Error::invalid(format!("`{name}` must be {wanted}, not {value}"));
-        let count = |wanted, is_valid: fn(u32) -> bool| {
-            let count = value.as_int().and_then(|count| u32::try_from(count).ok());
-            count.filter(|&count| is_valid(count)).ok_or_else(|| refuse(wanted))
-        };
-        let flag = || count("true or false", |flag| flag < 2).map(|flag| flag == 1);
-        match name {
-            _ if *value == Value::NONE => {}
-            "num_warps" => {
-                let warps =
-                    count("a power of two up to 32", |it| it.is_power_of_two() && it <= 32)?;
-                (self.frontend.num_warps, self.runtime.num_warps) = (warps, warps);
-            }
-            "num_stages" => self.runtime.num_stages = count("a count", |_| true)?.max(1),
-            "num_ctas" => drop(count("1", |ctas| ctas == 1)?),
-            "maxnreg" => {
-                let registers = count("from 1 to 256", |it| (1..=256).contains(&it))?;
-                self.runtime.max_registers = Some(registers);
-            }
-            "enable_fp_fusion" => self.runtime.fp_fusion = flag()?,
-            "debug" => self.frontend.debug |= flag()?,
-            "compute_capability" => {
-                self.frontend.capability = Some(count("like 90", |capability| capability >= 80)?);
-            }
-            _ => {
-                self.frontend.dot_precision = match value.as_str() {
-                    Some("tf32") => DotPrecision::Tf32,
-                    Some("tf32x3") => DotPrecision::Tf32x3,
-                    Some("ieee") => DotPrecision::Ieee,
-                    _ => return Err(refuse("'tf32', 'tf32x3' or 'ieee'")),
-                };
-            }
-        }
-        Ok(())
+impl<N: AsRef<str>, V: Into<Value>> FromIterator<(N, V)> for Config {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(values: I) -> Self {
+        let add = |config: Self, (name, value): (N, V)| config.set(name.as_ref(), value);
+        values.into_iter().fold(Self::new(), add)
     }
 }

@@ -52,8 +52,11 @@ impl Resolved {
     #[cfg(feature = "cudarc")]
     pub fn on_stream<'a>(&'a self, stream: &'a CudaStream) -> CudaLaunch<'a> {
         let (context, handle) = (stream.context(), stream.cu_stream() as usize);
-        // The default streams, which have the smallest handles, do not say whose they are.
-        let device = (handle <= 2 && context.is_primary()).then(|| context.ordinal() as u32);
+        let device = context.is_primary().then(|| context.ordinal() as u32);
+        if device.is_none() {
+            // A default stream is that of the thread's context.
+            context.record_err(context.bind_to_thread());
+        }
         let tracking = Some(Tracking { stream, uses: Vec::new() });
         CudaLaunch { buffers: Buffers::new(self), stream: Stream { handle, device }, tracking }
     }
@@ -133,7 +136,7 @@ impl CudaLaunch<'_> {
     /// and nothing else may write it, or read an output, until the kernel ends.
     pub unsafe fn run(self) -> Result<()> {
         // SAFETY: the caller vouches for it all.
-        unsafe { self.buffers.run(Backend::Cuda(self.stream)) }
+        unsafe { self.buffers.queue(self.stream) }
     }
 
     /// Finds the fastest configuration, unless it is known, and leaves the buffers as they were.

@@ -1,6 +1,7 @@
 //! What can go wrong.
 
-use std::fmt;
+use std::path::Path;
+use std::{fmt, io};
 
 use tilecall_runtime::Error as Runtime;
 
@@ -13,7 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// An argument, a buffer, a grid, an option or a setting is wrong. Nothing was written.
     Invalid,
-    /// A file cannot be read.
+    /// A file cannot be read or written.
     Io,
     /// The kernel breaks a rule of the language, or uses what a back end lacks.
     Compile,
@@ -62,6 +63,10 @@ impl Error {
         Self { kind, message: message.into(), location: None }
     }
 
+    pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()))
+    }
+
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
         self.message = format!("{subject}: {}", self.message);
         self
@@ -106,3 +111,9 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Names, for a message.
+pub(crate) fn list(names: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let names: Vec<_> = names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}

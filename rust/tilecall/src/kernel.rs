@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tilecall_frontend::{self as frontend, Argument, Decorated, Options};
+use tilecall_frontend::{self as frontend, Argument, Constant, Decorated, Options};
 use tilecall_runtime::Program;
 
 use crate::build::{self, Parameters};
@@ -37,7 +37,7 @@ pub struct Parameter {
     pub is_constexpr: bool,
     /// The number type that it is annotated with.
     pub dtype: Option<DType>,
-    /// Its value if a call gives none.
+    /// Its value if a call gives none, unless that takes Python to compute.
     pub default: Option<Value>,
 }
 
@@ -72,12 +72,8 @@ impl Kernel {
     /// The configurations of its `autotune` decorator.
     pub fn configs(&self) -> Vec<Config> {
         let configs = self.definition().autotune.iter().flat_map(|autotune| &autotune.configs);
-        let config = |items: &Vec<(String, frontend::Constant)>| {
-            items
-                .iter()
-                .fold(Config::new(), |it, (name, value)| it.set(name, Value::new(value.clone())))
-        };
-        configs.map(config).collect()
+        let value = |(name, value): &(String, Constant)| (name.clone(), Value::new(value.clone()));
+        configs.map(|items| items.iter().map(value).collect()).collect()
     }
 
     /// The parameters that its `heuristics` decorators compute.
@@ -94,31 +90,31 @@ impl Kernel {
     /// The value of a Python expression on constants. It can use the names of the kernel's file,
     /// and `tl`, `cdiv` and `next_power_of_2`.
     pub fn evaluate(&self, expression: &str) -> Result<Value> {
-        (self.evaluate_with(expression, Vec::new()))
-            .map_err(|reason| Error::invalid(format!("`{expression}`: {reason}")))
+        self.evaluate_with(expression, expression, Vec::new())
     }
 
     /// A configuration from text such as `BLOCK=128, num_warps=8`, with values as for
     /// [`Kernel::evaluate`].
     pub fn parse_config(&self, text: &str) -> Result<Config> {
-        let items = self.evaluate_with(&format!("dict({text}).items()"), Vec::new());
-        let items = items.map_err(|reason| Error::invalid(format!("`{text}`: {reason}")))?;
-        let add = |config: Config, item: Value| match &item.as_tuple()?[..] {
-            [name, value] => Some(config.set(name.as_str()?, value.clone())),
+        let items = self.evaluate_with(&format!("dict({text}).items()"), text, Vec::new())?;
+        let pair = |item: Value| match &item.as_tuple()?[..] {
+            [name, value] => Some((name.as_str()?.to_owned(), value.clone())),
             _ => None,
         };
-        let config = items.as_tuple().and_then(|it| it.into_iter().try_fold(Config::new(), add));
-        config
+        (items.as_tuple().and_then(|items| items.into_iter().map(pair).collect()))
             .ok_or_else(|| Error::invalid(format!("`{text}` is not like `BLOCK=128, num_warps=8`")))
     }
 
+    /// An error quotes `written`, which is the user's part of the expression.
     pub(crate) fn evaluate_with(
         &self,
         expression: &str,
-        locals: Vec<(String, frontend::Constant)>,
-    ) -> Result<Value, String> {
+        written: &str,
+        locals: Vec<(String, Constant)>,
+    ) -> Result<Value> {
         let scope = self.definition().function.scope().clone();
-        frontend::evaluate(expression, locals, scope).map(Value::new)
+        let value = frontend::evaluate(expression, locals, scope);
+        value.map(Value::new).map_err(|reason| Error::invalid(format!("`{written}`: {reason}")))
     }
 
     pub(crate) fn definition(&self) -> &Decorated {
@@ -162,6 +158,10 @@ fn are_same(a: &[Argument], b: &[Argument]) -> bool {
         (Argument::Constant(a), Argument::Constant(b)) => is_same(a, b),
         (Argument::Scalar { element: a, .. }, Argument::Scalar { element: b, .. }) => a == b,
         (Argument::Tuple(a), Argument::Tuple(b)) => are_same(a, b),
+        (
+            Argument::Descriptor { dtype, block_shape, padding },
+            Argument::Descriptor { dtype: other, block_shape: block, padding: fill },
+        ) => (dtype, block_shape, padding) == (other, block, fill),
         _ => false,
     };
     a.len() == b.len() && a.iter().zip(b).all(same)

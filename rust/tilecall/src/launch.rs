@@ -1,47 +1,18 @@
 //! What launches on the host and on a GPU share.
 
-use std::path::Path;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use tilecall_runtime::{self as runtime, Backend, CallBuffer, Invocation};
+use tilecall_runtime::{
+    self as runtime, Backend, Binding, BufferType, CallBuffer, Invocation, Stream,
+};
 
-use crate::resolve::list;
+use crate::error::list;
 use crate::resolved::Array;
-use crate::{DType, Error, Resolved, Result};
+use crate::{DType, Error, Resolved, Result, Trial, Tuning, descriptor};
 
-/// What the tuner found.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Tuning {
-    /// The call, with only its fastest configuration. It never tunes, so CUDA graphs can capture it.
-    pub winner: Resolved,
-    /// The name of that configuration.
-    pub config: String,
-    /// Every configuration that was tried.
-    pub trials: Vec<Trial>,
-}
-
-/// How one configuration did.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Trial {
-    /// The configuration's name.
-    pub config: String,
-    /// The time of one launch, or why the configuration was skipped.
-    pub time: Result<Duration, String>,
-}
-
-/// Pins the winners in a file from `tilecall tune --save` or from Python's `save_winners`, and
-/// counts them. Calls that they apply to then run no trials.
-pub fn load_winners(path: impl AsRef<Path>) -> Result<usize> {
-    runtime::load_winners(path.as_ref(), None).map_err(Error::from_runtime)
-}
-
-/// Writes the winners that this process has found or pinned to a file, and counts them.
-pub fn save_winners(path: impl AsRef<Path>) -> Result<usize> {
-    runtime::save_winners(path.as_ref()).map_err(Error::from_runtime)
-}
+/// Those of a launch's inputs, and then of its outputs.
+type Addresses = SmallVec<[u64; 16]>;
 
 /// A buffer, with as much as its giver knows about it.
 #[derive(Clone, Copy)]
@@ -68,6 +39,25 @@ impl<'a> Buffers<'a> {
     pub unsafe fn run(&self, backend: Backend) -> Result<()> {
         // SAFETY: the caller vouches for the buffers.
         self.invoke(|invocation| unsafe { invocation.run(backend) })
+    }
+
+    /// As [`Self::run`], and quicker from the second time on.
+    ///
+    /// # Safety
+    /// As for [`Invocation::run`].
+    pub unsafe fn queue(&self, stream: Stream) -> Result<()> {
+        let (recordings, mut addresses) = (&self.resolved.0.recordings, Addresses::new());
+        self.check(&mut addresses)?;
+        // SAFETY: the caller vouches for the stream and the buffers, which are as the call expects.
+        unsafe {
+            if recordings.replay(stream, &addresses).map_err(Error::from_runtime)? {
+                return Ok(());
+            }
+            self.invoke(|invocation| {
+                let run = |launch: &runtime::Launch| recordings.run(launch, stream, &addresses);
+                invocation.with_winner(Backend::Cuda(stream), run)
+            })
+        }
     }
 
     /// # Safety
@@ -109,47 +99,61 @@ impl<'a> Buffers<'a> {
     }
 
     fn invoke<T>(&self, work: impl FnOnce(Invocation) -> Result<T, runtime::Error>) -> Result<T> {
-        let shared = &*self.resolved.0;
-        let call = &shared.call;
-        let alias_of = |operand| call.aliases.iter().find(|alias| alias.operand == operand);
-        if self.outputs.len() != call.results.len() {
-            return Err(self.miscount("outputs", shared.outputs.iter(), self.outputs.len()));
-        }
-        if self.inputs.len() != call.operands.len() - call.aliases.len() {
-            let separate =
-                shared.inputs.iter().enumerate().filter(|(at, _)| alias_of(*at).is_none());
-            return Err(self.miscount("inputs", separate.map(|(_, it)| it), self.inputs.len()));
-        }
-        let mut results = SmallVec::<[CallBuffer; 4]>::new();
-        for ((given, array), &ty) in self.outputs.iter().zip(&shared.outputs).zip(&call.results) {
-            results.push(CallBuffer {
-                address: self.check(given, array, ty.elements)?,
-                ty,
-                dims: &[],
-            });
-        }
-        let (mut operands, mut next) = (SmallVec::<[CallBuffer; 8]>::new(), 0);
-        for (operand, (array, &ty)) in shared.inputs.iter().zip(&call.operands).enumerate() {
-            operands.push(match alias_of(operand) {
-                Some(alias) => results[alias.result],
-                None => {
-                    next += 1;
-                    CallBuffer {
-                        address: self.check(&self.inputs[next - 1], array, ty.elements)?,
-                        ty,
-                        dims: &[],
-                    }
-                }
-            });
-        }
-        let (description, digest) = (shared.description.as_bytes(), shared.digest.as_bytes());
+        let (shared, mut addresses) = (&*self.resolved.0, Addresses::new());
+        self.check(&mut addresses)?;
+        let (call, (inputs, outputs)) = (&shared.call, addresses.split_at(self.inputs.len()));
+        let buffer = |(&address, &ty): (&u64, &BufferType)| CallBuffer { address, ty, dims: &[] };
+        let results: SmallVec<[_; 4]> = outputs.iter().zip(&call.results).map(buffer).collect();
+        let mut operands: SmallVec<[_; 8]> =
+            call.operands.iter().map(|ty| buffer((&0, ty))).collect();
+        shared.separate.iter().zip(inputs).for_each(|(&at, &it)| operands[at].address = it);
+        call.aliases.iter().for_each(|alias| operands[alias.operand] = results[alias.result]);
         let (operands, results) = (&operands[..], &results[..]);
+        self.check_descriptors(operands, results)?;
+        let (description, digest) = (shared.description.as_bytes(), shared.digest.as_bytes());
         work(Invocation { description, digest, operands, results, may_tune: true })
             .map_err(Error::from_runtime)
     }
 
-    fn check(&self, given: &Given, Array { name, shape }: &Array, elements: u64) -> Result<u64> {
-        let wanted = elements as usize * shape.dtype().bytes();
+    /// Holds the buffers against the call, and fills in their addresses.
+    fn check(&self, addresses: &mut Addresses) -> Result<()> {
+        let shared = &*self.resolved.0;
+        if self.outputs.len() != shared.outputs.len() {
+            return Err(self.miscount("outputs", shared.outputs.iter(), self.outputs.len()));
+        }
+        if self.inputs.len() != shared.separate.len() {
+            let separate = shared.separate.iter().map(|&at| &shared.inputs[at]);
+            return Err(self.miscount("inputs", separate, self.inputs.len()));
+        }
+        for (given, &at) in self.inputs.iter().zip(&shared.separate) {
+            addresses.push(self.address(given, &shared.inputs[at])?);
+        }
+        for (given, array) in self.outputs.iter().zip(&shared.outputs) {
+            addresses.push(self.address(given, array)?);
+        }
+        Ok(())
+    }
+
+    fn check_descriptors(&self, operands: &[CallBuffer], results: &[CallBuffer]) -> Result<()> {
+        let shared = &*self.resolved.0;
+        for base in descriptor::bases(&shared.call.candidates[0]) {
+            let (buffer, Array { name, .. }) = match base {
+                Binding::Operand(at) => (operands[at], &shared.inputs[at]),
+                Binding::Result(at) => (results[at], &shared.outputs[at]),
+                Binding::Scalar(_) => continue,
+            };
+            if buffer.ty.elements > 0 && !buffer.address.is_multiple_of(descriptor::ALIGNMENT) {
+                let bytes = descriptor::ALIGNMENT;
+                let problem =
+                    format!("`{name}` has a descriptor, so must be aligned to {bytes} bytes");
+                return Err(self.refuse(problem));
+            }
+        }
+        Ok(())
+    }
+
+    fn address(&self, given: &Given, Array { name, shape }: &Array) -> Result<u64> {
+        let wanted = shape.elements() * shape.dtype().bytes();
         let got = match *given {
             Given { dtype: Some(dtype), .. } if dtype != shape.dtype() => {
                 format!("elements of {dtype}")

@@ -48,6 +48,7 @@ pub mod build;
 mod call;
 mod config;
 mod cuda;
+mod descriptor;
 mod error;
 mod host;
 mod kernel;
@@ -56,6 +57,7 @@ mod resolve;
 mod resolved;
 mod shape;
 mod source;
+mod tuning;
 mod value;
 #[cfg(feature = "xla")]
 pub mod xla;
@@ -66,14 +68,15 @@ pub use config::Config;
 pub use cuda::{CudaLaunch, gpu_count};
 #[cfg(feature = "cudarc")]
 pub use cudarc;
+pub use descriptor::Padding;
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use host::HostLaunch;
 pub use kernel::{Kernel, Parameter};
-pub use launch::{Trial, Tuning, load_winners, save_winners};
 pub use resolved::Resolved;
 pub use shape::{DType, Element, Shape};
 pub use source::Source;
+pub use tuning::{Trial, Tuning, load_winners, save_winners};
 pub use value::Value;
 
 #[cfg(all(doctest, feature = "cudarc", feature = "xla"))]

@@ -5,9 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tilecall_passes::PointerOrigins;
-use tilecall_runtime::{self as runtime, BufferType, Digest, Program};
+use tilecall_runtime::{self as runtime, BufferType, Digest, Program, Recordings};
 
-use crate::resolve::buffer_type;
 use crate::{DType, Error, ErrorKind, Result, Shape};
 
 const FORMAT: u64 = 1;
@@ -38,6 +37,9 @@ pub(crate) struct Shared {
     pub digest: String,
     pub inputs: Vec<Array>,
     pub outputs: Vec<Array>,
+    /// The positions of the inputs that are not updated in place.
+    pub separate: Vec<usize>,
+    pub recordings: Recordings,
     stays_in_arguments: OnceLock<bool>,
 }
 
@@ -60,14 +62,16 @@ impl Resolved {
         })?;
         let digest = Digest::of(&description).to_string();
         let description = String::from_utf8(description).expect("a description is JSON");
-        let stays_in_arguments = OnceLock::new();
+        let is_separate = |at: &usize| call.aliases.iter().all(|alias| alias.operand != *at);
         Ok(Self(Arc::new(Shared {
+            separate: (0..inputs.len()).filter(is_separate).collect(),
             call,
             description,
             digest,
             inputs,
             outputs,
-            stays_in_arguments,
+            recordings: Recordings::default(),
+            stays_in_arguments: OnceLock::new(),
         })))
     }
 
@@ -175,7 +179,7 @@ impl Stored {
                 name,
                 shape: Shape::new(DType::from_ir(ty.dtype), dims),
             }));
-            let agree = arrays.iter().map(|it| buffer_type(&it.shape)).eq(types.iter().copied());
+            let agree = arrays.iter().map(|it| it.shape.buffer_type()).eq(types.iter().copied());
             (agree && count == types.len() && call.batch.is_empty())
                 .then_some(arrays)
                 .ok_or_else(|| damaged("its shapes do not match its description"))

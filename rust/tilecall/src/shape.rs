@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use half::{bf16, f16};
 use tilecall_ir as ir;
+use tilecall_runtime::BufferType;
 
 use crate::build::Scalar;
 use crate::{Error, Result};
@@ -120,6 +121,10 @@ impl Shape {
     /// The number of elements, or `usize::MAX` if there are more.
     pub fn elements(&self) -> usize {
         product(&self.dims)
+    }
+
+    pub(crate) fn buffer_type(&self) -> BufferType {
+        BufferType { dtype: self.dtype.to_ir(), elements: self.elements() as u64 }
     }
 
     /// For each axis, the elements between one position and the next.

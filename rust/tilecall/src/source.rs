@@ -1,11 +1,11 @@
 //! Python files, read with no Python.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use tilecall_frontend::Script;
 
-use crate::{Error, ErrorKind, Kernel, Result};
+use crate::{Error, Kernel, Result};
 
 /// The jit functions of a Python file, written for Triton or for tilecall.
 ///
@@ -41,12 +41,12 @@ impl Source {
     /// Reads a file, and those that it imports from its own folder or package.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let given = path.as_ref();
-        let unreadable = |error| Error::new(ErrorKind::Io, cannot_read(given, &error));
-        let (text, path) = (read(given), std::path::absolute(given));
+        let unreadable = |error| Error::unreadable(given, &error);
+        let (text, path) = (read(given).map_err(unreadable)?, located(given).map_err(unreadable)?);
         let import = |path: &Path| {
-            path.is_file().then(|| read(path).map_err(|error| cannot_read(path, &error)))
+            path.is_file()
+                .then(|| read(path).map_err(|it| Error::unreadable(path, &it).to_string()))
         };
-        let (text, path) = (text.map_err(unreadable)?, path.map_err(unreadable)?);
         let script = Script::with_imports(&path.to_string_lossy(), &text, &import);
         script.map(Self).map_err(Error::from_frontend)
     }
@@ -87,6 +87,11 @@ fn read(path: &Path) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn cannot_read(path: &Path, error: &io::Error) -> String {
-    format!("cannot read {}: {error}", path.display())
+/// Relative imports climb from the file's folder, so its path must have no `..`.
+fn located(file: &Path) -> io::Result<PathBuf> {
+    let file = std::path::absolute(file)?;
+    match (file.parent(), file.file_name()) {
+        (Some(folder), Some(name)) => Ok(folder.canonicalize()?.join(name)),
+        _ => Ok(file),
+    }
 }

@@ -27,6 +27,8 @@ use crate::{DType, Kernel, Result};
 pub struct Value {
     pub(crate) constant: Constant,
     pub(crate) dtype: Option<DType>,
+    /// Those that [`Value::tuple`] was given, if any has a dtype to keep.
+    typed_items: Vec<Self>,
 }
 
 impl Value {
@@ -34,12 +36,16 @@ impl Value {
     pub const NONE: Self = Self::new(Constant::None);
 
     pub(crate) const fn new(constant: Constant) -> Self {
-        Self { constant, dtype: None }
+        Self { constant, dtype: None, typed_items: Vec::new() }
     }
 
-    /// A tuple. For the types of its numbers, use [`Value::to`] on the whole.
+    /// A tuple.
     pub fn tuple(items: impl IntoIterator<Item: Into<Self>>) -> Self {
-        Self::new(Constant::Tuple(items.into_iter().map(|item| item.into().constant).collect()))
+        let items = Vec::from_iter(items.into_iter().map(Into::into));
+        let whole =
+            Self::new(Constant::Tuple(items.iter().map(|it| it.constant.clone()).collect()));
+        let is_typed = |item: &Self| item.dtype.is_some() || !item.typed_items.is_empty();
+        if items.iter().any(is_typed) { Self { typed_items: items, ..whole } } else { whole }
     }
 
     /// A function that a kernel can call, from a closure of up to four tiles.
@@ -59,10 +65,10 @@ impl Value {
         Ok(Self::new(build::trace_closure(closure)?.into()))
     }
 
-    /// The same number, to be passed at run time as `dtype`.
+    /// The same number, or tuple of them, to be passed at run time as `dtype`.
     #[must_use]
     pub fn to(self, dtype: DType) -> Self {
-        Self { dtype: Some(dtype), ..self }
+        Self { dtype: Some(dtype), ..Self::new(self.constant) }
     }
 
     /// The integer, if it is one. As in Python, a bool is.
@@ -96,7 +102,14 @@ impl Value {
     /// The items, if it is a tuple.
     pub fn as_tuple(&self) -> Option<Vec<Self>> {
         let Constant::Tuple(items) = &self.constant else { return None };
-        Some(items.iter().map(|item| Self { constant: item.clone(), ..*self }).collect())
+        if !self.typed_items.is_empty() {
+            return Some(self.typed_items.clone());
+        }
+        Some(items.iter().map(|it| Self { dtype: self.dtype, ..Self::new(it.clone()) }).collect())
+    }
+
+    pub(crate) fn as_size(&self) -> Option<usize> {
+        self.as_int()?.try_into().ok()
     }
 }
 
@@ -121,7 +134,8 @@ pub(crate) fn is_same(a: &Constant, b: &Constant) -> bool {
 /// Values are equal if a kernel cannot tell them apart, so `1` is neither `1.0` nor `true`.
 impl PartialEq for Value {
     fn eq(&self, other: &Self) -> bool {
-        self.dtype == other.dtype && is_same(&self.constant, &other.constant)
+        (self.dtype, &self.typed_items) == (other.dtype, &other.typed_items)
+            && is_same(&self.constant, &other.constant)
     }
 }
 

@@ -114,9 +114,14 @@ pub fn call<R: Tiles>(function: &Kernel, arguments: &[&dyn Argument]) -> R {
 }
 
 /// The expressions for the tiles in `whole`, which is a tuple unless there is one.
+#[track_caller]
 fn items<S: Tiles>(whole: String) -> impl Iterator<Item = String> {
-    (0..S::COUNT)
-        .map(move |at| if S::COUNT == 1 { whole.clone() } else { format!("{whole}[{at}]") })
+    let count = S::COUNT;
+    if count > 1 {
+        let message = format!("f\"{count} tiles are wanted, and there are {{len({whole})}}\"");
+        trace::statement(format!("tl.static_assert(len({whole}) == {count}, {message})"));
+    }
+    (0..count).map(move |at| if count == 1 { whole.clone() } else { format!("{whole}[{at}]") })
 }
 
 fn variables<S: Tiles>() -> Vec<Var> {

@@ -59,8 +59,8 @@ impl<T: Item> Tile<T> {
 
     /// With its axes in this order: `[1, 0]` transposes a matrix.
     #[track_caller]
-    pub fn permute(self, axes: impl IntoIterator<Item = u32>) -> Self {
-        Self::new(format!("tl.permute({}, {})", self.var, tuple(axes)))
+    pub fn permute(self, axes: impl IntoIterator<Item = usize>) -> Self {
+        Self::new(format!("tl.permute({}, {:?})", self.var, Vec::from_iter(axes)))
     }
 }
 

@@ -224,6 +224,11 @@ fn closures_and_kernel_functions_are_compile_time_arguments() {
         build::call(&from_source, &[&a, &Const::from(1)])
     });
     assert_eq!(run(calling.unwrap()).unwrap(), [304, 2021]);
+    let three = kernel("@triton.jit\ndef k(a):\n    return a, a, a\n");
+    let miscounted = Value::closure(|a: Tile<i32>, _: Tile<i32>| -> (Tile<i32>, Tile<i32>) {
+        build::call(&three, &[&a])
+    });
+    assert_refused(run(miscounted.unwrap()), ErrorKind::Compile, "2 tiles are wanted, and there are 3");
     let mistyped = Value::closure(|a: Tile<f32>, b: Tile<i32>| (a, b)).unwrap();
     assert_refused(run(mistyped), ErrorKind::Compile, "must be fp32, and is int32");
 }

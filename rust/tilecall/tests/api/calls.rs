@@ -1,6 +1,6 @@
 //! Describing, resolving, launching and storing calls.
 
-use tilecall::{Call, Config, DType, ErrorKind, Resolved, Shape, Value};
+use tilecall::{Call, Config, DType, ErrorKind, Padding, Resolved, Shape, Value};
 
 use crate::{accumulate, assert_accumulates, assert_refused, kernel, vectors};
 
@@ -32,6 +32,7 @@ fn a_calls_own_values_narrow_or_replace_the_configurations() {
     assert_eq!(configs(&accumulate()), [label(128), label(256)]);
     assert_eq!(configs(&accumulate().set("BLOCK", 256)), [label(256)]);
     assert_eq!(configs(&accumulate().set("BLOCK", 32)), [label(32)]);
+    assert_eq!(configs(&accumulate().set("num_ctas", 2)).len(), 2);
     assert_eq!(configs(&accumulate().configs([Config::new().set("BLOCK", 8)])), ["BLOCK=8"]);
 
     let picky =
@@ -89,6 +90,75 @@ fn a_number_can_come_from_an_input() {
     }
     assert_eq!(x, [15.0]);
     assert_refused(call.resolve(&vectors(2)), ErrorKind::Invalid, "only an input of one element");
+
+    let counting = crate::kernel("@triton.jit\ndef k(n: tl.int32): pass\n");
+    let call = Call::new(&counting).input("n").grid(|_| Ok([1]));
+    assert_refused(call.resolve(&vectors(1)[..1]), ErrorKind::Invalid, "fp32 cannot give it");
+}
+
+#[test]
+fn a_tuples_items_keep_their_types() {
+    let kernel = kernel(
+        "@triton.jit\ndef k(out, t):\n    tl.store(out + tl.arange(0, 2), tl.join(t[0][0], t[1].to(tl.float64)))\n",
+    );
+    let exact = Value::tuple([Value::from(0.1).to(DType::F64)]);
+    let call = Call::new(&kernel).in_place("out").set("t", Value::tuple([exact, 0.1.into()]));
+    let (resolved, mut out) =
+        (call.grid(|_| Ok([1])).resolve(&[Shape::of::<f64>([2])]), [0.0_f64; 2]);
+    resolved.unwrap().on_host().output(&mut out).run().unwrap();
+    assert_eq!(out, [0.1, 0.1_f32.into()]);
+}
+
+#[test]
+fn arrays_can_be_tensor_descriptors() {
+    #[repr(align(16))]
+    struct Aligned([f32; 13]);
+
+    let kernel = kernel(
+        "@triton.jit\ndef k(x, out, ROWS: tl.constexpr):\n    row = tl.program_id(0) * ROWS\n    \
+         out.store([row, 0], x.load([row + 1, 0]))\n",
+    );
+    let block = |args: &tilecall::Args| Ok([args.size("ROWS")?, 4]);
+    let call = Call::new(&kernel)
+        .input("x")
+        .output("out", |args| args.shape("x").cloned())
+        .descriptor("x", Padding::Nan, block)
+        .descriptor("out", Padding::Zero, block)
+        .configs([2, 4].map(|rows| Config::new().set("ROWS", rows)))
+        .grid(|args| args.evaluate_sizes("cdiv(x.shape[0], ROWS)"));
+    let x = Aligned(std::array::from_fn(|at| at as f32));
+    let stored = serde_json::to_string(&call.resolve(&[Shape::of::<f32>([3, 4])]).unwrap());
+    for (_, resolved) in serde_json::from_str::<Resolved>(&stored.unwrap()).unwrap().candidates() {
+        let mut out = Aligned([-1.0; 13]);
+        let mut run = |x| resolved.on_host().input(x).output(&mut out.0[..12]).run();
+        assert_refused(
+            run(&x.0[1..]),
+            ErrorKind::Invalid,
+            "`x` has a descriptor, so must be aligned",
+        );
+        run(&x.0[..12]).unwrap();
+        assert_eq!((&out.0[..8], out.0[12]), (&x.0[4..12], -1.0));
+        assert!(out.0[8..12].iter().all(|padding| padding.is_nan()));
+    }
+    for (dims, words) in [
+        (vec![3, 5], "rows are a multiple of 16 bytes"),
+        (vec![12], "the same number of axes"),
+        (vec![1 << 31, 4], "lengths below 2^31"),
+    ] {
+        assert_refused(call.resolve(&[Shape::of::<f32>(dims)]), ErrorKind::Invalid, words);
+    }
+}
+
+#[test]
+fn a_tuning_key_is_in_pythons_words() {
+    let kernel = kernel(
+        "@triton.autotune([triton.Config({'B': b}) for b in (1, 2)], ['n', 'gone'])\n\
+         @triton.jit\ndef k(xs, B: tl.constexpr, n=7): pass\n",
+    );
+    let call = Call::new(&kernel).input("xs[0]").input("xs[1]").grid(|_| Ok([1]));
+    let resolved = call.resolve(&[Shape::of::<u8>([]), Shape::of::<f32>([])]).unwrap();
+    assert!(resolved.description().contains(r#""n=7, gone=None, xs=(*uint8, *float32)""#));
+    assert_refused(tilecall::load_winners("absent.json"), ErrorKind::Io, "cannot read absent.json");
 }
 
 #[test]
@@ -97,12 +167,15 @@ fn a_wrong_call_says_how() {
         (accumulate().set("BLOK", 1), "there is no parameter `BLOK`"),
         (accumulate().set("n", 1), "`n` is given twice"),
         (accumulate().set("num_warps", 3), "`num_warps` must be a power of two"),
+        (accumulate().set("maxnreg", 23), "`maxnreg` must be from 24 to 256, not 23"),
+        (accumulate().set("num_ctas", 0), "`num_ctas` must be a positive count"),
+        (accumulate().descriptor("n", Padding::Zero, |_| Ok([8])), "`n` has a descriptor"),
         (accumulate().zeroed("x_ptr"), "`x_ptr` is zeroed, and is not an output"),
         (accumulate().grid(|args| Ok([args.size("m")?])), "computing the grid: `m` has no value"),
         (accumulate().grid(|args| args.dims::<2>("x_ptr")), "must have 2 axes, and is fp32[8]"),
         (accumulate().grid(|_| Ok([1 << 31])), "each below 2^31"),
         (accumulate().grid(|_| Ok([1; 4])), "1 to 3 lengths"),
-        (accumulate().grid_expression("n / 2"), "made of sizes, and is 4.0"),
+        (accumulate().grid(|args| args.evaluate_sizes("n / 2")), "made of sizes, and is 4.0"),
         (accumulate().configs([Config::new()]), "no value for `BLOCK`"),
         (accumulate().tuning_key(["m"]), "the tuning key: `m`"),
         (accumulate().input("EVEN"), "it takes the shapes of `x_ptr`, `y_ptr`, `EVEN`, and got 2"),
@@ -146,15 +219,17 @@ fn wrong_buffers_are_refused_by_name_before_anything_is_written() {
 
 #[test]
 fn a_safe_launch_cannot_leave_its_slices() {
-    let resolve = |body: &str| {
+    let try_resolve = |body: &str| {
         let kernel = kernel(&format!("@triton.jit\ndef k(x, out):\n    {body}\n"));
         let call = Call::new(&kernel).input("x").in_place("out").grid(|_| Ok([1]));
-        call.resolve(&[Shape::of::<u64>([1]), Shape::of::<u64>([1])]).unwrap()
+        call.resolve(&[Shape::of::<u64>([1]), Shape::of::<u64>([1])])
     };
+    let resolve = |body: &str| try_resolve(body).unwrap();
+    assert_refused(try_resolve("tl.store(x, 0)"), ErrorKind::Invalid, "writes to the input `x`");
     let mut memory = [7_u64; 32];
     for body in [
         "tl.store(out + 1, 0)",
-        "tl.store(x, 0)",
+        "tl.store(out, tl.load(x + 1))",
         "tl.store(out + tl.max_contiguous(tl.multiple_of(tl.arange(0, 16) * 0, 16), 16), 0)\n    tl.store(out - 1, 0)",
     ] {
         let (x, rest) = memory.split_at_mut(1);
@@ -166,6 +241,12 @@ fn a_safe_launch_cannot_leave_its_slices() {
         assert_eq!((memory[0], &memory[2..]), (7, &[7; 30][..]));
     }
 
+    for null in ["tl.zeros([1], out.dtype)", "tl.zeros_like(out)", "tl.full([1], 0, out.dtype)"] {
+        let resolved = try_resolve(&format!("tl.store({null} + tl.load(x) // 8, 0)")).unwrap();
+        let outcome =
+            resolved.on_host().input(&[memory.as_ptr() as u64]).output(&mut [0_u64]).run();
+        assert_refused(outcome, ErrorKind::Invalid, "`unchecked`");
+    }
     let following = resolve("tl.store(out, tl.load(tl.load(x).to(out.dtype)))");
     let (address, mut out) = ([memory.as_ptr() as u64], [0_u64]);
     assert_refused(

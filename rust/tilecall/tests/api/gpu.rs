@@ -1,10 +1,11 @@
 //! Launches through `cudarc`, on the runtime's simulated driver.
 
-use tilecall::ErrorKind;
-use tilecall::cudarc::driver::CudaContext;
 use tilecall::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use tilecall::cudarc::driver::{CudaContext, DevicePtr};
 
-use crate::{accumulate, assert_refused, execute, graph, plan, rig, vectors};
+use tilecall::{Call, ErrorKind, Shape};
+
+use crate::{accumulate, assert_refused, execute, graph, kernel, plan, rig, vectors};
 
 #[test]
 fn buffers_are_tracked_checked_tuned_and_timed() {
@@ -33,6 +34,69 @@ fn buffers_are_tracked_checked_tuned_and_timed() {
         assert_eq!(stream.clone_dtoh(&y).unwrap(), [6.0; 300]);
         assert_eq!(stream.clone_dtoh(&total).unwrap(), [600.0]);
     }
+}
+
+#[test]
+fn a_repeated_launch_skips_the_caches_unless_its_buffers_need_other_code() {
+    let _turn = rig::take_turn();
+    let kernel = kernel(
+        "@triton.jit\ndef k(x, out, step):\n    at = tl.arange(0, 512)\n    \
+         tl.store(out + at, tl.load(x + at) + step)\n",
+    );
+    let call = Call::new(&kernel).input("x").in_place("out").set("step", 3).grid(|_| Ok([1]));
+    let resolved = call.resolve(&[0, 1].map(|_| Shape::of::<i32>([512]))).unwrap();
+    for device in [0, 1] {
+        let stream = CudaContext::new(device).unwrap().new_stream().unwrap();
+        let mut expected = Vec::from_iter(0..2048);
+        let memory = stream.clone_htod(&expected).unwrap();
+        let start = memory.device_ptr(&stream).0;
+        // Each offset of `x` and of `out`, with whether the code must be looked up.
+        for (x, out, is_new) in [
+            (0, 512, true),
+            (1024, 0, false),
+            (1, 1024, true),
+            (1536, 1536, true),
+            (512, 1024, false),
+        ] {
+            let look_ups =
+                || tilecall_runtime::cache_info().hits + tilecall_runtime::cache_info().misses;
+            let (before, [from, to]) = (look_ups(), [x, out].map(|at| start + 4 * at as u64));
+            // SAFETY: both arrays are inside `memory`, and each thread reads what it then writes.
+            unsafe { resolved.on_stream(&stream).input_at(from).output_at(to).run() }.unwrap();
+            let sums = Vec::from_iter(expected[x..x + 512].iter().map(|it| it + 3));
+            expected[out..out + 512].copy_from_slice(&sums);
+            assert_eq!(stream.clone_dtoh(&memory).unwrap(), expected);
+            assert_eq!(look_ups() > before, is_new, "{x} to {out}");
+        }
+    }
+}
+
+#[test]
+fn a_pin_reaches_a_call_that_has_run() {
+    let _turn = rig::take_turn();
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    let kernel =
+        kernel("@triton.jit\ndef k(out, B: tl.constexpr):\n    tl.atomic_add(out, B * B)\n");
+    let call = Call::new(&kernel).in_place("out").zeroed("out").tuning_key([""; 0]);
+    let call = call.configs([1, 2].map(|it| tilecall::Config::new().set("B", it)));
+    let resolved =
+        call.grid(|args| Ok([args.size("B")?])).resolve(&[Shape::of::<i32>([])]).unwrap();
+    let mut out = stream.clone_htod(&[5]).unwrap();
+    let mut run = || {
+        // SAFETY: the kernel touches one element.
+        unsafe { resolved.on_stream(&stream).output(&mut out).run() }.unwrap();
+        stream.clone_dtoh(&out).unwrap()[0]
+    };
+    assert_eq!([run(), run()], [1, 1]);
+    let (kernel, key, config) = ("k".into(), "out=*int32".into(), "B=2".into());
+    tilecall_runtime::pin([tilecall_runtime::Winner {
+        kernel,
+        key,
+        device: None,
+        code: None,
+        config,
+    }]);
+    assert_eq!([run(), run()], [8, 8]);
 }
 
 #[test]

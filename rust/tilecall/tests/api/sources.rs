@@ -52,6 +52,31 @@ fn host_code_on_constants_means_what_it_does_in_python() {
             "from itertools import product\nX = [a * b for a, b in product([1, 2], [3, 4])]",
             "(3, 4, 6, 8)",
         ),
+        ("A = []\nX = []\nA.append(1)\nX.append(2)", "(2,)"),
+        ("X = [1]\nA = list(X)\nA.append(2)", "(1,)"),
+        ("X = {'a': 1}\nprint(X.items())\nY = unknown(X.get('a'))\nX = X['a']", "1"),
+        ("X = [1]\ndef host():\n    out = []\n    out.append(X[0])\nhost()", "(1,)"),
+        ("X = []\nfor i in (1, 2):\n    Y = unknown(i)\n    X.append(i)", "(1, 2)"),
+        (
+            "def f():\n    out = []\n    for i in (1, 1, 2):\n        if i not in out:\n            \
+             out.append(i)\n    return out\nX = f()",
+            "(1, 2)",
+        ),
+        ("Y = 1\ndef f(a=Y):\n    return a\nY = 2\nX = f()", "1"),
+        (
+            "F = []\nfor b in (1, 2):\n    F.append(lambda a=b: a)\nX = F[0](), F[0] == F[1]",
+            "(1, False)",
+        ),
+        (
+            "X = {**{'a': 1, 'b': 2}, 'b': 3}.values(), dict({'a': 1}, b=2).values()",
+            "((1, 3), (1, 2))",
+        ),
+        ("[A, X] = list(enumerate(zip((1, 2), (3, 4, 5))))", "(1, (2, 4))"),
+        (
+            "C = triton.Config({'B': 1}, num_warps=2)\n\
+             X = triton.Config(C.kwargs, num_warps=8).num_warps, C.kwargs.keys(), C.maxnreg",
+            "(8, ('B',), None)",
+        ),
         ("X = (lambda n: triton.cdiv(n, 4))(9)", "3"),
         ("try:\n    import math\n    X = 1\nexcept ImportError:\n    X = 2", "1"),
         ("try:\n    import torch, math\nexcept ImportError:\n    pass\nX = math.floor(2.5)", "2"),
@@ -77,6 +102,32 @@ fn a_name_that_host_code_may_have_changed_has_no_value() {
             "line 3 is host code",
         ),
         ("X = 0\nfor i in (1, 2):\n    if unknown: break\n    X = i", "`unknown` is not defined"),
+        ("X = [1]\nA = X\nA.append(2)", "line 5 changes a list that another name may have"),
+        ("X = A = []\nA += [2]", "another name may have"),
+        ("X = [1]\ndef get():\n    return X\nA = get()\nA.append(2)", "another name may have"),
+        (
+            "def add(l):\n    l.append(1)\ndef f():\n    c = []\n    n = add(c)\n    return c\nX = f()",
+            "another name",
+        ),
+        ("A = [2, 1]\nX = [A]\nA.sort()", "line 5 is host code"),
+        ("X = [1]\nD = {'a': X}\nD['a'].append(2)", "line 5 is host code"),
+        ("X = [1, 2]\nY = X.pop()", "`pop`"),
+        ("X = []\nY = [X.append(i) for i in (1, 2)]", "`append`"),
+        ("X = [1]\ndef g():\n    X.append(2)\ndef h():\n    g()\nY = h()", "host code"),
+        ("X = [1]\nfor i in X:\n    if i < 3: X.append(i + 1)", "line 4 is host code"),
+        ("Y = 1\ndef set_up():\n    global Y\n    Y = 2\nset_up()\nX = Y", "line 7 is host code"),
+        (
+            "X = [triton.Config({'B': 1})]\nfor c in X:\n    c.kwargs['B'] = 2",
+            "line 5 is host code",
+        ),
+        ("X = [triton.Config({})]\nfor c in unknown(X):\n    c.num_warps = 8", "`unknown`"),
+        ("X = {}\ndef note(f):\n    X['a'] = f\n@note\ndef g(): pass", "the decorator on line 6"),
+        ("X = 1\nY = (X := 2)", "line 4 is host code"),
+        ("X = 1\nmatch 5:\n    case X: pass", "line 4 is host code"),
+        ("X = 1\nglobals()['X'] = 2", "line 4 is host code"),
+        ("try:\n    assert 0\n    X = 1\nexcept AssertionError:\n    X = 2", "line 3 is host code"),
+        ("X = 1\nfor i in range(60000):\n    for j in range(60000):\n        X = j", "more than"),
+        ("X = 1\nfor i in range(16):\n    X = lambda a=X, b=X: 0", "a tuple may hold"),
         ("def f():\n    return f()\nX = f()", "nested more than 32 deep"),
         ("def f(n):\n    a = f(n)\n    b = f(n)\n    return a\nX = f(1)", "more than"),
         ("X = {}\nfor i in range(100):\n    X = {'a': X, 'b': X}", "a tuple may hold"),
@@ -144,6 +195,24 @@ fn heuristics_see_arrays_defaults_and_each_other() {
 }
 
 #[test]
+fn a_heuristic_gives_way_only_to_the_calls_final_word() {
+    let text = "@triton.autotune([triton.Config({'B': 64})], [])\n\
+                @triton.heuristics({'n': lambda a: a['n'] * 2, 'B': lambda a: min(a['B'], 8), 'F': lambda a: 1})\n\
+                @triton.jit\ndef k(out, n, B: tl.constexpr, F: tl.constexpr):\n    \
+                tl.store(out, n * 1000 + B * 10 + F)\n";
+    let call = Call::new(&kernel(text)).in_place("out").grid(|_| Ok([1]));
+    for (call, expected) in [
+        (call.clone().set("n", 3), 6081),
+        (call.clone().set("n", 3).set("F", 2), 6082),
+        (call.heuristic("n", |_| Ok(3)).heuristic("B", |args| Ok(args.size("B")? / 2)), 3321),
+    ] {
+        let (resolved, mut out) = (call.resolve(&[Shape::of::<i32>([])]).unwrap(), [0]);
+        resolved.on_host().output(&mut out).run().unwrap();
+        assert_eq!(out, [expected]);
+    }
+}
+
+#[test]
 fn files_import_those_around_them() {
     let main = "import helpers, pack.inner.deep\nimport pack.other as other\n\
                 from helpers import twice as double\nfrom pack import FROM_INIT\nfrom pack.inner.deep import *\n\
@@ -164,6 +233,7 @@ fn files_import_those_around_them() {
                 "from .. import other\nDEEP = other.OTHER * 100\nSTAR = 100_000\n",
             ),
             ("pack/inner/named.py", &format!("from pack.other import OTHER as X\n{STORE_X}")),
+            ("pack/inner/relative.py", &format!("from ..other import OTHER as X\n{STORE_X}")),
             ("broken.py", "def (\n"),
             ("needs_broken.py", &format!("from broken import X\n{STORE_X}")),
         ],
@@ -171,8 +241,46 @@ fn files_import_those_around_them() {
     let run = |file: &str| stored(&Source::open(folder.join(file))?.kernel("k")?);
     assert_eq!(run("main.py").unwrap(), 2 + 20 + 10_000 + 100 + 1000 + 100_000);
     assert_eq!(run("pack/inner/named.py").unwrap(), 100);
+    assert_eq!(run("pack/inner/../inner/relative.py").unwrap(), 100);
     assert_refused(run("needs_broken.py"), ErrorKind::Compile, "broken.py:3: invalid syntax");
     assert_refused(run("absent.py"), ErrorKind::Io, "cannot read");
+}
+
+#[test]
+fn a_change_to_another_file_is_not_missed() {
+    let helpers =
+        "V, L = 1, [1]\ndef fill(l):\n    l.append(5)\ndef total():\n    return V + len(L)\n";
+    for code in [
+        "import helpers\nhelpers.V = 5\nX = helpers.total()",
+        "import helpers\nhelpers.L.append(5)\nX = helpers.total()",
+        "from helpers import L, total\nL.append(5)\nX = total()",
+        "import helpers\nA = []\nhelpers.fill(A)\nX = len(A)",
+        "V = 7\nif unknown:\n    from helpers import *\nX = V",
+    ] {
+        let main = format!("{code}\n{STORE_X}");
+        let folder = folder("changes", &[("helpers.py", helpers), ("main.py", &main)]);
+        let kernel = Source::open(folder.join("main.py")).unwrap().kernel("k").unwrap();
+        assert_refused(stored(&kernel), ErrorKind::Compile, "has no value without Python");
+    }
+}
+
+#[test]
+fn a_default_is_what_it_was_at_the_definition() {
+    let rest = "@triton.jit\ndef inner(a=Y):\n    return a\n\
+                @triton.jit\ndef k(out, X: tl.constexpr = Y):\n    tl.store(out, X * 10 + inner())\nY = 2\n";
+    assert_eq!(stored(&kernel(&format!("Y = 1\n{rest}"))).unwrap(), 11);
+
+    let unknown = kernel("@triton.jit\ndef k(X: tl.constexpr = unknown()): pass\n");
+    let call = Call::new(&unknown).grid(|_| Ok([1]));
+    assert_refused(call.resolve(&[]), ErrorKind::Invalid, "`X` has no value");
+    call.set("X", 1).resolve(&[]).unwrap();
+}
+
+#[test]
+fn another_librarys_jit_makes_no_kernel() {
+    let text = "import jax\nfrom numba import jit\nfrom wrapper import triton\n\
+                @jax.jit\ndef a(): pass\n@jit\ndef b(): pass\n@triton.jit\ndef c(): pass\n";
+    assert_eq!(Source::parse("k.py", text).unwrap().kernel_names(), ["c"]);
 }
 
 #[test]

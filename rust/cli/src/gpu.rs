@@ -1,0 +1,90 @@
+//! Code for a GPU that need not be here.
+
+use tilecall_codegen::{GpuKernel, GpuOptions, Optimisations, Target, compile_gpu_and_llvm};
+use tilecall_ir::{ArgFacts, LaunchFacts};
+use tilecall_passes::Doubts;
+use tilecall_runtime::{Binding, Candidate, Options, libdevice_bytes, parse_target};
+
+use crate::invocation::Prepared;
+use crate::ptxas::Assembled;
+
+const DEFAULT: (Target, u32) = (Target::Sm90, 90);
+
+#[derive(clap::Args)]
+pub struct Gpu {
+    /// sm_80, sm_86, sm_89, sm_90 or a later one. The default is sm_90
+    #[arg(short, long, value_parser = target_and_capability)]
+    target: Option<(Target, u32)>,
+}
+
+fn target_and_capability(name: &str) -> Result<(Target, u32), String> {
+    let target = parse_target(name).map_err(|error| error.to_string())?;
+    Ok((target, name.trim_start_matches("sm_").parse().map_err(|_| "it must be like sm_90")?))
+}
+
+impl Gpu {
+    pub fn target(&self) -> Target {
+        self.target.unwrap_or(DEFAULT).0
+    }
+
+    /// What `tl.target_info` reports.
+    pub fn capability(&self) -> u32 {
+        self.target.unwrap_or(DEFAULT).1
+    }
+
+    pub fn is_chosen(&self) -> bool {
+        self.target.is_some()
+    }
+
+    /// The code holds for every launch that keeps the promises and values given. Given a whole launch,
+    /// it is the code that that launch would run.
+    pub fn compile(
+        &self,
+        prepared: &Prepared,
+        candidate: &Candidate,
+        disabled: Optimisations,
+        llvm_ir: Option<&mut String>,
+    ) -> Result<GpuKernel, tilecall_runtime::Error> {
+        let kernel = candidate.program.kernel();
+        let bits =
+            |at: usize| if let Binding::Scalar(bits) = candidate.bindings[at] { bits } else { 0 };
+        let mut facts = LaunchFacts::unknown(kernel.params().len());
+        for (position, param) in kernel.params().iter().enumerate() {
+            let element = kernel.ty(param.value).element;
+            let item = prepared.items.iter().find(|(name, _)| *name == param.name);
+            let has_value = element.number().is_some() && item.is_none_or(|it| it.1.is_complete());
+            if param.specialize && (has_value || prepared.is_complete) {
+                facts.args[position] = ArgFacts::of(element, bits(position));
+            } else if item.is_some_and(|(_, item)| item.is_aligned) {
+                facts.args[position].multiple_of_16 = ArgFacts::of(element, 0).multiple_of_16;
+            }
+        }
+        if prepared.is_complete {
+            (facts.disjoint, facts.grid_limit) = (true, LaunchFacts::grid_limit_of(candidate.grid));
+            facts.proven = Doubts::new(kernel).settle(candidate.grid, bits);
+        }
+        let Options { num_warps, num_stages, fp_fusion, max_registers, .. } = candidate.options;
+        let options = GpuOptions {
+            num_warps,
+            num_stages,
+            fp_fusion,
+            max_registers,
+            disabled,
+            ..GpuOptions::new(self.target())
+        };
+        let compile = || {
+            compile_gpu_and_llvm(kernel, &facts, &options, &|| libdevice_bytes(), llvm_ir)
+                .map_err(|error| tilecall_runtime::locate(kernel, error))
+        };
+        tilecall_runtime::on_large_stack(compile)
+    }
+}
+
+pub fn resources(code: &GpuKernel, assembled: Option<&Assembled>) -> String {
+    let registers = match assembled {
+        Some(Assembled { registers, spilled_bytes: 0, .. }) => format!("{registers} registers"),
+        Some(it) => format!("{} registers ({} bytes spilled)", it.registers, it.spilled_bytes),
+        None => "registers unknown without ptxas".into(),
+    };
+    format!("{} threads, {registers}, {} bytes of shared memory", code.threads, code.shared_bytes)
+}

@@ -1,0 +1,158 @@
+//! Runs a call's closures and the front end, for each configuration.
+
+mod arguments;
+mod options;
+mod passing;
+mod tuning_key;
+
+use tilecall_passes::PointerOrigins;
+use tilecall_runtime::{self as runtime, Alias, Binding, Candidate, Program};
+
+use self::arguments::arguments;
+use self::options::options;
+use self::passing::pass;
+use self::tuning_key::tuning_key;
+use crate::args::Entry;
+use crate::call::Step;
+use crate::error::list;
+use crate::resolved::Array;
+use crate::{Args, Call, Config, Error, Resolved, Result, Shape};
+
+pub(crate) fn resolve(call: &Call, inputs: &[Shape]) -> Result<Resolved> {
+    if inputs.len() != call.inputs.len() {
+        let (names, given) = (list(&call.inputs), inputs.len());
+        return Err(Error::invalid(format!("it takes the shapes of {names}, and got {given}")));
+    }
+    let (mut candidates, mut first, mut failure) = (Vec::new(), None, None);
+    let configs = configs(call);
+    for config in &configs {
+        let in_config = |error: Error| match configs.len() {
+            1 => error,
+            _ => error.about(format_args!("with {config}")),
+        };
+        let args = arguments(call, inputs, config).map_err(in_config)?;
+        match candidate(call, &args, label(config, &candidates)).map_err(in_config)? {
+            Ok(candidate) => candidates.push(candidate),
+            Err(assertion) => {
+                failure.get_or_insert(in_config(assertion));
+                continue;
+            }
+        }
+        if outputs(call, &args)? != outputs(call, first.get_or_insert_with(|| args.clone()))? {
+            return Err(Error::invalid("the shapes of its outputs depend on the configuration"));
+        }
+    }
+    let Some(args) = first else { return Err(failure.expect("there is always a configuration")) };
+
+    let outputs = outputs(call, &args)?;
+    let named = call.inputs.iter().zip(inputs);
+    let inputs =
+        Vec::from_iter(named.map(|(name, it)| Array { name: name.clone(), shape: it.clone() }));
+    let aliases = inputs.iter().enumerate().filter_map(|(operand, input)| {
+        Some(Alias { operand, result: outputs.iter().position(|it| it.name == input.name)? })
+    });
+    let types = |arrays: &[Array]| arrays.iter().map(|it| it.shape.buffer_type()).collect();
+    let operands: Vec<_> = types(&inputs);
+    let loaded = candidates.iter_mut().try_for_each(|candidate| candidate.load_numbers(&operands));
+    loaded.map_err(Error::from_runtime)?;
+    let described = runtime::Call {
+        name: call.name.clone(),
+        metadata: Vec::new(),
+        tuning_key: (candidates.len() > 1)
+            .then(|| tuning_key(call, &configs, &args))
+            .transpose()?,
+        operands,
+        results: types(&outputs),
+        aliases: aliases.collect(),
+        batch: Vec::new(),
+        candidates,
+    };
+    Resolved::new(described, inputs, outputs)
+}
+
+/// At least one, each agreeing with the call's own values.
+fn configs(call: &Call) -> Vec<Config> {
+    let mut all = call.configs.clone().unwrap_or_else(|| call.kernel.configs());
+    let agrees = |config: &Config| {
+        call.values.iter().all(|(name, value)| config.get(name).is_none_or(|own| own == value))
+    };
+    if all.iter().any(agrees) {
+        all.retain(agrees);
+    }
+    let mut configs = Vec::new();
+    for config in all {
+        let given = |(name, own)| (name, call.values.get(name).unwrap_or(own).clone());
+        let config: Config = config.iter().map(given).collect();
+        if !configs.contains(&config) {
+            configs.push(config);
+        }
+    }
+    if configs.is_empty() { vec![Config::new()] } else { configs }
+}
+
+/// Different functions can print alike.
+fn label(config: &Config, earlier: &[Candidate]) -> String {
+    let text = config.to_string();
+    let is_taken = earlier.iter().any(|candidate| candidate.config == text);
+    if is_taken { format!("{text} #{}", earlier.len()) } else { text }
+}
+
+fn outputs(call: &Call, args: &Args) -> Result<Vec<Array>> {
+    let outputs = call.steps.iter().filter(|(_, step)| !matches!(step, Step::Heuristic(_)));
+    outputs
+        .map(|(name, _)| Ok(Array { name: name.clone(), shape: args.shape(name)?.clone() }))
+        .collect()
+}
+
+/// The inner error is a failed `tl.static_assert`.
+fn candidate(call: &Call, args: &Args, config: String) -> Result<Result<Candidate>> {
+    let ((frontend, options), (arguments, bindings)) = (options(args)?, pass(call, args)?);
+    let program = match call.kernel.specialize(arguments, frontend)? {
+        Ok(program) => program,
+        Err(assertion) => return Ok(Err(assertion)),
+    };
+    protect_inputs(call, &program, &bindings)?;
+    let (grid, zeroed) = (grid(call, args)?, zeroed(call, args)?);
+    Ok(Ok(Candidate { config, program, options, grid, bindings, zeroed }))
+}
+
+/// On a GPU nothing would notice the store, and XLA may have other uses for the array.
+fn protect_inputs(call: &Call, program: &Program, bindings: &[Binding]) -> Result<()> {
+    let mut written = bindings.iter().enumerate().filter_map(|(position, binding)| match binding {
+        Binding::Operand(index) if program.may_write(position) => Some(&call.inputs[*index]),
+        _ => None,
+    });
+    // A pointer that is made from an integer could be any array's, or none's.
+    let is_certain = || !PointerOrigins::new(program.kernel()).written().is_unknown();
+    match written.find(|name| !call.has_step(name)).filter(|_| is_certain()) {
+        Some(name) => Err(Error::invalid(format!(
+            "the kernel writes to the input `{name}`; update it in place, or make it an output"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn grid(call: &Call, args: &Args) -> Result<[u32; 3]> {
+    let rule = call.grid.as_ref().ok_or_else(|| Error::invalid("it has no grid"))?;
+    let lengths = rule(args).map_err(|error| error.about("computing the grid"))?;
+    if !(1..=3).contains(&lengths.len()) || lengths.iter().any(|&it| it > i32::MAX as usize) {
+        let message = format!("the grid {lengths:?} must have 1 to 3 lengths, each below 2^31");
+        return Err(Error::invalid(message));
+    }
+    Ok(std::array::from_fn(|axis| lengths.get(axis).map_or(1, |&length| length as u32)))
+}
+
+fn zeroed(call: &Call, args: &Args) -> Result<Vec<usize>> {
+    let outputs = outputs(call, args)?;
+    let asked = call.zeroed.iter().map(|name| {
+        let index = outputs.iter().position(|output| output.name == *name);
+        index.ok_or_else(|| Error::invalid(format!("`{name}` is zeroed, and is not an output")))
+    });
+    // A kernel that is tuned with an array at zero counts on a fresh one starting so.
+    let reset = call.kernel.definition().autotune.iter().flat_map(|it| &it.reset_to_zero);
+    let reset = reset.filter_map(|name| match args.entry(name)? {
+        Entry::Array(_, Binding::Result(index)) => Some(Ok(*index)),
+        _ => None,
+    });
+    asked.chain(reset).collect()
+}

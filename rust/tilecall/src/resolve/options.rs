@@ -1,0 +1,58 @@
+//! The options that steer the compilers.
+
+use tilecall_frontend::{self as frontend, Constant};
+use tilecall_runtime::{self as runtime, SettingValue, Settings};
+
+use crate::args::Entry;
+use crate::{Args, Error, Result, Value};
+
+/// Only a call that is resolved apart from any device needs to be told this.
+const CAPABILITY: &str = "compute_capability";
+
+pub fn is_option(name: &str) -> bool {
+    name == CAPABILITY || Settings::NAMES.contains(&name)
+}
+
+pub fn options(args: &Args) -> Result<(frontend::Options, runtime::Options)> {
+    let (mut settings, mut capability) = (Settings::default(), None);
+    for (name, entry) in args.entries.iter().filter(|(name, _)| is_option(name)) {
+        // An array may have such a name by chance.
+        let Entry::Value(value) = entry else { continue };
+        let (given, refuse) = (Given(value), |wanted| {
+            Error::invalid(format!("`{name}` must be {wanted}, not {value}"))
+        });
+        if name != CAPABILITY {
+            settings.set(name, &given).map_err(refuse)?;
+        } else if !given.is_none() {
+            let number = given.count().filter(|number| (10..10_000).contains(number));
+            capability = Some(number.ok_or_else(|| refuse("like 90"))?);
+        }
+    }
+    let frontend = frontend::Options {
+        debug: settings.debug || args.kernel.definition().debug,
+        dot_precision: settings.precision.unwrap_or(frontend::Options::default().dot_precision),
+        capability,
+        num_warps: settings.options.num_warps,
+    };
+    Ok((frontend, settings.options))
+}
+
+struct Given<'a>(&'a Value);
+
+impl SettingValue for Given<'_> {
+    fn is_none(&self) -> bool {
+        matches!(self.0.constant, Constant::None)
+    }
+
+    fn count(&self) -> Option<u32> {
+        self.0.as_int()?.try_into().ok()
+    }
+
+    fn flag(&self) -> Option<bool> {
+        self.0.as_int().map(|flag| flag != 0)
+    }
+
+    fn word(&self) -> Option<&str> {
+        self.0.as_str()
+    }
+}
