@@ -322,6 +322,14 @@ def test_a_repeated_call_notices_its_grid_its_scope_and_its_decorators():
     assert both() == [1, 1]
 
 
+def test_a_repeated_call_asks_again_what_to_zero():
+    def f(zeroed):
+        meta = {"input_output_aliases": {0: 0}, "zeroed_outputs": lambda _: zeroed, "BLOCK": 8}
+        return jt.call(ramp(), 8, kernel=triple_plus_one, out_type=ramp(), grid=1, **meta)[2]
+
+    assert [f([]), f([0]), f([])] == [7, 1, 7]
+
+
 def test_a_repeated_call_notices_its_arguments():
     def f(x, y, out=None):
         out = x if out is None else out

@@ -126,17 +126,39 @@ fn numpy(array: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
     }
 }
 
+/// The commonest kind, which needs no call into Python: a dense tensor of PyTorch's on a GPU.
+///
+/// It is inlined because returning a buffer through memory stalls for as long as reading it takes.
+#[inline(always)]
+pub fn read_gpu_tensor(tensor: &Bound<'_, PyAny>) -> Option<(DType, Buffer, Place)> {
+    let (found @ (_, buffer, place), is_packed) = dlpack::read_torch(tensor)?;
+    (is_packed && buffer.address != 0 && place != Place::Host).then_some(found)
+}
+
 fn torch(tensor: &Bound<'_, PyAny>) -> PyResult<(DType, Memory)> {
-    let (found, is_packed) = match dlpack::read_torch(tensor) {
+    let py = tensor.py();
+    let ((dtype, mut buffer, place), is_packed) = match dlpack::read_torch(tensor) {
         Some(found) => found,
         None => (torch_attributes(tensor)?, false),
     };
     // Such a view is of the imaginary parts of a conjugate, which are never side by side.
-    if !is_packed && tensor.call_method0(intern!(tensor.py(), "is_neg"))?.is_truthy()? {
+    if !is_packed && tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
         return Err(PyValueError::new_err("its memory holds its negation; pass `x.resolve_neg()`"));
     }
-    let (dtype, buffer, place) = found;
-    Ok((dtype, torch_memory(tensor, buffer, place)?))
+    if buffer.address == 0 && !buffer.is_empty() {
+        return Err(PyValueError::new_err("the tensor has no memory behind it"));
+    }
+    // As on a GPU, a view leads to all of its storage. Only the debugger holds it to less.
+    if place == Place::Host
+        && !buffer.is_empty()
+        && Backend::from_env().ok() != Some(Backend::Interpret)
+    {
+        let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
+        let bytes: u64 = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
+        buffer.start = storage.call_method0(intern!(py, "data_ptr"))?.extract()?;
+        buffer.end = buffer.start + bytes;
+    }
+    Ok((dtype, Memory::Real(buffer, place)))
 }
 
 fn torch_attributes(tensor: &Bound<'_, PyAny>) -> PyResult<(DType, Buffer, Place)> {
@@ -158,24 +180,6 @@ fn torch_attributes(tensor: &Bound<'_, PyAny>) -> PyResult<(DType, Buffer, Place
         strided(tensor, address, dtype, (strides, dtype.bytes()))?
     };
     Ok((dtype, buffer, place))
-}
-
-fn torch_memory(tensor: &Bound<'_, PyAny>, buffer: Buffer, place: Place) -> PyResult<Memory> {
-    if buffer.address == 0 && !buffer.is_empty() {
-        return Err(PyValueError::new_err("the tensor has no memory behind it"));
-    }
-    if place == Place::Host
-        && !buffer.is_empty()
-        && Backend::from_env().ok() != Some(Backend::Interpret)
-    {
-        let py = tensor.py();
-        // As on a GPU, a view leads to all of its storage. Only the debugger holds it to less.
-        let storage = tensor.call_method0(intern!(py, "untyped_storage"))?;
-        let start: u64 = storage.call_method0(intern!(py, "data_ptr"))?.extract()?;
-        let bytes: u64 = storage.call_method0(intern!(py, "nbytes"))?.extract()?;
-        return Ok(Memory::Real(Buffer { start, end: start + bytes, ..buffer }, place));
-    }
-    Ok(Memory::Real(buffer, place))
 }
 
 fn cupy(array: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {

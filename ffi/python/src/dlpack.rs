@@ -86,6 +86,7 @@ impl Exchange {
 
 /// The tensor, and whether some of its elements are side by side. Nothing for an older PyTorch or
 /// an unusual tensor, whose attributes then say what it is.
+#[inline(always)]
 pub fn read_torch(tensor: &Bound<'_, PyAny>) -> Option<(Array, bool)> {
     static EXCHANGE: PyOnceLock<Option<Exchange>> = PyOnceLock::new();
     let py = tensor.py();
@@ -158,6 +159,7 @@ impl Tensor {
         Some(unsafe { std::slice::from_raw_parts(list?.as_ptr(), self.rank.try_into().ok()?) })
     }
 
+    #[inline(always)]
     fn extent(&self, dtype: DType, shape: &[i64], strides: &[i64], access: Access) -> Buffer {
         let bytes = dtype.bytes();
         let axis = |(&n, stride): (&i64, &i64)| (n as u64, stride.saturating_mul(bytes.into()));
@@ -173,6 +175,7 @@ impl Tensor {
         }
     }
 
+    #[inline(always)]
     fn dtype(&self) -> Option<DType> {
         Some(match (self.number_kind, self.bits, self.lanes) {
             (0, 8, 1) => DType::I8,

@@ -144,7 +144,7 @@ impl Plan {
     /// The arguments that the plan was made from must be alive.
     unsafe fn run(&self, py: Python<'_>) -> PyResult<()> {
         let (backend, mut args) = (self.runnable()?, SmallVec::<[Arg; 16]>::new());
-        self.leaves.iter().for_each(|leaf| args.push(leaf.arg()));
+        args.extend(self.leaves.iter().map(|leaf| leaf.arg()));
         let launch = self.launch(&args, &[]);
         // SAFETY: each extent is what its array reports, on the device that `backend` works on. A GPU
         // array's library frees its memory in the order of the current stream, which this launch is

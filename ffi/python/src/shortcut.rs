@@ -251,6 +251,13 @@ impl Shortcut {
             Expected::Array { ref class, .. } if value.get_type_ptr().cast() != class.as_ptr() => {
                 false
             }
+            Expected::Array { leaf, dtype, .. }
+                if matches!(self.home, (Library::Torch, Place::Gpu(_)))
+                    && let Some((found, buffer, place)) = arrays::read_gpu_tensor(value) =>
+            {
+                leaves[leaf] = Leaf::Buffer(buffer);
+                found == dtype && place == self.home.1
+            }
             Expected::Array { leaf, dtype, .. } => match arrays::read(value, self.home.0)? {
                 (found, Memory::Real(buffer, place)) => {
                     leaves[leaf] = Leaf::Buffer(buffer);

@@ -21,7 +21,7 @@ _SHAPED = (_jax.ArrayImpl, np.ndarray, jax.ShapeDtypeStruct, jax.core.ShapedArra
 
 class _Options(NamedTuple):
     input_output_aliases: Mapping[int, int] | None
-    zeroed_outputs: Zeroed
+    zeroed_outputs: object
     name: str
     compute_capability: int | None
     backend_options: Mapping[str, Any] | None
@@ -91,7 +91,7 @@ def call(
     """
     options = (
         input_output_aliases,
-        zeroed_outputs,
+        callable(zeroed_outputs) or zeroed_outputs,
         name,
         compute_capability,
         backend_options,

@@ -52,8 +52,9 @@ class Resolver:
     _latest: _Resolved | None = None
 
     def function(self, kernel: Kernel, grid: Grid, zeroed: Zeroed) -> Function:
-        """`zeroed` must be the same each time."""
-        source, state, latest = kernel._jit._function, _decorator_state(kernel), self._latest
+        """`zeroed` must be the same each time, unless it is a function."""
+        source, latest = kernel._jit._function, self._latest
+        state = None if callable(zeroed) else _decorator_state(kernel)
         if (
             latest
             and state is not None
