@@ -10,11 +10,12 @@ use common::{Arrays, accumulate, accumulate_kernel};
 use serde_json::{Value as Json, json};
 use tilecall_ir::{DType, Kernel, Op, Type};
 use tilecall_runtime::{
-    Alias, Backend, Binding, BufferType, Call, CallBuffer, Candidate, Digest, Error, Invocation,
-    Options, Program,
+    Alias, Backend, Binding, BufferType, Call, CallBuffer, CallTemplate, Candidate, Digest, Error,
+    Invocation, Options, Program,
 };
 
 const TOTAL: &str = include_str!("golden/total.json");
+const DEPOSIT: &str = include_str!("golden/deposit.json");
 const EVERY_OP: &str = include_str!("golden/every_op.json");
 
 fn ints(elements: u64) -> BufferType {
@@ -92,6 +93,13 @@ fn the_golden_total_runs_and_is_what_would_be_written() {
     let call = Call::decode(TOTAL.as_bytes()).unwrap();
     assert_eq!(call.metadata, [0, 255]);
     assert_eq!(call.encode().unwrap(), String::from_iter(TOTAL.split_whitespace()).as_bytes());
+}
+
+#[test]
+fn the_golden_batch_and_blanks_are_read_and_written_alike() {
+    let template = CallTemplate::decode(DEPOSIT.as_bytes()).unwrap();
+    assert_eq!((template.call.batch.len(), template.blanks.len()), (1, 7));
+    assert_eq!(template.encode().unwrap(), DEPOSIT.trim_end().as_bytes());
 }
 
 #[test]
