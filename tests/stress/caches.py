@@ -97,7 +97,7 @@ def sharer(run: Run, seed: int, fate: signal.Signals | None) -> None:
     random.Random(seed // 4).shuffle(steps)
     check(route, steps[:4])
     if fate == signal.SIGXFSZ:
-        doomed = route.chain([plain_step(1000 + seed)], START)
+        doomed = route.chain([tuned_step(1000 + seed)], START)
         x = route.put(START)
         # The system kills it as a write passes the limit, which leaves half a file.
         signal.signal(fate, signal.SIG_DFL)
@@ -137,11 +137,12 @@ def full_disk(run: Run) -> None:
     route, winners = ROUTES[run.route](), run.folder / "winners.json"
     check(route, [tuned_step(0)])
     tc.save_winners(winners)
-    saved, kept = winners.read_bytes(), set(entries(run))
+    saved = winners.read_bytes()
     for room in (0, 100):
         steps = [plain_step(1 + room), tuned_step(2 + room), tuned_step(0)]
         # XLA's own compiler may need the disk.
         chain, x = route.chain(steps, START), route.put(START)
+        kept = set(entries(run))
         limit_files(room)
         assert_array_equal(route.get(chain(x)), expected(steps))
         with assert_raises_regex(ValueError, "cannot be written"):

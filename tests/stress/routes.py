@@ -45,7 +45,7 @@ class NumPy:
         return x
 
     def chain(self, steps: Sequence[Step], like: np.ndarray) -> Callable[[Any], Any]:
-        """A function that applies the steps. XLA compiles it now, and tilecall when it runs."""
+        """A function that applies the steps. XLA compiles it now. Tuning waits until it runs."""
 
         def apply_all(x: Any) -> Any:
             for step in steps:
