@@ -2,7 +2,9 @@
 
 mod compile;
 mod dispatch;
+mod growth;
 mod launch;
+mod stopwatch;
 mod sweep;
 
 use std::sync::Arc;
@@ -17,6 +19,10 @@ const MATMUL: &str = include_str!("../kernels/matmul.py");
 
 fn main() {
     tilecall_runtime::set_disk_cache(DiskCache::OFF);
+    let words = Vec::from_iter(std::env::args());
+    if words.iter().any(|word| word == "growth") {
+        return growth::table(&words);
+    }
     let mut criterion = Criterion::default()
         .sample_size(20)
         .nresamples(10_000)
