@@ -18,6 +18,7 @@ mod optimisations;
 mod options;
 mod plan;
 mod polynomial;
+mod size;
 mod tensor_map;
 
 pub use cpu::{
@@ -56,6 +57,7 @@ pub fn compile_gpu_and_llvm(
     options.check()?;
     let kernel =
         legalize::legalize(tilecall_passes::simplify(kernel, facts), facts, options.target);
+    size::check_for_gpu(&kernel, options)?;
     let analyses =
         tracing::debug_span!("analyse").in_scope(|| Analyses::new(&kernel, facts, options));
     let mut savings = Savings::NONE;

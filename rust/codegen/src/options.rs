@@ -139,6 +139,9 @@ pub enum CompileError {
          use smaller blocks or fewer stages"
     )]
     SharedMemory { needed: u32, available: u32 },
+    /// It is past one of [`tilecall_ir::limits`].
+    #[error("{0}")]
+    TooLarge(String),
     #[error("the GPU back end does not support {what}")]
     Unsupported { what: String, span: Option<Span> },
     #[error("the CPU back end does not support {what}")]

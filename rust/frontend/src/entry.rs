@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tilecall_ir::limits::with_enough_stack;
 use tilecall_ir::{DType, DotPrecision, Element, Kernel, Type};
 
 use crate::builtins::Encoding;
@@ -73,6 +74,14 @@ pub fn compile(function: &Function, arguments: &[Argument]) -> Result<Kernel, Er
 
 /// As [`compile`], with options.
 pub fn compile_with(
+    function: &Function,
+    arguments: &[Argument],
+    options: &Options,
+) -> Result<Kernel, Error> {
+    with_enough_stack(|| translate(function, arguments, options))
+}
+
+fn translate(
     function: &Function,
     arguments: &[Argument],
     options: &Options,

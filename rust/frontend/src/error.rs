@@ -38,7 +38,7 @@ pub struct Frame {
     pub function: String,
     /// Counted from 1.
     pub line: u32,
-    /// The whole line.
+    /// The line, or part of a very long one.
     pub text: String,
     /// The bytes of `text` that are to blame.
     pub columns: Range<usize>,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use tilecall_ir::DType;
+use tilecall_ir::limits::with_enough_stack;
 
 use crate::eval::Evaluator;
 use crate::syntax::{Code, Text};
@@ -119,7 +120,8 @@ impl Function {
     }
 
     pub(crate) fn code(&self) -> Result<Arc<Code>, Error> {
-        self.definition.code.get_or_init(|| Text::parse_function(self.source())).clone()
+        let parse = || with_enough_stack(|| Text::parse_function(self.source()));
+        self.definition.code.get_or_init(parse).clone()
     }
 }
 

@@ -26,7 +26,6 @@ mod eval;
 mod fold;
 mod format;
 mod function;
-mod limits;
 mod names;
 mod number;
 mod object;
@@ -43,3 +42,4 @@ pub use number::Number;
 pub use script::{
     Autotune, Decorated, ReadFile, Script, compile_source, dictionary, evaluate, method,
 };
+use tilecall_ir::limits;

@@ -89,6 +89,7 @@ impl Object {
         match self {
             Self::Tuple(tuple) => tuple.depth,
             Self::Instance(instance) => instance.state.depth(),
+            Self::Method(method) => 1 + method.receiver.depth(),
             Self::Dict(entries) => 1 + entries.iter().flatten().map(Self::depth).max().unwrap_or(0),
             _ => 0,
         }
@@ -213,7 +214,7 @@ impl Object {
             (Host { object: a, .. }, Host { object: b, .. }) => Arc::ptr_eq(a, b),
             (Tensor(a), Tensor(b)) => a == b,
             (Window(a), Window(b)) => a == b,
-            (Dict(a), Dict(b)) => all(a.as_flattened(), b.as_flattened()),
+            (Dict(a), Dict(b)) => Rc::ptr_eq(a, b) || all(a.as_flattened(), b.as_flattened()),
             (Instance(a), Instance(b)) => a.state.is(&b.state),
             (Encoded(a, own), Encoded(b, other)) => (a, own) == (b, other),
             (EncodedType(a, own), EncodedType(b, other)) => (a, own) == (b, other),

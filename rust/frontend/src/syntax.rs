@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ruff_python_ast::name::Name;
-use ruff_python_ast::token::TokenKind;
+use ruff_python_ast::token::{Token, TokenKind};
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{self as ast, Expr, ExprContext, PySourceType, Stmt};
 use ruff_python_parser::{Mode, lexer};
@@ -17,6 +17,9 @@ use crate::{Error, ErrorKind, Frame, Source, limits};
 const STACK_BYTES_PER_TOKEN: usize = 512;
 /// Enough for any visitor of a tree within [`limits::SYNTAX_DEPTH`].
 const VISITOR_STACK_BYTES: usize = 512 << 10;
+
+/// An error quotes this much of a line.
+const QUOTED_BYTES: usize = 1000;
 
 /// The text that was parsed, which the ranges in its tree point into.
 pub struct Text {
@@ -80,8 +83,11 @@ impl Text {
     }
 
     pub fn frame(&self, function: &str, range: TextRange) -> Frame {
-        let (text, line_start) = (self.line(range), self.line_starts[self.row(range)]);
-        let column = |offset: usize| text.floor_char_boundary(offset - line_start);
+        let (line, line_start) = (self.line(range), self.line_starts[self.row(range)]);
+        let blamed = range.start().to_usize() - line_start;
+        let skipped = line.floor_char_boundary(blamed.saturating_sub(QUOTED_BYTES / 2));
+        let text = &line[skipped..line.floor_char_boundary(skipped + QUOTED_BYTES)];
+        let column = |offset: usize| text.floor_char_boundary(offset - line_start - skipped);
         Frame {
             file: self.file.clone(),
             function: function.into(),
@@ -104,6 +110,11 @@ impl Text {
                 let message = format!("invalid syntax: {}", error.error);
                 let report = Error::new(ErrorKind::Syntax, message, "correct the Python source");
                 return Err(place(report, error.location));
+            }
+            if let Some(token) = parsed.tokens().iter().find(|token| is_too_long(token)) {
+                let message =
+                    format!("a name or a number has more than {} bytes", limits::NAME_BYTES);
+                return Err(place(Error::limit(message, "shorten it"), token.range()));
             }
             let mut depth = DepthCheck { depth: 0, too_deep: None };
             depth.visit_body(parsed.suite());
@@ -225,6 +236,16 @@ impl Code {
     }
 }
 
+/// The tree is dropped by recursion, on whichever thread lets go of it last.
+impl Drop for Code {
+    fn drop(&mut self) {
+        limits::with_enough_stack(|| {
+            self.parameters.clear();
+            self.body.clear();
+        });
+    }
+}
+
 /// Whether a decorator is `jit`, under any module's name and with any arguments.
 pub fn is_jit(decorator: &ast::Decorator) -> bool {
     let expr = &decorator.expression;
@@ -238,6 +259,11 @@ pub fn last_name(expr: &Expr) -> Option<&str> {
         Expr::Attribute(access) => Some(&access.attr),
         _ => None,
     }
+}
+
+fn is_too_long(token: &Token) -> bool {
+    matches!(token.kind(), TokenKind::Name | TokenKind::Int)
+        && token.range().len().to_usize() > limits::NAME_BYTES
 }
 
 fn too_deep() -> Error {
@@ -311,11 +337,13 @@ impl<'a> Visitor<'a> for Assigned {
     }
 
     fn visit_expr(&mut self, expr: &'a Expr) {
-        // `x[i][j] = v` rebinds `x`.
+        // `x[i][j] = v` rebinds `x`, and `self.field = v` rebinds `self`.
         let (mut root, mut stored) = (expr, false);
-        while let Expr::Subscript(subscript) = root {
-            stored |= subscript.ctx != ExprContext::Load;
-            root = &subscript.value;
+        while let Expr::Subscript(ast::ExprSubscript { value, ctx, .. })
+        | Expr::Attribute(ast::ExprAttribute { value, ctx, .. }) = root
+        {
+            stored |= *ctx != ExprContext::Load;
+            root = value;
         }
         if let Expr::Name(name) = root
             && (stored || name.ctx != ExprContext::Load)

@@ -122,6 +122,7 @@ impl Trial<'_> {
     fn excuse(&mut self, error: &CompileError, what: &str) -> Outcome {
         let reason = match error {
             CompileError::SharedMemory { .. } => "too little shared memory",
+            CompileError::TooLarge(_) => "too large",
             CompileError::NoLibdevice { .. } => "no libdevice",
             _ => return Err(Failure::from_message("does not compile", error)),
         };

@@ -10,7 +10,7 @@ pub fn matters(kernel: &Kernel, condition: Value) -> bool {
         match inst.op {
             Op::Load(_) => steering.extend(&inst.args[..2]),
             Op::Store(_) | Op::Atomic { .. } => steering.extend([inst.args[0], inst.args[2]]),
-            Op::For { .. } | Op::While | Op::If => {
+            _ if inst.op.is_control() => {
                 steering.extend(&inst.args);
                 steering.extend(inst.blocks.iter().flat_map(|&block| &kernel[block].yields));
             }

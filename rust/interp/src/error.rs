@@ -1,6 +1,7 @@
 //! Why a run stopped.
 
 use std::fmt;
+use std::ops::Range;
 
 use tilecall_ir::{Kernel, Location, Span};
 
@@ -35,7 +36,7 @@ pub struct Fault {
 pub enum FaultKind {
     /// `offset` and `valid` count elements of the accessed type from the argument's pointer.
     #[error("out-of-bounds {access}: `{param}` at offset {offset}, {}", describe(valid))]
-    OutOfBounds { access: Access, param: String, offset: i64, valid: std::ops::Range<i64> },
+    OutOfBounds { access: Access, param: String, offset: i64, valid: Range<i64> },
     #[error(
         "out-of-bounds {access}: the address {address:#x} is in no argument's buffer, \
          nor in other memory that allows it"
@@ -75,6 +76,29 @@ pub enum FaultKind {
     Race { place: Place, other: [u32; 3], old: String, new: String },
 }
 
+impl FaultKind {
+    /// Why `param` does not allow an access of `bytes` at `address`. The kernel was given `pointer`,
+    /// and may reach `extent`.
+    pub fn of_access(
+        access: Access,
+        (address, bytes): (u64, u64),
+        param: &str,
+        (pointer, extent): (u64, Range<u64>),
+    ) -> Self {
+        let (param, byte_offset) = (param.to_owned(), |at: u64| at.wrapping_sub(pointer) as i64);
+        let offset = |at: u64| byte_offset(at).div_euclid(bytes as i64);
+        if address < extent.start || address.saturating_add(bytes) > extent.end {
+            let valid = offset(extent.start + bytes - 1)..offset(extent.end);
+            Self::OutOfBounds { access, param, offset: offset(address), valid }
+        } else if !address.is_multiple_of(bytes) {
+            let (byte_offset, bytes) = (byte_offset(address), bytes as u32);
+            Self::Misaligned { access, param, byte_offset, bytes }
+        } else {
+            Self::ReadOnly { access, param, offset: offset(address) }
+        }
+    }
+}
+
 /// Where an access goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
@@ -95,7 +119,7 @@ impl fmt::Display for Place {
     }
 }
 
-fn describe(valid: &std::ops::Range<i64>) -> String {
+fn describe(valid: &Range<i64>) -> String {
     if valid.is_empty() {
         "and its buffer is empty".to_owned()
     } else {

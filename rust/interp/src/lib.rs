@@ -18,6 +18,7 @@ mod history;
 mod lanes;
 mod launch;
 mod libdevice;
+mod lifetimes;
 mod machine;
 mod marks;
 mod memory;
@@ -27,9 +28,11 @@ pub use debugger::{Checks, Console, Debugger, Event, ForeignMemory, Tile};
 pub use error::{Access, Fault, FaultKind, Place, RunError, Trace};
 pub use execute::number_text;
 pub use float::{float_bits, float_value};
+pub use lanes::coordinates;
 pub use launch::{Argument, Buffer, Hooks, Observer};
 pub use libdevice::Function as LibdeviceFunction;
 use tilecall_ir::Kernel;
+use tilecall_ir::limits::with_enough_stack;
 
 /// Runs a verified kernel's programs in order on this thread, with axis 0 changing fastest.
 pub fn run(
@@ -49,16 +52,5 @@ pub fn debug(
     hooks: Hooks<'_>,
     debugger: Debugger,
 ) -> Result<(), RunError> {
-    let mut machine = machine::Machine::new(kernel, grid, args, hooks, debugger)?;
-    if grid.contains(&0) {
-        return Ok(());
-    }
-    for z in 0..grid[2] {
-        for y in 0..grid[1] {
-            for x in 0..grid[0] {
-                machine.run_program([x, y, z])?;
-            }
-        }
-    }
-    Ok(())
+    with_enough_stack(|| machine::Machine::new(kernel, grid, args, hooks, debugger)?.run_grid())
 }

@@ -5,7 +5,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2};
 
-use tilecall_ir::DType;
+use tilecall_ir::{DType, InstData, Kernel};
 
 use crate::directed::Directed;
 use crate::float::{float_bits, float_value};
@@ -29,6 +29,13 @@ enum Body {
 }
 
 impl Function {
+    /// The function that `inst` calls by this symbol, or else a name for what is missing.
+    pub fn of(kernel: &Kernel, inst: &InstData, symbol: &str) -> Result<Self, String> {
+        let values = inst.args.iter().chain(&inst.results);
+        let dtypes = Vec::from_iter(values.map(|&value| kernel.ty(value).element.storage()));
+        Self::find(symbol, &dtypes).ok_or_else(|| format!("the libdevice function `{symbol}`"))
+    }
+
     /// `dtypes` lists the operands' types and then the result's.
     pub fn find(symbol: &str, dtypes: &[DType]) -> Option<Self> {
         let name = symbol.strip_prefix("__nv_")?;

@@ -1,11 +1,12 @@
 //! The state of a run, and control flow.
 
-use tilecall_ir::{Block, Inst, InstData, Kernel, Op, Value};
+use tilecall_ir::{Block, Inst, InstData, Kernel, Op, Value, limits};
 
 use crate::combine::is_lanewise;
 use crate::dot::DotScratch;
 use crate::lanes::{Lanes, NO_ORIGIN, Register, coordinates};
 use crate::libdevice::Function;
+use crate::lifetimes::Lifetimes;
 use crate::memory::Memory;
 use crate::{Argument, Debugger, Fault, FaultKind, Hooks, RunError, Trace};
 
@@ -29,7 +30,7 @@ pub struct Plan {
     pub matters: Option<bool>,
 }
 
-/// Each value has a register of its own, which keeps its memory from one program to the next.
+/// Each value has a register of its own.
 pub struct Machine<'a, 'h> {
     pub kernel: &'a Kernel,
     pub memory: Memory<'a>,
@@ -46,6 +47,7 @@ pub struct Machine<'a, 'h> {
     pub spare: Register,
     pub cast_scratch: Lanes,
     pub dot_scratch: DotScratch,
+    lifetimes: Option<Lifetimes>,
     work: usize,
 }
 
@@ -57,6 +59,7 @@ impl<'a, 'h> Machine<'a, 'h> {
         hooks: Hooks<'h>,
         debugger: Debugger,
     ) -> Result<Self, RunError> {
+        let lifetimes = lifetimes(kernel)?;
         let mut machine = Self {
             kernel,
             memory: Memory::new(kernel, grid, args, debugger),
@@ -67,10 +70,11 @@ impl<'a, 'h> Machine<'a, 'h> {
             grid,
             program: [0; 3],
             registers: (0..kernel.value_count()).map(|_| Register::default()).collect(),
-            plans: plan(kernel)?,
+            plans: plan(kernel, lifetimes.is_none())?,
             spare: Register::default(),
             cast_scratch: Lanes::default(),
             dot_scratch: DotScratch::default(),
+            lifetimes,
             work: WORK_PER_POLL,
         };
         machine.bind(args)?;
@@ -105,7 +109,20 @@ impl<'a, 'h> Machine<'a, 'h> {
         Ok(())
     }
 
-    pub fn run_program(&mut self, program: [u32; 3]) -> Result<(), RunError> {
+    pub fn run_grid(&mut self) -> Result<(), RunError> {
+        let grid = self.grid;
+        if grid.contains(&0) {
+            return Ok(());
+        }
+        for z in 0..grid[2] {
+            for y in 0..grid[1] {
+                (0..grid[0]).try_for_each(|x| self.run_program([x, y, z]))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_program(&mut self, program: [u32; 3]) -> Result<(), RunError> {
         self.program = program;
         self.memory.begin_program(program);
         self.poll()?;
@@ -123,6 +140,11 @@ impl<'a, 'h> Machine<'a, 'h> {
                 self.run_inst(inst)?;
             }
             self.observe(&kernel[inst].results);
+            if let Some(lifetimes) = &self.lifetimes {
+                for value in &lifetimes.endings[inst.index()] {
+                    self.registers[value.index()] = Register::default();
+                }
+            }
         }
         Ok(())
     }
@@ -243,8 +265,19 @@ impl<'a, 'h> Machine<'a, 'h> {
     }
 }
 
+fn lifetimes(kernel: &Kernel) -> Result<Option<Lifetimes>, RunError> {
+    match Lifetimes::of(kernel) {
+        Some(Lifetimes { peak_bytes, .. }) if peak_bytes > limits::TILE_MEMORY_BYTES => {
+            let (needed, limit) = (peak_bytes >> 20, limits::TILE_MEMORY_BYTES >> 20);
+            let what = format!("{needed} MiB of tiles at once; the limit is {limit} MiB");
+            Err(RunError::Unsupported { what, trace: Trace::default() })
+        }
+        lifetimes => Ok(lifetimes),
+    }
+}
+
 /// Also refuses what cannot run, before anything has been written.
-fn plan(kernel: &Kernel) -> Result<Vec<Plan>, RunError> {
+fn plan(kernel: &Kernel, keeps_values: bool) -> Result<Vec<Plan>, RunError> {
     let mut plans = vec![Plan::default(); kernel.inst_count()];
     let mut invariant = vec![false; kernel.value_count()];
     for param in kernel.params() {
@@ -256,18 +289,15 @@ fn plan(kernel: &Kernel) -> Result<Vec<Plan>, RunError> {
         match &inst.op {
             Op::InlineAsm(_) => return Err(refuse("inline assembly".into())),
             Op::Libdevice(symbol) => {
-                let dtypes = inst.args.iter().chain(&inst.results);
-                let dtypes: Vec<_> = dtypes.map(|&x| kernel.ty(x).element.storage()).collect();
-                let function = Function::find(symbol, &dtypes);
-                let missing = || refuse(format!("the libdevice function `{symbol}`"));
-                plan.function = Some(function.ok_or_else(missing)?);
+                plan.function = Some(Function::of(kernel, inst, symbol).map_err(refuse)?);
             }
             Op::Reduce { .. } | Op::Scan { .. } => {
                 plan.lanewise = is_lanewise(kernel, inst.blocks[0]);
             }
             _ => {}
         }
-        plan.invariant = inst.op.is_pure()
+        plan.invariant = keeps_values
+            && inst.op.is_pure()
             && inst.blocks.is_empty()
             && !matches!(inst.op, Op::ProgramId(_) | Op::Probe(_))
             && inst.args.iter().all(|arg| invariant[arg.index()]);

@@ -229,18 +229,8 @@ impl<'a> Memory<'a> {
         let Some((position, buffer)) = self.owner(address, origin) else {
             return FaultKind::Stray { access, address };
         };
-        let param = self.kernel.params()[position].name.clone();
-        let byte_offset = |address: u64| address.wrapping_sub(buffer.address) as i64;
-        let offset = |address: u64| byte_offset(address).div_euclid(bytes as i64);
-        if !buffer.holds(address, bytes) {
-            let valid = offset(buffer.extent.start + bytes - 1)..offset(buffer.extent.end);
-            FaultKind::OutOfBounds { access, param, offset: offset(address), valid }
-        } else if !address.is_multiple_of(bytes) {
-            let (byte_offset, bytes) = (byte_offset(address), bytes as u32);
-            FaultKind::Misaligned { access, param, byte_offset, bytes }
-        } else {
-            FaultKind::ReadOnly { access, param, offset: offset(address) }
-        }
+        let (param, extent) = (&self.kernel.params()[position].name, buffer.extent.clone());
+        FaultKind::of_access(access, (address, bytes), param, (buffer.address, extent))
     }
 
     /// A load that `acquires` may be reading a flag, and orders the program after its writer.

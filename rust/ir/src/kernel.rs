@@ -161,12 +161,19 @@ impl Kernel {
 
     /// The bits of a constant, or of a tile that repeats one.
     pub fn constant(&self, value: Value) -> Option<u64> {
-        let inst = self.producer(value)?;
-        match inst.op {
-            Op::Const(bits) => Some(bits),
-            Op::Broadcast | Op::Reshape | Op::Permute(_) => self.constant(inst.args[0]),
-            _ => None,
+        // The simplifier leaves one move at most, and a long chain must not be walked at each use.
+        const MOST_MOVES: usize = 16;
+        let mut inst = self.producer(value)?;
+        for _ in 0..MOST_MOVES {
+            match inst.op {
+                Op::Const(bits) => return Some(bits),
+                Op::Broadcast | Op::Reshape | Op::Permute(_) => {
+                    inst = self.producer(inst.args[0])?
+                }
+                _ => break,
+            }
         }
+        None
     }
 
     /// Every instruction in `block` and below it, in program order, each before its own blocks.
@@ -180,6 +187,27 @@ impl Kernel {
             }
         }
         order
+    }
+
+    /// Each use of a value by `inst`, or inside its blocks.
+    pub fn uses(&self, inst: Inst) -> impl Iterator<Item = Value> {
+        let nested = self[inst].blocks.iter().flat_map(|&block| self.walk(block));
+        std::iter::once(inst).chain(nested).flat_map(|inst| {
+            let yields = self[inst].blocks.iter().flat_map(|&block| &self[block].yields);
+            self[inst].args.iter().chain(yields).copied()
+        })
+    }
+
+    /// Replaces each value that is used in `block` or below it.
+    pub fn replace_uses(&mut self, block: Block, replace: impl Fn(Value) -> Value) {
+        let replace_all = |values: &mut Values| values.iter_mut().for_each(|it| *it = replace(*it));
+        replace_all(&mut self[block].yields);
+        for inst in self.walk(block) {
+            replace_all(&mut self[inst].args);
+            for inner in self[inst].blocks.clone() {
+                replace_all(&mut self[inner].yields);
+            }
+        }
     }
 
     pub fn add_param(&mut self, name: impl Into<String>, ty: Type, specialize: bool) -> Value {

@@ -8,6 +8,7 @@
 mod builder;
 mod facts;
 mod kernel;
+pub mod limits;
 mod op;
 mod print;
 mod types;

@@ -138,8 +138,12 @@ impl Op {
 
     /// Whether it may be repeated, moved or merged freely. Control flow never counts as pure.
     pub fn is_pure(&self) -> bool {
-        use Op::*;
-        !self.has_effect() && !matches!(self, Load(_) | Clock(_) | For { .. } | While | If)
+        !self.has_effect() && !self.is_control() && !matches!(self, Op::Load(_) | Op::Clock(_))
+    }
+
+    /// Whether it is a loop or a branch.
+    pub fn is_control(&self) -> bool {
+        matches!(self, Op::For { .. } | Op::While | Op::If)
     }
 }
 

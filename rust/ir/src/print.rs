@@ -3,6 +3,7 @@
 
 use std::fmt::{self, Write};
 
+use crate::limits::with_enough_stack;
 use crate::{Block, Kernel, Op, Value};
 
 impl fmt::Display for Kernel {
@@ -13,7 +14,7 @@ impl fmt::Display for Kernel {
             .map(|param| format!("{} {}", param.name, printer.define(&[param.value])))
             .collect();
         writeln!(out, "kernel {}({}) {{", self.name, params.join(", "))?;
-        printer.block(out, Kernel::BODY, 1)?;
+        with_enough_stack(|| printer.block(out, Kernel::BODY, 1))?;
         writeln!(out, "}}")
     }
 }

@@ -7,14 +7,16 @@ mod signatures;
 #[cfg(test)]
 mod tests;
 
+use crate::limits::{self, with_enough_stack};
 use crate::{
     Block, Definition, Inst, InstData, Kernel, MAX_TILE_ELEMENTS, Op, Span, Type, Value, Values,
 };
 
-/// Passes and back ends recurse over blocks, so their nesting is bounded.
-const MAX_NESTING: usize = 128;
-/// Axes are named by a `u8`, and analyses keep facts for each.
-const MAX_RANK: usize = 64;
+/// Passes and back ends recurse over blocks, so their nesting is bounded. A `while` that can be
+/// left early takes two levels, and a reduction inside it all takes two more.
+const MAX_NESTING: usize = 2 * limits::BLOCK_DEPTH + 2;
+/// Axes are named by a `u8`, and rewrites may split each in two.
+const MAX_RANK: usize = 2 * limits::RANK;
 
 #[derive(Debug, thiserror::Error)]
 #[error("invalid tile IR: {0}")]
@@ -29,7 +31,8 @@ pub fn verify(kernel: &Kernel) -> Result<(), VerifyError> {
         seen_blocks: vec![false; kernel.block_count()],
         current: None,
     };
-    verifier.kernel().map_err(|problem| VerifyError(verifier.describe(problem)))
+    with_enough_stack(|| verifier.kernel())
+        .map_err(|problem| VerifyError(verifier.describe(problem)))
 }
 
 type Check<T = ()> = Result<T, &'static str>;
@@ -99,8 +102,7 @@ impl Verifier<'_> {
         }
         self.define(&data.results, |position| Definition::Result(inst, position))?;
         if context.combining {
-            let controls = matches!(data.op, Op::If | Op::For { .. } | Op::While);
-            require(data.op.is_pure() || controls, "a combining block must be pure")?;
+            require(data.op.is_pure() || data.op.is_control(), "a combining block must be pure")?;
             let scalars = self.all_scalars(&data.args) && self.all_scalars(&data.results);
             require(scalars, "a combining block must compute with scalars")?;
         }

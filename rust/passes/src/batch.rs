@@ -64,7 +64,7 @@ pub fn batch(
         let moved = move_pointer(&mut prologue.out, kernel, pointer, &indices);
         prologue.replace(kernel.params()[pointer.param].value, moved);
     }
-    for inst in prologue.original.clone() {
+    for inst in kernel.walk(Kernel::BODY) {
         match &kernel[inst].op {
             Op::ProgramId(2) => prologue.replace(kernel[inst].results[0], program),
             Op::NumPrograms(2) => prologue.replace(kernel[inst].results[0], depth),

@@ -12,7 +12,8 @@ mod formula;
 
 use std::ops::RangeInclusive;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tilecall_ir::limits::with_enough_stack;
 use tilecall_ir::{
     BinaryOp, Block, Builder, Comparison, DType, Hint, Inst, InstData, Kernel, LaunchFacts, Op,
     Value,
@@ -47,17 +48,23 @@ struct Doubt {
 
 impl Doubts {
     pub fn new(kernel: &Kernel) -> Self {
+        with_enough_stack(|| Self::find(kernel))
+    }
+
+    fn find(kernel: &Kernel) -> Self {
         let always = Ranges::new(kernel, &LaunchFacts::unknown(kernel.params().len()));
         let (addressing, translator) = (addressing(kernel), Translator::new(kernel));
-        let (mut tests, mut doubts) = (Vec::new(), Vec::new());
+        let (mut tests, mut doubts, mut positions) = (Vec::new(), Vec::new(), FxHashMap::default());
         for user in kernel.walk(Kernel::BODY) {
             if kernel[user].results.iter().any(|result| addressing.contains(result))
                 && let Some((operand, hope)) = hope(kernel, &always, &kernel[user])
                 && let Some(register) = translator.register(kernel[user].args[operand])
             {
-                let test = tests.iter().position(|&test| test == (register, hope));
-                doubts.push(Doubt { user, operand, test: test.unwrap_or(tests.len()) });
-                tests.extend(test.is_none().then_some((register, hope)));
+                let test = *positions.entry((register, hope)).or_insert_with_key(|&test| {
+                    tests.push(test);
+                    tests.len() - 1
+                });
+                doubts.push(Doubt { user, operand, test });
             }
         }
         let formula = translator.finish(tests.iter_mut().map(|test| &mut test.0).collect());

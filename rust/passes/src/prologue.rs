@@ -6,8 +6,6 @@ use tilecall_ir::{Builder, DType, Element, Inst, Kernel, MemoryHints, Op, Type, 
 pub(crate) struct Prologue {
     /// Appends to the prologue. New parameters go after the kernel's own.
     pub out: Builder,
-    /// Every instruction of the original kernel, nested ones included.
-    pub original: Vec<Inst>,
     body: Vec<Inst>,
     replacements: FxHashMap<Value, Value>,
 }
@@ -16,7 +14,7 @@ impl Prologue {
     pub fn new(kernel: &Kernel) -> Self {
         let mut out = Builder::new(kernel.clone());
         let body = std::mem::take(&mut out.kernel[Kernel::BODY].insts);
-        Self { out, original: kernel.walk(Kernel::BODY), body, replacements: FxHashMap::default() }
+        Self { out, body, replacements: FxHashMap::default() }
     }
 
     /// The original instructions use `new` instead of `old`. Those of the prologue are left alone.
@@ -26,14 +24,10 @@ impl Prologue {
 
     pub fn finish(self) -> Kernel {
         let mut kernel = self.out.kernel;
-        let replace = |value: &mut Value| *value = *self.replacements.get(value).unwrap_or(value);
-        for inst in self.original {
-            kernel[inst].args.iter_mut().for_each(replace);
-            for block in kernel[inst].blocks.clone() {
-                kernel[block].yields.iter_mut().for_each(replace);
-            }
-        }
-        kernel[Kernel::BODY].insts.extend(self.body);
+        let mut prologue = std::mem::replace(&mut kernel[Kernel::BODY].insts, self.body);
+        kernel.replace_uses(Kernel::BODY, |value| *self.replacements.get(&value).unwrap_or(&value));
+        prologue.append(&mut kernel[Kernel::BODY].insts);
+        kernel[Kernel::BODY].insts = prologue;
         kernel
     }
 }

@@ -52,9 +52,10 @@ pub enum Error {
 impl Error {
     /// Whether a smaller configuration of the same kernel may work.
     pub fn is_out_of_resources(&self) -> bool {
+        use CompileError::{SharedMemory, TooLarge};
         matches!(
             self,
-            Self::Resources { .. } | Self::Compile { error: CompileError::SharedMemory { .. }, .. }
+            Self::Resources { .. } | Self::Compile { error: SharedMemory { .. } | TooLarge(_), .. }
         )
     }
 

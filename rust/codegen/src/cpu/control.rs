@@ -9,6 +9,8 @@ use super::lower::{Lowering, Place};
 use super::run::{CANCELLED, FUEL, Frame, Request};
 use crate::llvm::simd::{Kind, V};
 
+const MOST_LOOPS_IN_A_ROW: u32 = 16;
+
 /// Gives the values that a branch or an iteration ends with.
 type Arm<'a, 'e> = &'a mut dyn FnMut(&mut Lowering<'e>) -> Vec<V<'e>>;
 type Iteration<'a, 'e> = &'a mut dyn FnMut(&mut Lowering<'e>, V<'e>, &[V<'e>]) -> Vec<V<'e>>;
@@ -35,6 +37,7 @@ impl<'e> Lowering<'e> {
             1 => return body(self, first, state),
             _ => {}
         }
+        self.loops_in_a_row += 1;
         let (before, top, after) = (e.here(), e.label(), e.label());
         e.jump(top);
         e.enter(top);
@@ -213,8 +216,18 @@ impl<'e> Lowering<'e> {
             }
         }
         self.known.clear();
+        self.loops_in_a_row += 1;
         self.poll(self.plan.work(body), poll);
         next
+    }
+
+    /// LLVM looks for each loop's guards behind all the loops before it, as far as a point where
+    /// two paths meet. That takes quadratic time in an unrolled kernel. A poll is such a point.
+    pub fn end_long_row_of_loops(&mut self) {
+        if self.loops_in_a_row >= MOST_LOOPS_IN_A_ROW {
+            self.loops_in_a_row = 0;
+            self.poll(1, Request::Poll);
+        }
     }
 
     /// Asks whether to stop, once enough work has passed for that to cost little.

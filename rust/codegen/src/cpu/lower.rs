@@ -49,6 +49,8 @@ pub struct Lowering<'e> {
     pub destinations: FxHashMap<Value, V<'e>>,
     /// The deferred values that the code so far has worked out.
     pub known: FxHashMap<(Value, Cursor<'e>), V<'e>>,
+    /// The loops that have been emitted since [`Self::end_long_row_of_loops`] last acted.
+    pub loops_in_a_row: u32,
     needs: Needs,
 }
 
@@ -70,6 +72,7 @@ pub fn lower<'c>(
             places: FxHashMap::default(),
             destinations: FxHashMap::default(),
             known: FxHashMap::default(),
+            loops_in_a_row: 0,
             needs: Needs { work: plan.work(Kernel::BODY), ..Needs::default() },
         };
         lowering.read_arguments();
@@ -113,6 +116,7 @@ impl<'e> Lowering<'e> {
         let kernel = self.kernel;
         for &inst in &kernel[block].insts {
             self.known.clear();
+            self.end_long_row_of_loops();
             self.inst(&kernel[inst]);
         }
         self.known.clear();

@@ -23,8 +23,9 @@ mod tiles;
 
 use options::Object;
 pub use options::{CpuOptions, ObjectSource, Processor};
+use run::Needs;
 pub use run::{CpuArgument, CpuFault, CpuKernel, Halt, Supervisor};
-use tilecall_ir::{Kernel, LaunchFacts, Op, Probe};
+use tilecall_ir::{Kernel, LaunchFacts, Op, Probe, limits};
 
 use crate::CompileError;
 use crate::llvm::{jit, new_context};
@@ -53,13 +54,27 @@ pub fn compile_cpu_with(
         return Err(CompileError::UnsupportedOnCpu { what: what.into(), span: inst.span });
     }
     let kernel = tilecall_passes::simplify(kernel, facts);
+    let size = crate::size::check_for_cpu(&kernel)?;
     let plan = tracing::debug_span!("plan").in_scope(|| plan::Plan::new(&kernel, facts))?;
     let (context, machine) = (new_context(), options.processor.machine());
     let (module, needs) = tracing::debug_span!("lower")
         .in_scope(|| lower::lower(&context, &plan, &machine, options.fp_fusion));
+    if needs.scratch_bytes > limits::TILE_MEMORY_BYTES {
+        let (needed, limit) = (needs.scratch_bytes >> 20, limits::TILE_MEMORY_BYTES >> 20);
+        return Err(CompileError::TooLarge(format!(
+            "each thread would need {needed} MiB for tiles, and the limit is {limit} MiB; \
+             use smaller blocks, or unroll less"
+        )));
+    }
     let (bitcode, processor, features) =
         (module.write_bitcode_to_memory(), &machine.name, &machine.features);
     let source = ObjectSource { bitcode: bitcode.as_slice(), processor, features };
     let object = object(source, &|| jit::generate(&module, processor, features))?;
-    Ok(CpuKernel::new(jit::load(&object)?, needs))
+    Ok(CpuKernel::new(jit::load(&object)?, Needs { stack_bytes: stack_bytes(size), ..needs }))
+}
+
+/// A generous bound, as if every instruction spilled a vector.
+fn stack_bytes(code_size: usize) -> usize {
+    const FOR_REQUESTS: usize = 64 << 10;
+    FOR_REQUESTS + code_size * 64
 }

@@ -6,12 +6,12 @@
 
 use rustc_hash::FxHashMap;
 use tilecall_interp::LibdeviceFunction;
-use tilecall_ir::{BinaryOp, Block, DType, Inst, InstData, Kernel, LaunchFacts, Op, Value};
+use tilecall_ir::{BinaryOp, Block, Inst, InstData, Kernel, LaunchFacts, Op, Value};
 use tilecall_passes::{IndexAnalysis, PointerOrigins};
 
 use crate::CompileError;
 use crate::layout::{axis_bits, lowest_bits};
-use crate::plan::{Structure, UnitSteps, operand_map};
+use crate::plan::{Structure, UnitSteps, depth_of, operand_map};
 
 /// Deferred values are evaluated recursively and per use, so long chains are cut by holding one.
 const MAX_DEPTH: u32 = 32;
@@ -40,7 +40,8 @@ impl<'k> Plan<'k> {
         let insts = kernel.walk(Kernel::BODY);
         let mut depths = vec![0; kernel.value_count()];
         for inst in insts.iter().map(|&inst| &kernel[inst]) {
-            let depth = 1 + inst.args.iter().map(|arg| depths[arg.index()]).max().unwrap_or(0);
+            let depth =
+                depth_of(inst) + inst.args.iter().map(|arg| depths[arg.index()]).max().unwrap_or(0);
             if plan.can_defer(inst, facts) && depth <= MAX_DEPTH {
                 depths[inst.results[0].index()] = depth;
                 plan.deferred[inst.results[0].index()] = true;
@@ -195,10 +196,7 @@ fn find_functions(kernel: &Kernel) -> Result<FxHashMap<Value, LibdeviceFunction>
         match &inst.op {
             Op::InlineAsm(_) => return Err(refuse("inline assembly".into())),
             Op::Libdevice(symbol) => {
-                let values = inst.args.iter().chain(&inst.results);
-                let dtypes: Vec<DType> = values.map(|&x| kernel.ty(x).element.storage()).collect();
-                let function = LibdeviceFunction::find(symbol, &dtypes)
-                    .ok_or_else(|| refuse(format!("the libdevice function `{symbol}`")))?;
+                let function = LibdeviceFunction::of(kernel, inst, symbol).map_err(refuse)?;
                 functions.insert(inst.results[0], function);
             }
             _ => {}

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use tilecall_interp::{Access, FaultKind, LibdeviceFunction, number_text};
+use tilecall_interp::{Access, FaultKind, LibdeviceFunction, coordinates, number_text};
 use tilecall_ir::{Kernel, Span, Type};
 use tilecall_passes::Origins;
 
@@ -121,6 +121,7 @@ pub(super) enum Request {
 #[derive(Default)]
 pub(super) struct Needs {
     pub scratch_bytes: usize,
+    pub stack_bytes: usize,
     pub work: u64,
     pub requests: Vec<Request>,
     pub sites: Vec<Site>,
@@ -160,6 +161,11 @@ impl CpuKernel {
         self.needs.scratch_bytes
     }
 
+    /// The stack that [`Self::run`] may need.
+    pub fn stack_bytes(&self) -> usize {
+        self.needs.stack_bytes
+    }
+
     /// Roughly the element operations of one program, if each of its loops runs once.
     pub fn work(&self) -> u64 {
         self.needs.work
@@ -174,7 +180,8 @@ impl CpuKernel {
         self.needs.requests.iter().any(|request| matches!(request, Request::Wait))
     }
 
-    /// Runs one program, and gives roughly the work that it did. `kernel` names the parameters in a fault.
+    /// Runs one program, and gives roughly the work that it did. `kernel` names the parameters in
+    /// a fault.
     ///
     /// # Safety
     /// `args` must have one entry per parameter and satisfy the facts that the code was compiled
@@ -230,7 +237,7 @@ impl Site {
         };
         CpuFault {
             kind,
-            lane: coordinates(&self.operand.shape, frame.fault_index),
+            lane: coordinates(&self.operand.shape, frame.fault_index as usize),
             span: self.span,
         }
     }
@@ -255,24 +262,10 @@ impl Site {
         let Some(at) = nearest.filter(|at| !origins.is_unknown() || distance(at) == 0) else {
             return FaultKind::Stray { access, address };
         };
-        let (arg, param) = (args[at], kernel.params()[at].name.clone());
-        let byte_offset = |address: u64| address.wrapping_sub(arg.bits) as i64;
-        let offset = |address: u64| byte_offset(address).div_euclid(bytes as i64);
-        if !arg.holds(address, bytes) {
-            let valid = offset(arg.start + bytes - 1)..offset(arg.start + arg.readable);
-            FaultKind::OutOfBounds { access, param, offset: offset(address), valid }
-        } else if !address.is_multiple_of(bytes) {
-            let (byte_offset, bytes) = (byte_offset(address), bytes as u32);
-            FaultKind::Misaligned { access, param, byte_offset, bytes }
-        } else {
-            FaultKind::ReadOnly { access, param, offset: offset(address) }
-        }
+        let (arg, param) = (args[at], &kernel.params()[at].name);
+        let extent = arg.start..arg.start + arg.readable;
+        FaultKind::of_access(access, (address, bytes), param, (arg.bits, extent))
     }
-}
-
-fn coordinates(shape: &[u32], index: u32) -> Vec<u32> {
-    let along = |axis: usize| index / shape[axis + 1..].iter().product::<u32>() % shape[axis];
-    (0..shape.len()).map(along).collect()
 }
 
 /// # Safety

@@ -21,7 +21,8 @@ pub fn new_context() -> Context {
     static CONFIGURED: std::sync::Once = std::sync::Once::new();
     CONFIGURED.call_once(|| {
         // Straight-line strength reduction can take seconds on unrolled code, and shortens no SASS.
-        let words = [c"tilecall".as_ptr(), c"-opt-disable=slsr".as_ptr()];
+        // Reassociation takes exponential time on a network of minima and maxima, such as a sort.
+        let words = [c"tilecall".as_ptr(), c"-opt-disable=slsr,nary-reassociate".as_ptr()];
         // SAFETY: the strings are static, and nothing compiles before this has returned.
         unsafe {
             inkwell::llvm_sys::support::LLVMParseCommandLineOptions(2, words.as_ptr(), c"".as_ptr())

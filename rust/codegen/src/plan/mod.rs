@@ -36,7 +36,7 @@ use self::strides::Strides;
 pub use self::structure::Structure;
 use self::structure::all_uses;
 use self::views::Views;
-pub use self::views::{bits_of, operand_map};
+pub use self::views::{bits_of, depth_of, operand_map};
 use crate::layout::{LANE_BITS, Layout, SharedLayout, VECTOR_BYTES};
 use crate::{GpuOptions, Optimisation, Optimisations, Target};
 

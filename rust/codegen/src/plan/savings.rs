@@ -28,7 +28,8 @@ impl Savings {
         match deepest.map(|stages| stages - 1).filter(|&stages| stages >= least) {
             Some(most_stages) => Some(Self { most_stages, packs: false, ..self }),
             None if plan.resident.is_empty() => None,
-            None => Some(Self { evicted: self.evicted + 1, ..self }),
+            // Growing steps keep the attempts few where there are hundreds.
+            None => Some(Self { evicted: self.evicted + 1 + self.evicted / 4, ..self }),
         }
     }
 }

@@ -49,7 +49,8 @@ impl Views {
         }
         let mut view = View { sources: Vec::new(), depth: 0 };
         for &arg in &inst.args {
-            view.depth = view.depth.max(self.0.get(&arg).map_or(0, |inner| inner.depth + 1));
+            view.depth =
+                view.depth.max(self.0.get(&arg).map_or(0, |inner| inner.depth + depth_of(inst)));
             for Source { value, map } in self.sources(kernel, arg) {
                 let source = Source { value, map: reshaping.map_or(map, |outer| outer.then(&map)) };
                 if !view.sources.contains(&source) {
@@ -89,6 +90,12 @@ impl Views {
         }
         Some(Source { value, map })
     }
+}
+
+/// How much of a chain's length an instruction takes. Each permutation can double the orders in
+/// which its operands are evaluated, so a chain has room for only a few.
+pub fn depth_of(inst: &InstData) -> u32 {
+    if matches!(inst.op, Op::Permute(_)) { 8 } else { 1 }
 }
 
 pub fn bits_of(kernel: &Kernel, value: Value) -> u32 {

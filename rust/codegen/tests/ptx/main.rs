@@ -1,6 +1,7 @@
-//! What the suites that compare values cannot see: refusals, resources, and that each barrier and
-//! wait is there for a reason that the emulator knows.
+//! What the suites that compare values cannot see: refusals, resources, mutated kernels, and that
+//! each barrier and wait is there for a reason that the emulator knows.
 
+mod mutants;
 mod ordering;
 mod refusals;
 

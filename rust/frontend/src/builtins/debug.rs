@@ -128,7 +128,9 @@ fn static_print(call: &mut Call) -> Result<Object> {
     let (values, separator) = (call.get("values"), call.optional("sep", Call::string)?);
     let texts: Vec<_> =
         values.one_or_many().iter().map(|value| format::str(&call.ir.kernel, value)).collect();
-    call.host.print(&texts.join(separator.as_deref().unwrap_or(" ")));
+    let separator = separator.as_deref().unwrap_or(" ");
+    call.charge(texts.len() * separator.len())?;
+    call.host.print(&texts.join(separator));
     Ok(Object::None)
 }
 
@@ -170,6 +172,8 @@ pub fn printing(call: &mut Call) -> Result<(Op, Vec<Value>)> {
         }
         Ok(Object::None)
     })?;
-    let op = Op::Print { prefix: words.join(" "), hex: call.flag("hex")? };
+    let prefix = words.join(" ");
+    Object::string(&prefix)?;
+    let op = Op::Print { prefix, hex: call.flag("hex")? };
     Ok((op, values))
 }

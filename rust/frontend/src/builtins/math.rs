@@ -171,6 +171,9 @@ fn inline_asm(call: &mut Call) -> Result<Object> {
         pack: pack(call, MAX_ASM_PACK)?,
         pure: call.flag("is_pure")?,
     };
+    if asm.text.contains('\0') {
+        return Err(call.wrong("asm", "text with no NUL in it", "remove it"));
+    }
     let results = call.ir.inst(Op::InlineAsm(asm), &args, &[], &types);
     like(&dtypes, results.to_vec())
 }
@@ -192,6 +195,7 @@ fn map_elementwise(call: &mut Call) -> Result<Object> {
     let size: u32 = shape.iter().product();
     let pack = pack(call, size as usize)?;
     let part_shape = if pack == 1 { shape.to_vec() } else { vec![size / pack, 1] };
+    call.ir.reserve(tiles.len() * pack as usize)?;
     let mut parts = Vec::new();
     for tile in tiles {
         let packs = if pack == 1 { tile } else { call.ir.reshape(tile, &[size / pack, pack]) };

@@ -181,7 +181,7 @@ fn not_callable(call: &mut Call) -> Result<Object> {
 
 /// `receiver.name`, waiting to be called.
 pub struct Method {
-    receiver: Object,
+    pub receiver: Object,
     function: MethodOf,
 }
 

@@ -199,16 +199,15 @@ fn combining_block(call: &mut Call, function: &Object, tiles: &[Value]) -> Resul
         return Err(Error::invalid(message, "convert its results with `.to(a.dtype)`"));
     }
     let insts = ir.kernel.walk(block);
-    let controls = |op: &Op| matches!(op, Op::If | Op::For { .. } | Op::While);
     for inst in insts.iter().map(|&inst| &ir.kernel[inst]) {
         let scalars = inst.args.iter().chain(&inst.results).all(|&value| ir.ty(value).is_scalar());
-        if !scalars || !inst.op.is_pure() && !controls(&inst.op) {
+        if !scalars || !inst.op.is_pure() && !inst.op.is_control() {
             return Err(crate::emit::not_elementwise());
         }
     }
     // Neighbouring lanes take different arms, so selects beat branches.
     let mut control_flow =
-        insts.iter().map(|&inst| &ir.kernel[inst].op).filter(|op| controls(op)).peekable();
+        insts.iter().map(|&inst| &ir.kernel[inst].op).filter(|op| op.is_control()).peekable();
     if control_flow.peek().is_none() || control_flow.any(|op| *op != Op::If) {
         return Ok(block);
     }

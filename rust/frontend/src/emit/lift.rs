@@ -37,6 +37,7 @@ impl Lifter<'_> {
     /// `active` says which elements really run the block. `None` is all of them.
     fn block(&mut self, block: Block, args: &[Value], active: Option<Value>) -> Result<Vec<Value>> {
         let block = self.ir.kernel[block].clone();
+        self.ir.reserve(block.insts.len())?;
         self.lifted.extend(block.params.iter().copied().zip(args.iter().copied()));
         for &inst in &block.insts {
             let inst = self.ir.kernel[inst].clone();

@@ -18,7 +18,10 @@ pub use self::window::{Access, Window, WindowKind};
 use crate::error::Result;
 use crate::format::{self, type_name};
 use crate::object::Object;
-use crate::{Error, typing};
+use crate::{Error, limits, typing};
+
+pub const UNROLL_LESS: &str =
+    "unroll less: `range` makes a loop where `tl.static_range` makes copies";
 
 /// A [`Builder`] that knows the language's rules. Its own methods check; the builder's do not.
 pub struct Emitter(Builder);
@@ -44,6 +47,16 @@ impl Emitter {
 
     pub fn finish(self) -> Kernel {
         self.0.kernel
+    }
+
+    /// Checks that this many more instructions are within the limit.
+    pub fn reserve(&self, instructions: usize) -> Result<()> {
+        let size = self.kernel.inst_count().max(self.kernel.value_count());
+        if size + instructions > limits::INSTRUCTIONS {
+            let message = format!("the kernel has more than {} instructions", limits::INSTRUCTIONS);
+            return Err(Error::limit(message, UNROLL_LESS));
+        }
+        Ok(())
     }
 
     pub fn describe(&self, object: &Object) -> String {
@@ -104,7 +117,7 @@ impl Emitter {
         }
     }
 
-    fn not_a_tensor(&self, object: &Object) -> Error {
+    pub fn not_a_tensor(&self, object: &Object) -> Error {
         let remedy = match object {
             Object::None => "guard the use of an optional argument with `if x is not None:`",
             Object::Window(_) => "load from it first",
@@ -311,8 +324,9 @@ impl Emitter {
             && match self.kernel.definition(plain) {
                 _ if self.block == Kernel::BODY => true,
                 Definition::Param(block, _) => block == self.block,
+                // A block lists its instructions in the order that they were made.
                 Definition::Result(inst, _) => {
-                    self.kernel[self.block].insts.iter().rev().any(|&own| own == inst)
+                    self.kernel[self.block].insts.binary_search(&inst).is_ok()
                 }
             }
     }

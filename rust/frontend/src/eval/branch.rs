@@ -81,6 +81,11 @@ impl Evaluator {
         before: &Path,
         arms: [Arm; 2],
     ) -> Result<Join> {
+        let changed = arms.iter().flat_map(|arm| &arm.path.variables).filter_map(|(name, now)| {
+            let earlier = before.variables.get(name).and_then(Binding::object);
+            now.object().filter(|now| !earlier.is_some_and(|earlier| earlier.is(now)))
+        });
+        self.charge(changed.map(Object::weight).sum())?;
         let (line, ir) = (self.line_number(at), &mut self.ir);
         let blocks = [arms[0].block, arms[1].block];
         let (outer, span) = (ir.block, ir.span);

@@ -124,6 +124,7 @@ impl Evaluator {
         bound.resize(code.parameters.len(), None);
         let values = self.with_defaults(&code, bound, |this, at| this.default(function, at));
         self.inline(&code, &function.scope, None, values.map_err(at_header)?)?;
+        self.ir.reserve(0).map_err(at_header)?;
         Ok(self.ir.finish())
     }
 
@@ -259,14 +260,14 @@ impl Evaluator {
             Object::Method(method) => method.call(self, arguments),
             Object::Function(function) => {
                 let code = function.code().map_err(Error::leaving_function)?;
-                let bound = arguments.bind(&code.name, &signature(&code))?;
+                let bound = self.bind_arguments(&code, arguments)?;
                 let values =
                     self.with_defaults(&code, bound, |this, at| this.default(function, at))?;
                 self.inline(&code, &function.scope, None, values)
             }
             Object::Closure(closure) => {
                 let Closure { code, scope, enclosing, defaults } = &**closure;
-                let bound = arguments.bind(&code.name, &signature(code))?;
+                let bound = self.bind_arguments(code, arguments)?;
                 let values = self.with_defaults(code, bound, |_, at| Ok(defaults[at].clone()))?;
                 self.inline(code, scope, Some(*enclosing), values)
             }
@@ -286,6 +287,12 @@ impl Evaluator {
                 ))
             }
         }
+    }
+
+    fn bind_arguments(&mut self, code: &Code, arguments: Arguments) -> Result<Vec<Option<Object>>> {
+        // Each keyword is looked for among all the parameters.
+        self.charge(code.parameters.len() * (1 + arguments.keywords.len() / 16))?;
+        arguments.bind(&code.name, &signature(code))
     }
 
     fn with_defaults(
@@ -329,7 +336,6 @@ impl Evaluator {
         enclosing: Option<usize>,
         values: Vec<Object>,
     ) -> Result<Object> {
-        self.charge(values.len())?;
         self.deeper(|this| {
             this.activate(&code.name, &code.text, scope, enclosing, |this| {
                 for (formal, value) in code.parameters.iter().zip(values) {

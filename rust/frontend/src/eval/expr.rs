@@ -239,6 +239,7 @@ impl Evaluator {
                 (&Object::Tensor(value), Some(so_far)) => {
                     run_time = Some(self.ir.logical(combine, so_far, value)?);
                 }
+                (Object::Encoded(..), _) => return Err(self.ir.not_a_tensor(&last)),
                 _ if fold::truth(&last)? == Some(decisive) => return Ok(last),
                 _ => {}
             }
@@ -377,6 +378,7 @@ impl Evaluator {
                 Ok(tuple.items[self.tuple_position(index, tuple.items.len())?].clone())
             }
             (Object::Str(text), _) => {
+                self.charge(text.len())?;
                 let letter = |letter: char| Object::Str(letter.to_string().into());
                 let picked =
                     self.item(&Object::tuple(text.chars().map(letter).collect())?, index)?;

@@ -10,9 +10,9 @@ use std::rc::Rc;
 
 use ruff_python_ast::name::Name;
 use ruff_python_ast::{self as ast, Stmt};
-use ruff_text_size::Ranged;
+use ruff_text_size::{Ranged, TextRange};
 use rustc_hash::FxHashMap;
-use tilecall_ir::{BinaryOp, Block, Comparison, DType, Inst, Op, Type, UnaryOp, Value};
+use tilecall_ir::{BinaryOp, Block, Comparison, DType, Inst, Kernel, Op, Type, UnaryOp, Value};
 
 use super::Evaluator;
 use super::branch::{self, Arm, DEFINE_IT_FIRST, KEEP_THE_TYPE};
@@ -23,7 +23,7 @@ use crate::emit::Emitter;
 use crate::error::Result;
 use crate::object::{Object, Range};
 use crate::syntax::Assigned;
-use crate::{Error, typing};
+use crate::{Error, limits, typing};
 
 /// A value that goes round the loop.
 #[derive(Clone, Copy)]
@@ -64,7 +64,10 @@ impl Evaluator {
             }
             iterable => {
                 let items = self.at(statement.iter.range(), |this| this.iterate(&iterable))?;
-                self.unrolled(statement, &items)
+                self.unrolled(statement.range(), items, |this, item| {
+                    this.store(&statement.target, &item)?;
+                    this.iteration(&statement.body)
+                })
             }
         }
     }
@@ -85,12 +88,15 @@ impl Evaluator {
         }
     }
 
-    fn unrolled(&mut self, statement: &ast::StmtFor, items: &[Object]) -> Result<()> {
+    /// Compiles `iteration` for each item, on the paths that are still in the loop.
+    fn unrolled<T>(
+        &mut self,
+        at: TextRange,
+        items: impl IntoIterator<Item = T>,
+        mut iteration: impl FnMut(&mut Self, T) -> Result<()>,
+    ) -> Result<()> {
         for item in items {
-            self.unless_left(statement.range(), |this| {
-                this.store(&statement.target, item)?;
-                this.iteration(&statement.body)
-            })?;
+            self.unless_left(at, |this| iteration(this, item))?;
             let path = &mut self.activations[self.current].path;
             path.left = Self::stopped(&mut self.ir, path);
             if path.left == Flag::Yes {
@@ -100,6 +106,27 @@ impl Evaluator {
         let path = self.path();
         (path.left, path.broke) = (path.returned, Flag::No);
         Ok(())
+    }
+
+    /// A `while` of plain Python, whose constants change as it goes round.
+    fn unrolled_while(&mut self, statement: &ast::StmtWhile) -> Result<()> {
+        self.unrolled(statement.range(), 0.., |this, done: usize| {
+            match this.condition(&statement.test)? {
+                Condition::Constant(true) if done == limits::UNROLLED_ITERATIONS => {
+                    let message = format!("cannot unroll more than {done} iterations");
+                    Err(Error::limit(message, "move the loop into a jit function"))
+                }
+                Condition::Constant(true) => this.iteration(&statement.body),
+                Condition::Constant(false) => {
+                    this.path().broke = Flag::Yes;
+                    Ok(())
+                }
+                Condition::RunTime(_) => {
+                    let message = "the test of this loop is constant only at first";
+                    Err(Error::invalid(message, "move the loop into a jit function"))
+                }
+            }
+        })
     }
 
     /// The bounds, and the type of the index that the source sees.
@@ -193,6 +220,9 @@ impl Evaluator {
                 // Whatever the test did on its way to that answer happens once.
                 return self.condition(&statement.test).map(drop);
             }
+            Condition::Constant(true) if self.in_plain_python() => {
+                return self.unrolled_while(statement);
+            }
             Condition::Constant(true) => (test.block, self.ir.constant(DType::Bool, 1)),
             Condition::RunTime(holds) => (test.block, holds),
         };
@@ -200,6 +230,12 @@ impl Evaluator {
         let mut draft = self.fill(draft, |this| this.iteration(&statement.body))?;
         let (ir, Path { broke, returned, .. }) = (&mut self.ir, &draft.body.path);
         let (may_break, may_return) = (*broke != Flag::No, *returned != Flag::No);
+        let is_endless = matches!(condition, Condition::Constant(true)) && !may_break;
+        if is_endless && !may_return && ir.block == Kernel::BODY && !can_abort(ir, draft.body.block)
+        {
+            let remedy = "leave it with `break` or `return`, or test a run-time value";
+            return Err(Error::invalid("this loop never ends: its test is always true", remedy));
+        }
         if may_break || may_return {
             // After an exit the test must not run again: it may load, or take a lock.
             let always = ir.constant(DType::Bool, 1);
@@ -213,14 +249,14 @@ impl Evaluator {
             test = guarded;
         }
         self.leave_while(draft, test, holds);
-        if matches!(condition, Condition::Constant(true)) && may_return && !may_break {
+        if is_endless && may_return {
             let path = self.path();
             (path.left, path.returned) = (Flag::Yes, Flag::Yes);
         }
         Ok(())
     }
 
-    fn draft(&mut self, at: ruff_text_size::TextRange, names: &BTreeSet<Name>) -> Result<Draft> {
+    fn draft(&mut self, at: TextRange, names: &BTreeSet<Name>) -> Result<Draft> {
         let path = self.path().clone();
         self.charge(path.variables.len() + usize::from(at.len()) / 16)?;
         let mut draft = Draft {
@@ -237,6 +273,7 @@ impl Evaluator {
                 draft.forget_index(name);
                 continue;
             };
+            self.charge(before.weight())?;
             let inside = before.map_values(&mut |value| draft.param(&mut self.ir, value));
             draft.body.path.variables.insert(name.clone(), Binding::Bound(inside.clone()));
             draft.assigned.push((name.clone(), before, inside));
@@ -251,13 +288,13 @@ impl Evaluator {
         body: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Draft> {
         draft.body = self.extend(draft.body, body)?.0;
-        let ir = &mut self.ir;
+        let (is_jit, ir) = (!self.in_plain_python(), &mut self.ir);
         for (name, before, inside) in std::mem::take(&mut draft.assigned) {
             let end = match draft.body.path.variables.get(&name) {
                 _ if draft.body.path.returned == Flag::Yes => &inside,
-                // Only `tl.static_range` leaves one constant in the place of another.
+                // In a jit function, only `tl.static_range` leaves one constant in the place of another.
                 Some(Binding::Bound(end @ Object::Int(_)))
-                    if before.is_number() && !before.is(end) =>
+                    if is_jit && before.is_number() && !before.is(end) =>
                 {
                     continue;
                 }
@@ -330,6 +367,12 @@ impl Evaluator {
     }
 }
 
+/// Whether something in `block` may end the whole program.
+fn can_abort(ir: &Emitter, block: Block) -> bool {
+    let mut insts = ir.kernel.walk(block).into_iter();
+    insts.any(|inst| matches!(ir.kernel[inst].op, Op::Assert(_) | Op::InlineAsm(_) | Op::Probe(_)))
+}
+
 fn lost_after_loop(line: u32, cause: Cause) -> Binding {
     let reason = format!("is defined only inside the run-time loop on line {line}");
     Binding::Lost(Rc::new(Loss { reason, remedy: DEFINE_IT_FIRST, cause }))
@@ -356,10 +399,8 @@ impl Draft {
     fn reads(&self, ir: &Emitter, object: &Object) -> bool {
         let (kernel, path) = (&ir.kernel, &self.body.path);
         let blocks = [self.body.block].into_iter().chain(self.test.map(|(block, _)| block));
-        let insts = blocks.flat_map(|block| kernel.walk(block)).map(|inst| &kernel[inst]);
-        let operands = insts.flat_map(|inst| {
-            inst.args.iter().chain(inst.blocks.iter().flat_map(|&inner| &kernel[inner].yields))
-        });
+        let operands =
+            blocks.flat_map(|block| &kernel[block].insts).flat_map(|&it| kernel.uses(it));
         let kept = path.variables.values().filter_map(Binding::object).chain(&path.result);
         let flags = [path.broke, path.returned].into_iter().filter_map(|flag| match flag {
             Flag::When(value) => Some(value),
@@ -367,7 +408,7 @@ impl Draft {
         });
         let tests = flags.chain(self.test.map(|(_, holds)| holds));
         let params = object.values();
-        let mut used = operands.copied().chain(kept.flat_map(Object::values)).chain(tests);
+        let mut used = operands.chain(kept.flat_map(Object::values)).chain(tests);
         !matches!(object, Object::Tensor(_)) || used.any(|value| params.contains(&value))
     }
 
@@ -428,14 +469,7 @@ impl Draft {
             Some(value) => [value][..].into(),
             None => self.carried.iter().map(|value| value.next).collect(),
         };
-        let rename = |value: &mut Value| *value = renamed.get(value).copied().unwrap_or(*value);
-        kernel[block].yields.iter_mut().for_each(rename);
-        for inst in kernel.walk(block) {
-            kernel[inst].args.iter_mut().for_each(rename);
-            for inner in kernel[inst].blocks.clone() {
-                kernel[inner].yields.iter_mut().for_each(rename);
-            }
-        }
+        kernel.replace_uses(block, |value| renamed.get(&value).copied().unwrap_or(value));
         block
     }
 }

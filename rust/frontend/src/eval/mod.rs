@@ -15,19 +15,17 @@ use std::sync::Arc;
 
 use ruff_text_size::TextRange;
 use rustc_hash::FxHashMap;
+use tilecall_ir::limits::with_enough_stack;
 use tilecall_ir::{Block, Kernel, Location, Span};
 
 pub use self::aggregate::{Instance, is_aggregate};
 pub use self::call::{Arguments, Closure};
 use self::scope::{Activation, Path};
-use crate::emit::Emitter;
+use crate::emit::{Emitter, UNROLL_LESS};
 use crate::error::Result;
 use crate::object::Object;
 use crate::{Error, Options, Scope, limits};
 
-/// The stack that one level of evaluation may use, a call into the host included.
-const STACK_RESERVE: usize = 256 << 10;
-const STACK_SEGMENT: usize = 4 << 20;
 /// A location keeps this much of its line.
 const LOCATION_BYTES: usize = 240;
 
@@ -98,17 +96,11 @@ impl Evaluator {
     /// Counts work against the limits.
     pub fn charge(&mut self, steps: usize) -> Result<()> {
         self.steps += steps;
-        let what = if self.steps > limits::STEPS {
-            format!("takes more than {} steps to compile", limits::STEPS)
-        } else if self.ir.kernel.inst_count().max(self.ir.kernel.value_count())
-            > limits::INSTRUCTIONS
-        {
-            format!("has more than {} instructions", limits::INSTRUCTIONS)
-        } else {
-            return Ok(());
-        };
-        let remedy = "unroll less: `range` makes a loop where `tl.static_range` makes copies";
-        Err(Error::limit(format!("the kernel {what}"), remedy))
+        if self.steps > limits::STEPS {
+            let message = format!("the kernel takes more than {} steps to compile", limits::STEPS);
+            return Err(Error::limit(message, UNROLL_LESS));
+        }
+        self.ir.reserve(0)
     }
 
     /// Evaluates the piece of source at `range`, and blames it for an error that has no place yet.
@@ -120,9 +112,7 @@ impl Evaluator {
     ) -> Result<T> {
         let outer = self.ir.span;
         self.ir.span = self.span(range);
-        let result = self.charge(1);
-        let result = result
-            .and_then(|()| stacker::maybe_grow(STACK_RESERVE, STACK_SEGMENT, || evaluate(self)));
+        let result = self.charge(1).and_then(|()| with_enough_stack(|| evaluate(self)));
         self.ir.span = outer;
         result.map_err(|error| match self.activation() {
             activation if activation.in_library => error,
@@ -147,9 +137,13 @@ impl Evaluator {
             text: text[..text.floor_char_boundary(LOCATION_BYTES)].into(),
             caller: activation.call_site,
         };
-        // A location takes as much memory as many steps do.
+        // A location takes as much time and memory as many steps do, and every pass copies it.
         self.steps += 8;
-        let add = |location: &Location| self.ir.kernel.add_location(location.clone());
+        let add = |location: &Location| {
+            self.steps +=
+                32 + (location.file.len() + location.function.len() + location.text.len()) / 8;
+            self.ir.kernel.add_location(location.clone())
+        };
         let span = *self.spans.entry(location).or_insert_with_key(add);
         activation.spans.insert(line, span);
         Some(span)
@@ -170,7 +164,7 @@ impl Evaluator {
         }
         let outer = std::mem::replace(&mut self.ir.block, block);
         self.open_blocks.push(block);
-        let result = stacker::maybe_grow(STACK_RESERVE, STACK_SEGMENT, || fill(self));
+        let result = with_enough_stack(|| fill(self));
         self.open_blocks.pop();
         self.ir.block = outer;
         result

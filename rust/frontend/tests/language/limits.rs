@@ -7,7 +7,7 @@ use crate::{compile, file_with};
 /// Compiles on a stack as small as any that a host gives a thread.
 fn on_a_small_stack(body: String) -> Result<(), (ErrorKind, String)> {
     let compile = move || compile(&file_with("n", &body), "i32", &[]).map(drop);
-    let thread = std::thread::Builder::new().stack_size(512 << 10).spawn(compile).unwrap();
+    let thread = std::thread::Builder::new().stack_size(128 << 10).spawn(compile).unwrap();
     thread.join().unwrap().map_err(|error| (error.kind(), error.message().into()))
 }
 
@@ -46,7 +46,7 @@ fn each_limit_has_its_error() {
         ),
         (
             format!("for _ in tl.static_range(65536):\n    n = n{}", " + 1".repeat(20)),
-            "the kernel has more than 1000000 instructions",
+            "the kernel has more than 500000 instructions",
         ),
     ] {
         assert_eq!(on_a_small_stack(body), Err((ErrorKind::Limit, message.into())));

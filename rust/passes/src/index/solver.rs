@@ -14,8 +14,8 @@ use super::{arithmetic, unit};
 /// A loop that has not settled after this many rounds forgets everything that it carries.
 const MAX_ROUNDS: usize = 12;
 
-/// Bounds that do not rest on the author's hints. Those are often looser than their letter, which may change how
-/// memory is accessed but must not change what is computed.
+/// Bounds that do not rest on the author's hints. Those are often looser than their letter, which
+/// may change how memory is accessed but must not change what is computed.
 pub(crate) struct Ranges(Vec<Option<(Value, Fact)>>);
 
 impl Ranges {

@@ -2,13 +2,11 @@
 
 use tilecall_ir::{BinaryOp, Block, Definition, Inst, Kernel, Op, Value};
 
-use super::hoist::reads;
-
 /// The replaced dots are left behind, unused.
 pub(super) fn run(mut kernel: Kernel) -> Kernel {
     let mut uses = vec![0_u32; kernel.value_count()];
     for &inst in &kernel[Kernel::BODY].insts {
-        reads(&kernel, inst).iter().for_each(|value| uses[value.index()] += 1);
+        kernel.uses(inst).for_each(|value| uses[value.index()] += 1);
     }
     let inner = kernel.walk(Kernel::BODY).into_iter().flat_map(|inst| kernel[inst].blocks.clone());
     let blocks: Vec<Block> = inner.chain([Kernel::BODY]).collect();

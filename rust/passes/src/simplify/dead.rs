@@ -2,7 +2,7 @@
 
 use tilecall_ir::{Definition, Inst, Kernel, Op, Type, Value};
 
-use super::rewrite::{Copier, Rewrite, is_control, slot};
+use super::rewrite::{Copier, Rewrite, slot};
 
 pub(super) fn run(kernel: &Kernel) -> Kernel {
     let mut sweep = Sweep { copier: Copier::new(kernel), live: Liveness::of(kernel) };
@@ -74,7 +74,7 @@ impl<'a> Liveness<'a> {
         match kernel.definition(value) {
             Definition::Result(inst, position) => {
                 self.need_inst(inst);
-                if is_control(&kernel[inst].op) {
+                if kernel[inst].op.is_control() {
                     let slot = slot(kernel, &kernel[inst], position);
                     self.pending.extend(slot.yields.into_iter().chain(slot.initial));
                 }

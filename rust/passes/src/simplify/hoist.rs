@@ -1,6 +1,6 @@
 //! Moves pure instructions out of the loops that their operands do not depend on.
 
-use tilecall_ir::{Block, Inst, Kernel, Op, Value};
+use tilecall_ir::{Block, Inst, Kernel, Op};
 
 pub(super) fn run(mut kernel: Kernel) -> Kernel {
     let mut homes = vec![None; kernel.value_count()];
@@ -30,7 +30,7 @@ fn take_invariant(kernel: &mut Kernel, body: Block, homes: &mut [Option<Block>])
         // A dot stays beside its operands' loads, and its result is too large to keep alive.
         let moves = data.op.is_pure()
             && !matches!(data.op, Op::Dot(_))
-            && reads(kernel, inst).iter().all(|value| homes[value.index()] != Some(body));
+            && kernel.uses(inst).all(|value| homes[value.index()] != Some(body));
         if !moves {
             data.results.iter().for_each(|result| homes[result.index()] = Some(body));
         }
@@ -38,14 +38,4 @@ fn take_invariant(kernel: &mut Kernel, body: Block, homes: &mut [Option<Block>])
     });
     kernel[body].insts = staying;
     invariant
-}
-
-/// Every use of a value by `inst` or inside its blocks.
-pub(super) fn reads(kernel: &Kernel, inst: Inst) -> Vec<Value> {
-    let inner = kernel[inst].blocks.iter().flat_map(|&block| kernel.walk(block));
-    let mut values = Vec::new();
-    for data in inner.chain([inst]).map(|inst| &kernel[inst]) {
-        values.extend(data.args.iter().chain(data.blocks.iter().flat_map(|&b| &kernel[b].yields)));
-    }
-    values
 }

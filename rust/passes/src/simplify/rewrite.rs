@@ -49,7 +49,7 @@ pub(crate) struct Slot {
 
 /// The slot of each result of a loop or a branch. Other instructions have none.
 pub(crate) fn slots(kernel: &Kernel, inst: &InstData) -> Vec<Slot> {
-    let count = if is_control(&inst.op) { inst.results.len() } else { 0 };
+    let count = if inst.op.is_control() { inst.results.len() } else { 0 };
     (0..count).map(|position| slot(kernel, inst, position)).collect()
 }
 
@@ -66,10 +66,6 @@ pub(super) fn slot(kernel: &Kernel, inst: &InstData, position: usize) -> Slot {
             .map(|block| block.yields[position])
             .collect(),
     }
-}
-
-pub(super) fn is_control(op: &Op) -> bool {
-    matches!(op, Op::For { .. } | Op::While | Op::If)
 }
 
 /// Every instruction in `block` and below it, each after its own blocks.
@@ -147,7 +143,7 @@ pub(super) trait Rewrite<'a>: Sized {
                 }
                 this.inline(old);
                 let is_test = inst.op == Op::While && position == 0;
-                let yields = match is_control(&inst.op) && !is_test {
+                let yields = match inst.op.is_control() && !is_test {
                     true => {
                         let arm = if inst.op == Op::If { position } else { 0 };
                         kept.iter().map(|slot| this.send(slot.result, slot.yields[arm])).collect()

@@ -12,12 +12,7 @@ pub(super) fn run(mut kernel: Kernel) -> Kernel {
             roots.see_through(&slot);
         }
     });
-    for inst in kernel.walk(Kernel::BODY) {
-        kernel[inst].args.iter_mut().for_each(|arg| *arg = roots.of(*arg));
-        for block in kernel[inst].blocks.clone() {
-            kernel[block].yields.iter_mut().for_each(|value| *value = roots.of(*value));
-        }
-    }
+    kernel.replace_uses(Kernel::BODY, |value| roots.of(value));
     kernel
 }
 

@@ -15,7 +15,7 @@ use super::{
 use crate::{Options, Program};
 
 const FORMAT: u64 = 1;
-const MAX_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = tilecall_ir::limits::DESCRIPTION_BYTES;
 
 /// What every format begins with.
 #[derive(Deserialize)]

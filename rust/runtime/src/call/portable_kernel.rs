@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use tilecall_ir::{Block, Kernel, Location, Span, Value, Values};
+use tilecall_ir::{Block, Kernel, Location, Span, Value, Values, limits};
 
 use super::names::{read_type, write_type};
 use super::portable_op::{self, Attributes};
@@ -171,6 +171,9 @@ impl PortableKernel {
             }
         }
         let insts: usize = self.blocks.iter().map(|block| block.insts.len()).sum();
+        if insts > limits::INSTRUCTIONS {
+            return Err(format!("it has more than {} instructions", limits::INSTRUCTIONS));
+        }
         if self.source.as_ref().is_some_and(|source| source.spans.len() != insts) {
             return Err("there must be one span for each instruction".into());
         }

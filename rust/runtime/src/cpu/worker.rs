@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tilecall_codegen::{CpuFault, Halt, Supervisor};
+use tilecall_ir::limits::with_stack;
 
 use super::Job;
 use super::pool::{FreshThreads, Team, on_pool};
@@ -116,8 +117,10 @@ impl Worker<'_> {
         })?;
         scratch.resize(lines, CacheLine([0; 64]));
         let _mode = ExactFloats::enter();
-        // SAFETY: the caller vouches for the job, and the scratch memory is this thread's.
-        unsafe { self.claim_and_run(scratch.as_mut_ptr().cast()) };
+        with_stack(self.job.code.kernel.stack_bytes(), || {
+            // SAFETY: the caller vouches for the job, and the scratch memory is this thread's.
+            unsafe { self.claim_and_run(scratch.as_mut_ptr().cast()) }
+        });
         if size_of_val(&scratch[..]) <= KEPT_SCRATCH_BYTES {
             SCRATCH.set(scratch);
         }

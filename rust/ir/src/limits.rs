@@ -1,0 +1,79 @@
+//! Bounds on what is compiled, far above real use. They keep time, memory and stack finite, and
+//! `docs/limits.md` states them.
+
+pub const SOURCE_BYTES: usize = 4 << 20;
+pub const TOKENS_IN_A_STATEMENT: usize = 50_000;
+pub const NAME_BYTES: usize = 1_000;
+/// Of statements and expressions in the source. Each operator of `a + b + c` adds a level.
+pub const SYNTAX_DEPTH: usize = 500;
+pub const CALL_DEPTH: usize = 100;
+/// Of run-time loops and branches, once calls are inlined.
+pub const BLOCK_DEPTH: usize = 128;
+pub const UNROLLED_ITERATIONS: usize = 1 << 16;
+pub const INSTRUCTIONS: usize = 500_000;
+/// One step is one expression evaluated, or one variable or item of a tuple copied.
+pub const STEPS: usize = 10_000_000;
+/// Counting the items of nested tuples.
+pub const TUPLE_ITEMS: usize = 1 << 16;
+pub const TUPLE_DEPTH: usize = 64;
+pub const STRING_BYTES: usize = 1 << 16;
+pub const RANK: usize = 32;
+/// Roughly the machine instructions that a back end would generate.
+pub const CODE_SIZE: usize = 250_000;
+/// What one program keeps of its tiles, on the CPU and in the interpreter.
+pub const TILE_MEMORY_BYTES: usize = 512 << 20;
+pub const DESCRIPTION_BYTES: usize = 64 << 20;
+
+/// Enough to recurse over any syntax tree or kernel that is within the limits.
+const STACK_RESERVE: usize = 1 << 20;
+
+/// Runs `work`, on a new stack if the thread's own has too little left for that.
+pub fn with_enough_stack<T>(work: impl FnOnce() -> T) -> T {
+    with_stack(STACK_RESERVE, work)
+}
+
+/// As [`with_enough_stack`], for work that needs this many bytes.
+pub fn with_stack<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(bytes, bytes + 3 * STACK_RESERVE, work)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The numbers in the last column of the page's table.
+    fn stated() -> Vec<usize> {
+        let rows = include_str!("../../../docs/limits.md").lines();
+        let rows = rows.skip_while(|row| !row.starts_with("| ---")).skip(1);
+        let cells = rows.map_while(|row| row.strip_suffix('|')?.rsplit('|').next());
+        let number = |text: &str| match text.trim().split_once(' ') {
+            Some((mebibytes, "MiB")) => mebibytes.parse::<usize>().unwrap() << 20,
+            _ => text.trim().replace(',', "").parse().unwrap(),
+        };
+        cells.flat_map(|cell| cell.split(';')).map(number).collect()
+    }
+
+    #[test]
+    fn the_manual_states_each_limit() {
+        let limits = [
+            SOURCE_BYTES,
+            TOKENS_IN_A_STATEMENT,
+            NAME_BYTES,
+            SYNTAX_DEPTH,
+            CALL_DEPTH,
+            BLOCK_DEPTH,
+            UNROLLED_ITERATIONS,
+            TUPLE_ITEMS,
+            TUPLE_DEPTH,
+            STRING_BYTES,
+            STEPS,
+            INSTRUCTIONS,
+            crate::MAX_TILE_ELEMENTS as usize,
+            RANK,
+            CODE_SIZE,
+            TILE_MEMORY_BYTES,
+            DESCRIPTION_BYTES,
+        ];
+        assert_eq!(stated(), limits);
+    }
+}
