@@ -83,6 +83,20 @@ def k():
     assert "failed: new" in command("compile k.py", 1).stderr
 
 
+@pytest.mark.parametrize("target", ["sm_87", "sm_90a", "sm_100"])
+def test_a_cubin_is_for_the_gpu_that_was_named(target, tmp_path):
+    command(f"compile {ACCUMULATE} {ADD} -t {target} -e cubin -o k.cubin")
+    assert f"-arch {target} ".encode() in (tmp_path / "k.cubin").read_bytes()
+
+
+def test_static_print_is_shown(tmp_path):
+    text = (
+        "import triton\n@triton.jit\ndef k(x):\n    triton.language.static_print('x is', x.dtype)"
+    )
+    (tmp_path / "k.py").write_text(text)
+    assert command("check k.py -s '*fp16'").stderr == "x is pointer<fp16>\n"
+
+
 def test_ptx_is_written_though_the_assembler_fails(monkeypatch):
     monkeypatch.setenv("TILECALL_PTXAS", "false")
     done = command(f"compile {ACCUMULATE} {ADD}")
@@ -142,6 +156,7 @@ def test_a_file_reads_the_same_however_it_was_saved(change, tmp_path):
         ("compile {} -k add -s '*i8,*i8,*i8,i32'", 1, "`BLOCK` has no value"),
         (f"compile {{}} {ADD} -D BLOCK=1000", 1, "native_kernels.py:27"),
         (f"compile {{}} {ADD} -D BLOCK=big", 1, "a string needs quotes"),
+        (f"compile {{}} {ADD} -D debug=false", 1, "write `False`"),
         (f"compile {{}} {ADD} --target sm_70", 2, "unknown target `sm_70`"),
         (f"compile {{}} {ADD} --emit call", 1, "a call needs --grid"),
         (f"compile {{}} {ADD} -o absent/add.ptx", 1, "cannot write absent/add.ptx"),
@@ -150,6 +165,7 @@ def test_a_file_reads_the_same_however_it_was_saved(change, tmp_path):
         (f"compile {{}} {WHOLE} --descriptor x_ptr:one=8", 1, "`zero` or `nan`"),
         ("check {} -k add -D BLOCK=3", 1, "--signature must have"),
         (f"tune {{}} {ADD}", 1, "tuning needs --grid"),
+        (f"tune {{}} {WHOLE} -D BLOCK=128 --save w.json", 1, "no winner to write"),
         (f"tune {{}} {WHOLE} --device tpu", 1, "--device must be"),
         (f"tune {{}} {WHOLE} --data z=z.bin", 1, "must be an array's name"),
         (f"tune {{}} {WHOLE} --data x_ptr={ACCUMULATE}", 1, "and `x_ptr` takes 3996"),

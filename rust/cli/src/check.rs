@@ -6,7 +6,7 @@ use tilecall::{Kernel, Source};
 
 use crate::gpu::{Gpu, resources};
 use crate::invocation::Invocation;
-use crate::{Result, output, ptxas};
+use crate::{Result, output};
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -42,10 +42,10 @@ impl Check {
     fn compile(&self) -> Result<()> {
         let prepared =
             self.invocation.prepare(&self.invocation.open()?, Some(self.gpu.capability()))?;
-        let (name, target, mut fits) = (prepared.resolved.name(), self.gpu.target(), false);
+        let (name, target, mut fits) = (prepared.resolved.name(), &self.gpu, false);
         for candidate in &prepared.call.candidates {
             let outcome = match self.gpu.compile(&prepared, candidate, Default::default(), None) {
-                Ok(code) => resources(&code, ptxas::assemble(&code.ptx)?.as_ref()),
+                Ok(code) => resources(&code, self.gpu.assemble(&code)?.as_ref()),
                 Err(error) if error.is_out_of_resources() => {
                     output(format!("{name}({}) for {target}: {error}\n", candidate.config))?;
                     continue;

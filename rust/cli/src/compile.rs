@@ -86,18 +86,22 @@ impl Compile {
                 .map_err(|error| format!("cannot write {}: {error}", path.display()))?,
             None => output(bytes)?,
         }
-        let report =
-            Report { prepared: &prepared, code: code.as_ref(), assembled: assembled.as_ref() };
+        let report = Report {
+            gpu: &self.gpu,
+            prepared: &prepared,
+            code: code.as_ref(),
+            assembled: assembled.as_ref(),
+        };
         if self.json {
-            return output_json(&report.json(self.gpu.target()));
+            return output_json(&report.json());
         }
-        report.text(self.gpu.target()).into_iter().for_each(remark);
+        report.text().into_iter().for_each(remark);
         Ok(())
     }
 
     /// Only a cubin depends on the assembler, which may be too old for this PTX.
     fn assemble(&self, code: &GpuKernel) -> Result<Option<Assembled>> {
-        match ptxas::assemble(&code.ptx) {
+        match self.gpu.assemble(code) {
             Err(error) if self.emit != Emit::Cubin => {
                 remark(format_args!("warning: {error}"));
                 Ok(None)

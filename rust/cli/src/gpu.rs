@@ -1,12 +1,14 @@
 //! Code for a GPU that need not be here.
 
+use std::fmt;
+
 use tilecall_codegen::{GpuKernel, GpuOptions, Optimisations, Target, compile_gpu_and_llvm};
 use tilecall_ir::{ArgFacts, LaunchFacts};
 use tilecall_passes::Doubts;
 use tilecall_runtime::{Binding, Candidate, Options, libdevice_bytes, parse_target};
 
 use crate::invocation::Prepared;
-use crate::ptxas::Assembled;
+use crate::ptxas::{self, Assembled};
 
 const DEFAULT: (Target, u32) = (Target::Sm90, 90);
 
@@ -18,18 +20,28 @@ pub struct Gpu {
 }
 
 fn target_and_capability(name: &str) -> Result<(Target, u32), String> {
+    // The code for sm_90 is for sm_90a, which other tools call it.
+    let name = if name == "sm_90a" { "sm_90" } else { name };
     let target = parse_target(name).map_err(|error| error.to_string())?;
     Ok((target, name.trim_start_matches("sm_").parse().map_err(|_| "it must be like sm_90")?))
 }
 
 impl Gpu {
-    pub fn target(&self) -> Target {
+    /// The generation whose PTX it runs, which may be an earlier one.
+    fn target(&self) -> Target {
         self.target.unwrap_or(DEFAULT).0
     }
 
     /// What `tl.target_info` reports.
     pub fn capability(&self) -> u32 {
         self.target.unwrap_or(DEFAULT).1
+    }
+
+    /// Machine code is for one generation alone, whichever the PTX names. `None` if there is no
+    /// assembler.
+    pub fn assemble(&self, code: &GpuKernel) -> crate::Result<Option<Assembled>> {
+        let suffix = if self.target() == Target::Sm90 { "a" } else { "" };
+        ptxas::assemble(&code.ptx, &format!("{self}{suffix}"))
     }
 
     pub fn is_chosen(&self) -> bool {
@@ -77,6 +89,12 @@ impl Gpu {
                 .map_err(|error| tilecall_runtime::locate(kernel, error))
         };
         tilecall_runtime::on_large_stack(compile)
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "sm_{}", self.capability())
     }
 }
 

@@ -100,6 +100,9 @@ impl Invocation {
         if !self.config.is_empty() {
             call = call.configs(configs);
         }
+        if self.grid.is_some() && !has_values {
+            remark("warning: --grid counts only with every length and value in the signature");
+        }
         let grid = self.grid.clone().filter(|_| has_values);
         let is_complete = grid.is_some();
         call = call.grid(move |args| args.evaluate_sizes(grid.as_deref().unwrap_or("1")));
@@ -130,10 +133,12 @@ impl Invocation {
                 text.split_once('=').ok_or_else(|| format!("-D {text} needs `=` and a value"))?;
             let value = kernel.evaluate(value).map_err(|error| {
                 let is_word = value.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
-                let hint = if is_word {
-                    format!("; a string needs quotes: -D \"{name}='{value}'\"")
-                } else {
-                    String::new()
+                // Quoted, `false` would be a string, and so true.
+                let mut literals = ["True", "False", "None"].into_iter();
+                let hint = match literals.find(|literal| literal.eq_ignore_ascii_case(value)) {
+                    Some(literal) => format!("; write `{literal}`"),
+                    None if is_word => format!("; a string needs quotes: -D \"{name}='{value}'\""),
+                    None => String::new(),
                 };
                 format!("-D {name}: {error}{hint}")
             })?;

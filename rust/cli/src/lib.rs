@@ -10,6 +10,7 @@ mod ptxas;
 mod python;
 mod report;
 mod signature;
+mod static_print;
 mod tune;
 
 use std::ffi::OsString;
@@ -58,6 +59,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, python_path: Option<Ve
     };
     let packages = python_path.map_or_else(Packages::find, Packages);
     packages.0.iter().cloned().for_each(tilecall_runtime::add_libdevice_root);
+    let _printing = tracing::subscriber::set_default(static_print::ToStandardError);
     let outcome = match command {
         Command::Compile(compile) => compile.run(),
         Command::Check(check) => check.run(),

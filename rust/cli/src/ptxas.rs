@@ -30,23 +30,22 @@ pub fn find() -> Option<PathBuf> {
 }
 
 /// `None` if there is no assembler.
-pub fn assemble(ptx: &str) -> Result<Option<Assembled>> {
+pub fn assemble(ptx: &str, gpu: &str) -> Result<Option<Assembled>> {
     let Some(ptxas) = find() else { return Ok(None) };
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
     let folder = env::temp_dir().join(format!("tilecall-{}-{now}", std::process::id()));
     (fs::DirBuilder::new().mode(0o700).create(&folder))
         .map_err(|error| format!("cannot make {}: {error}", folder.display()))?;
-    let assembled = assemble_in(&folder, &ptxas, ptx);
+    let assembled = assemble_in(&folder, &ptxas, ptx, gpu);
     let _ = fs::remove_dir_all(&folder);
     assembled.map(Some).map_err(|error| format!("{}: {error}", ptxas.display()).into())
 }
 
-fn assemble_in(folder: &Path, ptxas: &Path, ptx: &str) -> Result<Assembled> {
-    let target = ptx.lines().find_map(|line| line.trim().strip_prefix(".target "));
+fn assemble_in(folder: &Path, ptxas: &Path, ptx: &str, gpu: &str) -> Result<Assembled> {
     let (source, cubin) = (folder.join("kernel.ptx"), folder.join("kernel.cubin"));
     fs::write(&source, ptx)?;
     let mut command = Command::new(ptxas);
-    command.args(["--verbose", "--gpu-name", target.ok_or("the PTX names no target")?]);
+    command.args(["--verbose", "--gpu-name", gpu]);
     let ran = command.arg("--output-file").args([&cubin, &source]).output()?;
     let log = String::from_utf8_lossy(&ran.stderr);
     let figure = |unit: &str| log.split_once(unit)?.0.split_whitespace().last()?.parse().ok();

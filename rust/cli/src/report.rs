@@ -1,14 +1,15 @@
 //! What `tilecall compile` says about what it wrote.
 
 use serde_json::json;
-use tilecall_codegen::{GpuKernel, LaunchParam, Target};
+use tilecall_codegen::{GpuKernel, LaunchParam};
 
-use crate::gpu::resources;
+use crate::gpu::{Gpu, resources};
 use crate::invocation::Prepared;
 use crate::ptxas::Assembled;
 
 /// What a launcher needs to know about what was written.
 pub struct Report<'a> {
+    pub gpu: &'a Gpu,
     pub prepared: &'a Prepared,
     pub code: Option<&'a GpuKernel>,
     pub assembled: Option<&'a Assembled>,
@@ -33,17 +34,22 @@ impl Report<'_> {
         code.params.iter().map(describe).collect()
     }
 
-    pub fn json(&self, target: Target) -> serde_json::Value {
+    pub fn json(&self) -> serde_json::Value {
         let (resolved, candidates) = (&self.prepared.resolved, &self.prepared.call.candidates);
         let Some(code) = self.code else {
             let configs = Vec::from_iter(candidates.iter().map(|it| &it.config));
             let (inputs, outputs) = (arrays(resolved.inputs()), arrays(resolved.outputs()));
-            return json!({ "kernel": resolved.name(), "configs": configs, "inputs": inputs, "outputs": outputs });
+            return json!({
+                "kernel": resolved.name(),
+                "configs": configs,
+                "inputs": inputs,
+                "outputs": outputs,
+            });
         };
         json!({
             "kernel": resolved.name(),
             "config": candidates[0].config,
-            "target": target.to_string(),
+            "target": self.gpu.to_string(),
             "entry": code.entry,
             "parameters": self.parameters(code),
             "threads": code.threads,
@@ -53,7 +59,7 @@ impl Report<'_> {
         })
     }
 
-    pub fn text(&self, target: Target) -> Option<String> {
+    pub fn text(&self) -> Option<String> {
         let (resolved, config) =
             (&self.prepared.resolved, &self.prepared.call.candidates[0].config);
         let Some(code) = self.code else {
@@ -64,7 +70,7 @@ impl Report<'_> {
         };
         let config = if config.is_empty() { String::new() } else { format!(" with {config}") };
         let (entry, parameters) = (&code.entry, self.parameters(code).join(", "));
-        let resources = resources(code, self.assembled);
+        let (target, resources) = (self.gpu, resources(code, self.assembled));
         Some(format!("{entry}({parameters})\n  for {target}{config}\n  {resources}"))
     }
 }

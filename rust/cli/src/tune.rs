@@ -36,6 +36,9 @@ impl Tune {
         let prepared = self.invocation.prepare(&self.invocation.open()?, capability)?;
         prepared.require_complete("tuning")?;
         let (resolved, call) = (&prepared.resolved, &prepared.call);
+        if self.save.is_some() && call.candidates.len() == 1 {
+            return Err("there is one configuration, so --save has no winner to write".into());
+        }
         let mut arrays: Vec<(&str, Memory)> = Vec::new();
         for (name, shape) in resolved.inputs().chain(resolved.outputs()) {
             if arrays.iter().all(|(own, _)| *own != name) {
