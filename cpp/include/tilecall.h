@@ -62,8 +62,11 @@ typedef struct tilecall_handler {
   const char* target;
   /* "Host" or "CUDA". */
   const char* platform;
-  /* May be null. It loads code ahead of `execute`, which also works alone. */
+  /* The stages of an `XLA_FFI_Handler_Bundle`. All but the last may be null, and which are may
+   * change between releases. */
   void* instantiate;
+  void* prepare;
+  void* initialize;
   void* execute;
 } tilecall_handler;
 

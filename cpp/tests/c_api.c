@@ -31,6 +31,7 @@ static void check_handlers(void) {
   size_t count = 0, on_host = 0;
   for (const tilecall_handler* it; (it = tilecall_handler_at(count)); ++count) {
     REQUIRE(strstr(it->target, "tilecall") == it->target && it->execute);
+    REQUIRE(it->instantiate != it->execute && !it->prepare && !it->initialize);
     on_host += !strcmp(it->platform, "Host");
   }
   REQUIRE(on_host >= 2 && count == 2 * on_host && !tilecall_handler_at(SIZE_MAX));

@@ -7,7 +7,7 @@ mod call;
 mod custom_call;
 
 use std::ffi::{CString, c_char, c_void};
-use std::ptr::{NonNull, null_mut};
+use std::ptr::NonNull;
 use std::sync::LazyLock;
 
 use crate::boundary::{Status, c_string, guard, path};
@@ -34,8 +34,8 @@ pub unsafe extern "C" fn tilecall_load_winners(file: *const c_char) -> Status {
 pub struct Handler {
     target: *const c_char,
     platform: *const c_char,
-    instantiate: *mut c_void,
-    execute: *mut c_void,
+    /// Instantiate, prepare, initialize and execute.
+    stages: [Option<NonNull<c_void>>; 4],
     strings: [CString; 2],
 }
 
@@ -52,8 +52,12 @@ pub extern "C" fn tilecall_handler_at(index: usize) -> Option<&'static Handler> 
             Handler {
                 target: strings[0].as_ptr(),
                 platform: strings[1].as_ptr(),
-                instantiate: handler.instantiate.map_or(null_mut(), NonNull::as_ptr),
-                execute: handler.execute.as_ptr(),
+                stages: [
+                    handler.instantiate,
+                    handler.prepare,
+                    handler.initialize,
+                    Some(handler.execute),
+                ],
                 strings,
             }
         });

@@ -22,6 +22,7 @@ pub(super) mod sealed {
 
     pub trait Converted<T> {
         /// An expression of the kernel language whose elements are `T`s.
+        #[track_caller]
         fn typed_text(&self) -> String;
     }
 }
@@ -159,7 +160,12 @@ impl<T: Item> Converted<T> for Tile<T> {
 
 impl<T: Integer> Converted<T> for Const {
     fn typed_text(&self) -> String {
-        format!("tl.full((), {}, {})", self.text(), T::type_text())
+        let (dtype, constant) = (T::DTYPE.to_ir(), self.text());
+        let most = i128::from(dtype.mask() >> u32::from(dtype.is_signed()));
+        let least = if dtype.is_signed() { !most } else { 0 };
+        let message = format!("f\"{{{constant}}} does not fit in {dtype}\"");
+        trace::statement(format!("tl.static_assert({least} <= {constant} <= {most}, {message})"));
+        format!("tl.full((), {constant}, {})", T::type_text())
     }
 }
 

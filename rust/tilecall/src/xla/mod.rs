@@ -26,6 +26,8 @@ pub use pjrt::register;
 use tilecall_xla::Platform;
 
 /// The `XLA_FFI_Handler`s of one target on one platform. They report their own traits.
+///
+/// Register every stage that has one: which do may change between releases.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Handler {
@@ -33,8 +35,12 @@ pub struct Handler {
     pub target: &'static str,
     /// `Host` or `CUDA`.
     pub platform: &'static str,
-    /// For the instantiate stage. It loads code ahead of `execute`, which also works alone.
+    /// For the instantiate stage.
     pub instantiate: Option<NonNull<c_void>>,
+    /// For the prepare stage.
+    pub prepare: Option<NonNull<c_void>>,
+    /// For the initialize stage.
+    pub initialize: Option<NonNull<c_void>>,
     /// For the execute stage.
     pub execute: NonNull<c_void>,
 }
@@ -50,6 +56,8 @@ pub fn handlers() -> Vec<Handler> {
         target: handler.target,
         platform: if handler.platform == Platform::Cuda { "CUDA" } else { "Host" },
         instantiate: handler.instantiate.and_then(NonNull::new),
+        prepare: None,
+        initialize: None,
         execute: NonNull::new(handler.execute).expect("every target executes"),
     });
     handlers.collect()

@@ -5,7 +5,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
-use std::ptr::{NonNull, null_mut};
+use std::ptr::NonNull;
 
 use super::{Handler, handlers};
 use crate::{Error, ErrorKind, Result};
@@ -59,7 +59,7 @@ struct GpuArgs {
     target_size: usize,
     api_version: c_int,
     /// Instantiate, prepare, initialize and execute.
-    stages: [*mut c_void; 4],
+    stages: [Option<NonNull<c_void>>; 4],
     /// The traits and the record stage of later versions, and room for more. Zero means none.
     optional: [usize; 8],
 }
@@ -165,13 +165,14 @@ impl Api {
 
 impl GpuArgs {
     fn new(handler: &Handler) -> Self {
-        let instantiate = handler.instantiate.map_or(null_mut(), NonNull::as_ptr);
+        let Handler { instantiate, prepare, initialize, execute, .. } = *handler;
+        let stages = [instantiate, prepare, initialize, Some(execute)];
         Self {
             struct_size: size_of::<Self>(),
             target: handler.target.as_ptr(),
             target_size: handler.target.len(),
             api_version: TYPED_FFI,
-            stages: [instantiate, null_mut(), null_mut(), handler.execute.as_ptr()],
+            stages,
             optional: [0; _],
         }
     }

@@ -228,7 +228,11 @@ fn closures_and_kernel_functions_are_compile_time_arguments() {
     let miscounted = Value::closure(|a: Tile<i32>, _: Tile<i32>| -> (Tile<i32>, Tile<i32>) {
         build::call(&three, &[&a])
     });
-    assert_refused(run(miscounted.unwrap()), ErrorKind::Compile, "2 tiles are wanted, and there are 3");
+    assert_refused(
+        run(miscounted.unwrap()),
+        ErrorKind::Compile,
+        "2 tiles are wanted, and there are 3",
+    );
     let mistyped = Value::closure(|a: Tile<f32>, b: Tile<i32>| (a, b)).unwrap();
     assert_refused(run(mistyped), ErrorKind::Compile, "must be fp32, and is int32");
 }
@@ -252,6 +256,16 @@ fn mistakes_name_their_line_of_rust() {
             "parameter name",
         );
     }
+
+    let narrow = built(&|parameters| {
+        let (x, out) = (parameters.pointer::<i8>("x"), parameters.pointer::<i8>("out"));
+        out.store(x.load() + Const::from(127) + Const::from(128));
+    });
+    assert_refused(
+        run::<i8, i8>(&narrow.unwrap(), &[1], 1),
+        ErrorKind::Compile,
+        "128 does not fit in i8",
+    );
 
     let shapes = built(&|parameters| {
         let (x, out) = (parameters.pointer::<i32>("x"), parameters.pointer::<i32>("out"));
