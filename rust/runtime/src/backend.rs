@@ -3,6 +3,7 @@
 use tilecall_codegen::{Processor, Target};
 
 use crate::Error;
+use crate::environment::setting;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -68,9 +69,4 @@ pub fn parse_target(name: &str) -> Result<Target, Error> {
         let known = Target::ALL.map(|target| target.to_string()).join(", ");
         Error::Invalid(format!("unknown target `{name}`; use one of {known}, or a later one"))
     })
-}
-
-pub(crate) fn setting(name: &str) -> Option<String> {
-    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
-    Some(value.to_string_lossy().into_owned())
 }

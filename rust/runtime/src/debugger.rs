@@ -5,7 +5,9 @@ use std::cell::Cell;
 use tilecall_interp::{Buffer, Checks, Console, Debugger};
 
 use crate::Error;
-use crate::backend::setting;
+use crate::environment::setting;
+use crate::host::mapping;
+use crate::threads::with_local;
 
 thread_local! {
     static CONSOLE: Cell<Option<Console>> = const { Cell::new(None) };
@@ -13,16 +15,7 @@ thread_local! {
 
 /// Does `work`. Kernels that are interpreted on this thread meanwhile print and pause on `console`.
 pub fn with_console<T>(console: Console, work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Console>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CONSOLE.set(self.0);
-        }
-    }
-
-    let _restore = Restore(CONSOLE.replace(Some(console)));
-    work()
+    with_local(&CONSOLE, Some(console), work)
 }
 
 pub(crate) struct Settings {
@@ -59,18 +52,6 @@ impl Settings {
         let debugger = Debugger { checks, foreign: Some(foreign), console: CONSOLE.get() };
         Ok(Self { debugger, protects_inputs })
     }
-}
-
-/// The addresses around `address` that this process can read, and whether it can write them.
-pub(crate) fn mapping(address: u64) -> Option<(std::ops::Range<u64>, bool)> {
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    String::from_utf8_lossy(&maps).lines().find_map(|line| {
-        let (range, rights) = line.split_once(' ')?;
-        let (start, end) = range.split_once('-')?;
-        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-        let readable = range.contains(&address) && rights.starts_with('r');
-        readable.then(|| (range, rights.starts_with("rw")))
-    })
 }
 
 /// A table of addresses may point at arrays that are not arguments, whose extents nobody has told.

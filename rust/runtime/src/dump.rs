@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use tilecall_codegen::GpuOptions;
 use tilecall_ir::LaunchFacts;
 
+use crate::environment::path_setting;
 use crate::{Digest, Error, Program, files};
 
 /// The files' path, without an extension.
@@ -17,8 +18,7 @@ pub fn begin(
     facts: &LaunchFacts,
     options: &GpuOptions,
 ) -> Result<Option<Dump>, Error> {
-    let Some(directory) = std::env::var_os("TILECALL_DUMP_DIR").filter(|path| !path.is_empty())
-    else {
+    let Some(directory) = path_setting("TILECALL_DUMP_DIR") else {
         return Ok(None);
     };
     let text = format!("// {options:?}\n// {facts:?}\n{}", program.kernel());
@@ -26,7 +26,7 @@ pub fn begin(
     let plain = program.name().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
     let name =
         format!("{}-{}-{}", String::from_iter(plain.take(64)), options.target, &digest[..16]);
-    let dump = Dump(PathBuf::from(directory).join(name));
+    let dump = Dump(directory.join(name));
     dump.write("ir", &text)?;
     Ok(Some(dump))
 }

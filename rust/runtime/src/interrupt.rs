@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
+use crate::threads::with_local;
+
 static DEFAULT: OnceLock<fn() -> bool> = OnceLock::new();
 
 thread_local! {
@@ -12,16 +14,7 @@ thread_local! {
 /// Does `work`. Tunings and such launches on this thread ask `should_stop` now and then meanwhile, and end
 /// with [`crate::Error::Interrupted`] once it says so.
 pub fn interruptible<T>(should_stop: fn() -> bool, work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<fn() -> bool>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            SHOULD_STOP.set(self.0);
-        }
-    }
-
-    let _restore = Restore(SHOULD_STOP.replace(Some(should_stop)));
-    work()
+    with_local(&SHOULD_STOP, Some(should_stop), work)
 }
 
 /// What is asked outside [`interruptible`], as in a call that XLA makes. The first one set stays.

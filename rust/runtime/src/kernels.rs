@@ -10,6 +10,7 @@ use tilecall_ir::{ArgFacts, LaunchFacts};
 
 use crate::cache::{Cache, CacheInfo};
 use crate::counters::{self, Counter};
+use crate::environment::setting;
 use crate::parts::tensor_maps;
 use crate::{Digest, Error, Launch, Options, Program, compile, cuda};
 
@@ -125,8 +126,7 @@ fn gpu_variant(launch: &Launch, key: &Key<GpuOptions>) -> Result<Arc<GpuCode>, E
 
 /// Read when code is made, which spares launches the look-up.
 fn disabled_by_user() -> Result<Optimisations, Error> {
-    let names = std::env::var_os("TILECALL_DISABLE").unwrap_or_default();
-    let disabled = names.to_string_lossy().parse();
+    let disabled = setting("TILECALL_DISABLE").unwrap_or_default().parse();
     disabled.map_err(|problem| Error::Invalid(format!("TILECALL_DISABLE: {problem}")))
 }
 

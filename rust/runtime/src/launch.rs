@@ -6,7 +6,7 @@ use tilecall_codegen::{GpuKernel, Target};
 use tilecall_ir::Element;
 
 use crate::cuda::{Queue, Staging};
-use crate::{Access, Arg, Backend, Buffer, Error, Program, cpu, host, kernels};
+use crate::{Access, Arg, Backend, Buffer, Error, Program, cpu, interpret, kernels};
 
 /// How to compile for a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,8 +70,13 @@ impl<'a> Launch<'a> {
                 Backend::Cuda(stream) => Queue::enter(stream)?.run(self),
                 Backend::CudaOnHost { device } => Staging::run(device, self),
                 Backend::Cpu(processor) => cpu::run(self, processor),
-                Backend::Interpret => host::interpret(self),
-                Backend::Emulate(target) => host::emulate(self, target),
+                Backend::Interpret => interpret::run(self),
+                #[cfg(feature = "emulator")]
+                Backend::Emulate(target) => crate::emulate::run(self, target),
+                #[cfg(not(feature = "emulator"))]
+                Backend::Emulate(_) => Err(Error::Invalid(
+                    "this build has no PTX emulator; `./dev setup` makes one that has".into(),
+                )),
             }
         }
     }

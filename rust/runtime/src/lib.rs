@@ -18,9 +18,13 @@ mod debugger;
 mod digest;
 mod disk;
 mod dump;
+#[cfg(feature = "emulator")]
+mod emulate;
+mod environment;
 mod error;
 mod files;
 mod host;
+mod interpret;
 mod interrupt;
 mod kernels;
 mod launch;
@@ -49,9 +53,9 @@ pub use cuda::{
 pub use debugger::with_console;
 pub use digest::Digest;
 pub use disk::{CacheEntry, CacheKind, CacheLabel, DiskCache, set_disk_cache};
-pub use error::Error;
 #[cfg(feature = "emulator")]
-pub use host::emulated_tensor_map;
+pub use emulate::emulated_tensor_map;
+pub use error::Error;
 pub use interrupt::{interruptible, set_default_interruption};
 pub use kernels::{cache_info, limit_caches};
 pub use launch::{Launch, Options};

@@ -1,9 +1,10 @@
 //! Finds NVIDIA's `libdevice.10.bc`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::{env, fs};
 
+use crate::environment::path_setting;
 use crate::process::Shared;
 
 const IN_TOOLKIT: &str = "nvvm/libdevice/libdevice.10.bc";
@@ -34,11 +35,10 @@ pub fn bytes() -> Option<&'static [u8]> {
 
 /// Where it is now.
 pub fn path() -> Option<PathBuf> {
-    let setting = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
     let roots = (ROOTS.lock().clone().into_iter())
-        .chain(["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(setting))
+        .chain(["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(path_setting))
         .chain(["/usr/local/cuda", "/usr/lib/cuda"].map(PathBuf::from));
-    (setting("TILECALL_LIBDEVICE").into_iter())
+    (path_setting("TILECALL_LIBDEVICE").into_iter())
         .chain(roots.flat_map(|root| places_under(&root)))
         .find(|path| path.is_file())
 }

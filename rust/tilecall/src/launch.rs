@@ -54,7 +54,7 @@ impl<'a> Buffers<'a> {
                 return Ok(());
             }
             self.invoke(|invocation| {
-                let run = |launch: &runtime::Launch| recordings.run(launch, stream, &addresses);
+                let run = recordings.recorder(stream, &addresses);
                 invocation.with_winner(Backend::Cuda(stream), run)
             })
         }

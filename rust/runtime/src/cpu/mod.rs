@@ -19,7 +19,7 @@ use tilecall_ir::{Kernel, Span};
 use self::strays::StrayLoads;
 use crate::kernels::{self, CpuCode};
 use crate::threads::{catch_panic, lock};
-use crate::{Arg, Error, Launch, host};
+use crate::{Arg, Error, Launch, host, interpret};
 
 /// One launch, as its workers share it. Programs are numbered with axis 0 changing fastest.
 struct Job<'a> {
@@ -77,7 +77,7 @@ impl Job<'_> {
         let kernel = self.launch.program.kernel();
         let trace = Trace::of(kernel, same_place(self.code.program.kernel(), span, kernel));
         let fault = Fault { kind, kernel: kernel.name.clone(), program, lane, trace };
-        host::interpreter_error(RunError::Fault(Box::new(fault)))
+        interpret::interpreter_error(RunError::Fault(Box::new(fault)))
     }
 }
 

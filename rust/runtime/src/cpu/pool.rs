@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::process::{Shared, generation};
-use crate::threads::lock;
+use crate::threads::{lock, with_local};
 
 /// Waking a sleeping thread takes about this long, so a shorter wait is spent spinning.
 const SPIN: Duration = Duration::from_micros(100);
@@ -27,16 +27,7 @@ thread_local! {
 
 /// Does `work`. Launches on this thread meanwhile take their helpers from `pool`.
 pub fn with_pool<T>(pool: &(dyn Pool + 'static), work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<*const dyn Pool>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            LENT.set(self.0);
-        }
-    }
-
-    let _restore = Restore(LENT.replace(Some(pool)));
-    work()
+    with_local(&LENT, Some(std::ptr::from_ref(pool)), work)
 }
 
 impl Pool for rayon::ThreadPool {

@@ -6,7 +6,7 @@
 use std::io::Write;
 
 use crate::Error;
-use crate::backend::setting;
+use crate::environment::setting;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum StrayLoads {

@@ -13,7 +13,7 @@ use super::Job;
 use super::pool::{FreshThreads, Team, on_pool};
 use super::strays::StrayLoads;
 use crate::threads::catch_panic;
-use crate::{Error, debugger, interrupt};
+use crate::{Error, host, interrupt};
 
 /// The work that is claimed at once, and the least that is worth sharing: some tens of microseconds.
 const GRAIN: u64 = 1 << 20;
@@ -192,7 +192,7 @@ impl Supervisor for Worker<'_> {
 
     fn mapping(&mut self, address: u64) -> Option<(Range<u64>, bool)> {
         let known = self.mappings.iter().find(|(range, _)| range.contains(&address)).cloned();
-        known.or_else(|| debugger::mapping(address).inspect(|new| self.mappings.push(new.clone())))
+        known.or_else(|| host::mapping(address).inspect(|new| self.mappings.push(new.clone())))
     }
 }
 

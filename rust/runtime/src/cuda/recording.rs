@@ -65,20 +65,34 @@ impl Recordings {
         }
     }
 
-    /// Runs a launch whose buffers are dense and start at these addresses, and records it if it can.
+    /// A function that runs a launch whose buffers are dense and start at these addresses, and
+    /// records it if it can. Get it before choosing the launch: a pin that comes later outdates it.
     ///
     /// # Safety
+    /// As for [`Launch::run`], for the launch that the function is given.
+    pub unsafe fn recorder(
+        &self,
+        stream: Stream,
+        addresses: &[u64],
+    ) -> impl FnOnce(&Launch) -> Result<(), Error> {
+        let epoch = epoch();
+        // SAFETY: the caller vouches for the stream and the buffers.
+        move |launch| unsafe { self.run(launch, stream, addresses, epoch) }
+    }
+
+    /// # Safety
     /// As for [`Launch::run`].
-    pub unsafe fn run(
+    unsafe fn run(
         &self,
         launch: &Launch,
         stream: Stream,
         addresses: &[u64],
+        epoch: u64,
     ) -> Result<(), Error> {
         launch.check()?;
         // SAFETY: the caller vouches for the stream.
         let queue = unsafe { Queue::enter(stream) }?;
-        let recording = Recording::new(&queue, launch, addresses)?;
+        let recording = Recording::new(&queue, launch, addresses, epoch)?;
         // SAFETY: the caller vouches for the buffers.
         unsafe { queue.run(launch) }?;
         if let Some(recording) = recording {
@@ -91,7 +105,12 @@ impl Recordings {
 }
 
 impl Recording {
-    fn new(queue: &Queue, launch: &Launch, addresses: &[u64]) -> Result<Option<Self>, Error> {
+    fn new(
+        queue: &Queue,
+        launch: &Launch,
+        addresses: &[u64],
+        epoch: u64,
+    ) -> Result<Option<Self>, Error> {
         let position = |address: u64| addresses.iter().position(|&own| own == address);
         let are_distinct = addresses.iter().enumerate().all(|(at, &it)| position(it) == Some(at));
         let mut parts = parts(launch.grid);
@@ -115,7 +134,7 @@ impl Recording {
         });
         let recording = Self {
             context: queue.context.id,
-            epoch: epoch(),
+            epoch,
             grid: whole.grid,
             words: words.collect(),
             maps: tensor_maps(launch, &function.kernel).flatten().collect(),

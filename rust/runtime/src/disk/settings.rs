@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::DiskCache;
 use crate::Error;
-use crate::backend::setting;
+use crate::environment::{path_setting, setting};
 use crate::process::Shared;
 
 const DEFAULT_LIMIT: u64 = 1 << 30;
@@ -38,14 +38,13 @@ impl DiskCache {
 }
 
 fn directory() -> Option<PathBuf> {
-    let path = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    match path("TILECALL_CACHE_DIR") {
+    match path_setting("TILECALL_CACHE_DIR") {
         // No shell has expanded what `os.environ` or a container's settings hold.
         Some(given) => match given.strip_prefix("~") {
             Ok(rest) => Some(env::home_dir()?.join(rest)),
             Err(_) => Some(given),
         },
-        None => (path("XDG_CACHE_HOME").filter(|path| path.is_absolute()))
+        None => (path_setting("XDG_CACHE_HOME").filter(|path| path.is_absolute()))
             .or_else(|| Some(env::home_dir()?.join(".cache")))
             .map(|caches| caches.join("tilecall")),
     }

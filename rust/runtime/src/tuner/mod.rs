@@ -3,6 +3,7 @@
 //! A winner comes from the first of these that has one: the user's [`pins`], this process's
 //! [`results`], the disk cache, and a [`race`].
 
+mod choice;
 mod compare;
 mod contest;
 mod device;
@@ -10,6 +11,7 @@ mod host;
 mod pins;
 mod progress;
 mod race;
+mod report;
 mod results;
 mod site;
 mod trial;
@@ -18,21 +20,24 @@ mod winners_file;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use self::choice::Choice;
+pub(crate) use self::choice::epoch;
 pub use self::contest::{Contender, Contest};
 use self::device::DeviceBench;
 use self::host::HostBench;
 pub use self::pins::{Pinned, Winner, pin, unpin_all};
 use self::progress::Progress;
 use self::race::{Bench, race};
+pub use self::report::{Trial, Tuning};
 use self::results::Results;
-pub use self::results::{Choice, Trial, Tuning, tunings};
-pub(crate) use self::results::{clear, epoch};
+pub(crate) use self::results::clear;
+pub use self::results::tunings;
 use self::site::Site;
 pub use self::site::device_name;
 pub use self::trial::{time, total_time, undoing};
 pub use self::winners_file::{load_winners, save_winners};
-use crate::backend::setting;
 use crate::cuda::{Queue, Relaxed, Staging};
+use crate::environment::setting;
 use crate::interrupt::should_stop;
 use crate::threads::{lock, map_in_parallel};
 use crate::{Backend, Error, Launch};

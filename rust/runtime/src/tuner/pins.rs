@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::results::outdate_choices;
+use super::choice::outdate_choices;
 use super::{Contest, Tuning};
 use crate::process::Shared;
 

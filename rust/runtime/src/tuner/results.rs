@@ -1,72 +1,22 @@
-//! What tuning found, in memory and on disk.
+//! Keeps what tuning found, in memory and on disk.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::choice::outdate_choices;
 use super::race::Outcome;
 use super::site::Site;
-use super::{Contest, Pinned, Tuner};
+use super::{Contest, Pinned, Trial, Tuner, Tuning};
 use crate::counters::{self, Counter};
 use crate::disk::Slot;
 use crate::lru::Lru;
 use crate::process::Shared;
-use crate::{Backend, CacheKind, Digest, Error};
+use crate::{CacheKind, Digest, Error};
 
 const CAPACITY: usize = 16_384;
 
 /// Each with its place in the order of arrival.
 static TUNINGS: Shared<Lru<Digest, (u64, Arc<Tuning>)>> = Shared::new(Lru::new(CAPACITY));
-/// Changes whenever a contest may get another winner than it had.
-static EPOCH: AtomicU64 = AtomicU64::new(0);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trial {
-    pub config: String,
-    /// The time of one launch, or why the configuration was skipped.
-    pub outcome: Result<Duration, String>,
-}
-
-/// It prints as a table.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tuning {
-    pub kernel: String,
-    pub key: String,
-    /// See [`crate::device_name`].
-    pub device: String,
-    /// Tells apart the kernels, and the specialisations of one, that share a name and a key.
-    pub code: String,
-    /// The `config` of the fastest.
-    pub winner: String,
-    /// Empty if the winner was pinned or had no rival.
-    pub trials: Vec<Trial>,
-    /// What the contenders' outputs agreed to, if they were compared.
-    pub tolerance: Option<f64>,
-}
-
-impl fmt::Display for Tuning {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}({}) on {}", self.kernel, self.key, self.device)?;
-        if !self.trials.iter().any(|trial| trial.config == self.winner) {
-            write!(out, "\n* {:>13}  {}", "not timed", self.winner)?;
-        }
-        let mut trials: Vec<_> = self.trials.iter().collect();
-        trials.sort_by_key(|trial| trial.outcome.as_ref().map_or(Duration::MAX, |time| *time));
-        trials.into_iter().try_for_each(|Trial { config, outcome }| {
-            let mark = if *config == self.winner { '*' } else { ' ' };
-            match outcome {
-                Ok(time) => write!(out, "\n{mark} {:>10.1} µs  {config}", time.as_secs_f64() * 1e6),
-                Err(reason) => {
-                    let reason = reason.lines().next().unwrap_or_default();
-                    write!(out, "\n{mark} {:>13}  {config}: {reason}", "rejected")
-                }
-            }
-        })
-    }
-}
 
 /// What this process has timed or read from the disk cache, the oldest first.
 pub fn tunings() -> Vec<Arc<Tuning>> {
@@ -78,49 +28,6 @@ pub fn tunings() -> Vec<Arc<Tuning>> {
 pub fn clear() {
     TUNINGS.lock().clear();
     outdate_choices();
-}
-
-pub fn epoch() -> u64 {
-    EPOCH.load(Ordering::Acquire)
-}
-
-pub(super) fn outdate_choices() {
-    EPOCH.fetch_add(1, Ordering::Release);
-}
-
-/// The winner of one contest on each device, for a caller that launches it again and again.
-#[derive(Debug, Default)]
-pub struct Choice(Shared<Vec<(Place, u64, usize)>>);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Place {
-    Host(Backend),
-    Context(u64),
-}
-
-impl Choice {
-    /// `tune` gives the winner's position. It is called again once pins or results have changed.
-    ///
-    /// # Safety
-    /// The stream must be alive.
-    pub unsafe fn get_or_tune(
-        &self,
-        backend: Backend,
-        tune: impl FnOnce() -> Result<usize, Error>,
-    ) -> Result<usize, Error> {
-        // SAFETY: the caller vouches for the stream.
-        let queue = unsafe { Site::open(backend) }?.queue;
-        let place = queue.map_or(Place::Host(backend), |queue| Place::Context(queue.context.id));
-        let epoch = epoch();
-        if let Some(known) = self.0.lock().iter().find(|it| (it.0, it.1) == (place, epoch)) {
-            return Ok(known.2);
-        }
-        let winner = tune()?;
-        let mut known = self.0.lock();
-        known.retain(|it| it.0 != place);
-        known.push((place, epoch, winner));
-        Ok(winner)
-    }
 }
 
 impl Contest<'_> {

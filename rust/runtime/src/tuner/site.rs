@@ -1,7 +1,7 @@
 //! Where contenders are timed.
 
-use crate::backend::setting;
 use crate::cuda::Queue;
+use crate::environment::setting;
 use crate::{Backend, Digest, Error};
 
 pub struct Site {

@@ -1,0 +1,53 @@
+//! Remembers a winner until a pin or a new result may have changed it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::site::Site;
+use crate::process::Shared;
+use crate::{Backend, Error};
+
+/// Changes whenever a contest may get another winner than it had.
+static EPOCH: AtomicU64 = AtomicU64::new(0);
+
+pub fn epoch() -> u64 {
+    EPOCH.load(Ordering::Acquire)
+}
+
+pub(super) fn outdate_choices() {
+    EPOCH.fetch_add(1, Ordering::Release);
+}
+
+/// The winner of one contest on each device, for a caller that launches it again and again.
+#[derive(Debug, Default)]
+pub struct Choice(Shared<Vec<(Place, u64, usize)>>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    Host(Backend),
+    Context(u64),
+}
+
+impl Choice {
+    /// `tune` gives the winner's position. It is called again once pins or results have changed.
+    ///
+    /// # Safety
+    /// The stream must be alive.
+    pub unsafe fn get_or_tune(
+        &self,
+        backend: Backend,
+        tune: impl FnOnce() -> Result<usize, Error>,
+    ) -> Result<usize, Error> {
+        // SAFETY: the caller vouches for the stream.
+        let queue = unsafe { Site::open(backend) }?.queue;
+        let place = queue.map_or(Place::Host(backend), |queue| Place::Context(queue.context.id));
+        let epoch = epoch();
+        if let Some(known) = self.0.lock().iter().find(|it| (it.0, it.1) == (place, epoch)) {
+            return Ok(known.2);
+        }
+        let winner = tune()?;
+        let mut known = self.0.lock();
+        known.retain(|it| it.0 != place);
+        known.push((place, epoch, winner));
+        Ok(winner)
+    }
+}
