@@ -236,3 +236,29 @@ def test_an_unknown_optimisation_is_refused(monkeypatch):
     monkeypatch.setenv("TILECALL_DISABLE", "tma,warp")
     with pytest.raises(ValueError, match="`warp` is no optimisation; there are vectors"):
         check_attention(16, 1, 1, 64, False, maxnreg=199)
+
+
+@tc.jit
+def persistent_products(a_ptr, b_ptr, out_ptr, depths_ptr, tiles):
+    at, stored = positions((64, 64)), tl.program_id(0) - tl.num_programs(0)
+    for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
+        a_at, total = a_ptr + tile * 5 * 4096 + at, tl.zeros((64, 64), tl.float32)
+        for step in range(tl.load(depths_ptr + tile)):
+            total = tl.dot(tl.load(a_at), tl.load(b_ptr + step * 4096 + at), total)
+            a_at += 4096
+        stored += tl.num_programs(0)
+        tl.store(out_ptr + stored * 4096 + at, total.to(tl.float16))
+
+
+@cases("programs, stages", [(1, 2), (2, 3), (7, 4)])
+def test_a_persistent_kernel_fetches_the_next_tile_before_it_stores_this_one(programs, stages):
+    depths = np.array([5, 0, 1, 4, 2, 3], I32)
+    a, b = small_values((6, 5, 64, 64), F16, limit=2), small_values((5, 64, 64), F16, 1, limit=2)
+    out = unwritten((6, 64, 64), F16)
+    ptx = launch(persistent_products, (programs,), a, b, out, depths, 6, num_stages=stages)
+    products = a.astype(F32) @ b.astype(F32)
+    assert_close(
+        out, [tile[:depth].sum(0) for tile, depth in zip(products, depths, strict=True)], 0
+    )
+    # One place copies before the first tile, one before each later one, and one within a tile.
+    assert ptx.count("expect_tx") == 3

@@ -25,10 +25,12 @@ pub enum Optimisation {
     Interior,
     /// Asking L2 for the tiles of a loop's next iteration.
     Prefetch,
+    /// Starting a repeated loop's copies before the end of its previous run's work.
+    HeadStart,
 }
 
 impl Optimisation {
-    pub const ALL: [(Self, &str); 9] = [
+    pub const ALL: [(Self, &str); 10] = [
         (Self::Vectors, "vectors"),
         (Self::Wgmma, "wgmma"),
         (Self::Pipeline, "pipeline"),
@@ -38,6 +40,7 @@ impl Optimisation {
         (Self::Order, "order"),
         (Self::Interior, "interior"),
         (Self::Prefetch, "prefetch"),
+        (Self::HeadStart, "head-start"),
     ];
 }
 

@@ -3,6 +3,7 @@
 use tilecall_ir::{Block, Inst, Value};
 
 use super::Lowering;
+use super::ahead::Trip;
 use crate::llvm::{IntPredicate, Opcode, Val};
 
 /// The values that a `for` visits.
@@ -74,7 +75,7 @@ impl<'c> Lowering<'_, 'c> {
     }
 
     /// Lowers `block` with its parameters set from `regs`, and reads its yields as `like` are held.
-    fn run(&mut self, block: Block, regs: &[Val<'c>], like: &[Value]) -> Vec<Val<'c>> {
+    pub(super) fn run(&mut self, block: Block, regs: &[Val<'c>], like: &[Value]) -> Vec<Val<'c>> {
         self.define_all(&self.kernel[block].params, regs);
         self.block(block);
         self.read_all(&self.kernel[block].yields, like)
@@ -95,14 +96,24 @@ impl<'c> Lowering<'_, 'c> {
         let regs = if self.plan.pipelines.contains_key(&inst) {
             self.pipelined(inst, steps)
         } else {
-            let state = self.read_all(&data.args[3..], &data.results);
-            self.prepare_loop(inst);
-            self.repeat(steps, &state, |this, index, left, state| {
-                this.prefetch(inst, [index, steps.step, left], state);
-                this.run(data.blocks[0], &[&[index], state].concat(), &data.results)
-            })
+            let carried = self.read_all(&data.args[3..], &data.results);
+            let first = Trip { looped: inst, steps, carried };
+            match self.plan.head_starts.contains_key(&inst) {
+                true => self.loop_with_head_start(first),
+                false => self.plain_loop(first),
+            }
         };
         self.define_all(&data.results, &regs);
+    }
+
+    fn plain_loop(&mut self, Trip { looped, steps, carried }: Trip<'c>) -> Vec<Val<'c>> {
+        let data = &self.kernel[looped];
+        self.prepare_loop(looped);
+        self.repeat(steps, &carried, |this, index, left, state| {
+            let steps = Steps { start: index, trips: left, ..steps };
+            this.prefetch(&Trip { looped, steps, carried: state.to_vec() });
+            this.run(data.blocks[0], &[&[index], state].concat(), &data.results)
+        })
     }
 
     pub(super) fn while_loop(&mut self, inst: Inst) {
@@ -127,7 +138,7 @@ impl<'c> Lowering<'_, 'c> {
         self.define_all(&data.results, &phis);
     }
 
-    fn prepare_loop(&mut self, inst: Inst) {
+    pub(super) fn prepare_loop(&mut self, inst: Inst) {
         self.hoist_conversions(inst);
         self.settle_shared_writes();
     }
@@ -139,7 +150,7 @@ impl<'c> Lowering<'_, 'c> {
     }
 
     /// Counts the trips up front, from the unsigned distance, so that no index can overflow.
-    fn steps(&mut self, bounds: &[Value]) -> Steps<'c> {
+    pub(super) fn steps(&mut self, bounds: &[Value]) -> Steps<'c> {
         let [start, stop, step] = [0, 1, 2].map(|at| self.scalar(bounds[at]));
         let (f, signed) = (&self.f, self.dtype(bounds[0]).is_signed());
         let below = if signed { IntPredicate::SLT } else { IntPredicate::ULT };

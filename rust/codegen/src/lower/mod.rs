@@ -1,5 +1,6 @@
 //! Emits the scalar code that every thread of a program runs, following the plan.
 
+mod ahead;
 mod arithmetic;
 mod assembly;
 mod atomic;
@@ -13,7 +14,6 @@ mod gather;
 mod global;
 mod grid;
 mod pipeline;
-mod prefetch;
 mod reduce;
 mod ring;
 mod scan;
@@ -55,6 +55,8 @@ struct Lowering<'a, 'c> {
     windows: Vec<Window>,
     /// For each loop with tensor copies.
     mbarriers: FxHashMap<Inst, ring::Barriers>,
+    /// Present within a loop around one with a head start.
+    started: Option<ahead::Started<'a, 'c>>,
     /// Tiles to stage once the next loop has started its copies.
     postponed: Vec<Value>,
     thread: Val<'c>,
@@ -115,6 +117,7 @@ pub fn lower<'c>(
         params,
         windows,
         mbarriers: FxHashMap::default(),
+        started: None,
         postponed: Vec::new(),
         thread,
         warp: f.asm(first_lane, Effects::None, &word, &[f.shift(thread, -(LANE_BITS as i32))])[0],

@@ -3,6 +3,7 @@
 use tilecall_ir::{Inst, InstData};
 
 use super::Lowering;
+use super::ahead::Trip;
 use super::control::Steps;
 use super::ring::{Position, Ring, Upcoming};
 use super::tiles::Tile;
@@ -62,9 +63,17 @@ impl<'a, 'c> Lowering<'a, 'c> {
         let (data, schedule) = (&self.kernel[inst], &self.plan.schedules[&inst]);
         let carried = self.read_all(&data.args[3..], &data.results);
         self.hoist_conversions(inst);
-        let looped = Loop { inst, data, ring: self.ring(inst), schedule, steps };
+        let started = self.started.take();
+        let ring = started.as_ref().map_or_else(|| self.ring(inst), |started| started.ring.clone());
+        let looped = Loop { inst, data, ring, schedule, steps };
         let ring = &looped.ring;
-        let producers = self.open_ring(ring, steps, &data.args[3..]);
+        let producers = match &started {
+            Some(started) => {
+                self.prepare_addresses(ring);
+                started.producers.clone()
+            }
+            None => self.open_ring(ring, steps, &data.args[3..]),
+        };
         self.stage_postponed();
         // With `cp.async`, every iteration starts with a barrier anyway.
         if ring.pipeline.is_bulk() {
@@ -87,6 +96,10 @@ impl<'a, 'c> Lowering<'a, 'c> {
             }
         };
         self.close_ring(ring);
+        match started {
+            Some(started) => self.restart_ring(started),
+            None => self.release(ring.buffer),
+        }
         carried
     }
 
@@ -108,7 +121,8 @@ impl<'a, 'c> Lowering<'a, 'c> {
             };
             let upcoming = this.upcoming(&looped.ring, steps, index, left);
             let state = state.with(values);
-            this.prefetch(looped.inst, [index, steps.step, left], &state.carried);
+            let steps = Steps { start: index, trips: left, ..steps };
+            this.prefetch(&Trip { looped: looped.inst, steps, carried: state.carried.clone() });
             this.iteration(looped, (index, upcoming, has_previous), state).flattened()
         });
         state.with(&last)

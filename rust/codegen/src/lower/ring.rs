@@ -18,10 +18,11 @@ const MBARRIER_BYTES: u32 = 8;
 /// Channels are shared out among the last warp group's warps.
 const ISSUING_WARPS: u32 = 4;
 
+#[derive(Clone)]
 pub struct Ring<'a> {
     pub pipeline: &'a Pipeline,
     pub body: Block,
-    buffer: Buffer,
+    pub buffer: Buffer,
     /// Where each load's part starts within a slot.
     parts: Vec<(Inst, u32)>,
     slot_bytes: u32,
@@ -144,17 +145,11 @@ impl<'a, 'c> Lowering<'a, 'c> {
             Some(_) if ring.is_reused => self.fence_for_wgmma(),
             _ => {}
         }
+        self.prepare_addresses(ring);
         let lead = self.f.like(steps.trips, i64::from(ring.pipeline.stages - 1));
         let open = |(at, channel): (usize, &Channel)| {
             let inits = channel.producer.pick(inits);
             let state = self.read_all(&inits, &self.producer_params(ring, channel));
-            for fetch in channel.fetches.iter().filter(|fetch| fetch.block.is_none()) {
-                let (args, layout) =
-                    (&self.kernel[fetch.load].args, self.plan.working_layout(fetch.load));
-                let access = self.cx.accesses[&fetch.load];
-                self.evaluate_outside(ring.body, args[0], layout.without(access.contiguous));
-                self.evaluate_outside(ring.body, args[1], layout.without(access.same_mask));
-            }
             let state = [&[self.f.u32(0)], &state[..]].concat();
             let state =
                 self.repeat(Steps { trips: lead, ..steps }, &state, |this, index, left, state| {
@@ -174,12 +169,24 @@ impl<'a, 'c> Lowering<'a, 'c> {
         ring.pipeline.channels.iter().enumerate().map(open).collect()
     }
 
-    pub(super) fn close_ring(&mut self, ring: &Ring) {
-        if let Some(barriers) = ring.barriers.filter(|barriers| barriers.is_repeated) {
-            self.barrier();
-            self.for_each_barrier(barriers, |_| "mbarrier.inval.shared::cta.b64 [$0];".into());
+    /// Works out before the loop what `cp.async` needs in every iteration.
+    pub(super) fn prepare_addresses(&mut self, ring: &Ring) {
+        for fetch in ring.pipeline.fetches().filter(|fetch| fetch.block.is_none()) {
+            let (args, access) = (&self.kernel[fetch.load].args, self.cx.accesses[&fetch.load]);
+            let layout = self.plan.working_layout(fetch.load);
+            self.evaluate_outside(ring.body, args[0], layout.without(access.contiguous));
+            self.evaluate_outside(ring.body, args[1], layout.without(access.same_mask));
         }
-        self.release(ring.buffer);
+    }
+
+    pub(super) fn close_ring(&mut self, ring: &Ring) {
+        match ring.barriers.filter(|barriers| barriers.is_repeated) {
+            Some(barriers) => {
+                self.barrier();
+                self.for_each_barrier(barriers, |_| "mbarrier.inval.shared::cta.b64 [$0];".into());
+            }
+            None => self.after_shared_reads(ring.buffer.range()),
+        }
     }
 
     /// Waits until a channel's part of a slot is full.

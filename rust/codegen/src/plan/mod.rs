@@ -7,6 +7,7 @@ mod bounds;
 mod constraints;
 mod cost;
 mod dots;
+mod head_start;
 mod invariants;
 mod order;
 mod pairs;
@@ -27,11 +28,13 @@ pub use self::access::{Access, UnitSteps, constant_bits, mask_of};
 use self::assign::{Node, access_choice, default_layout};
 pub use self::bounds::{Bound, Bounds};
 pub use self::dots::{Dot, K_STEP_BYTES, Side, Unit, WARP_GROUP_BITS};
+pub use self::head_start::HeadStart;
 pub use self::order::Imbalance;
 pub use self::pipeline::{Channel, Fetch, Pipeline};
 pub use self::prefetch::Prefetch;
 pub use self::savings::Savings;
 pub use self::schedule::{Age, Carried, Schedule, Step};
+pub use self::slice::Slice;
 use self::strides::Strides;
 pub use self::structure::Structure;
 use self::structure::all_uses;
@@ -143,6 +146,8 @@ pub struct Plan {
     pub stirred: FxHashSet<Inst>,
     pub pipelines: FxHashMap<Inst, Pipeline>,
     pub schedules: FxHashMap<Inst, Schedule>,
+    /// By the outer loop.
+    pub head_starts: FxHashMap<Inst, HeadStart>,
     pub prefetches: FxHashMap<Inst, Prefetch>,
     /// Loads that test once whether their whole tile is unmasked, and then need no masks.
     pub interiors: FxHashMap<Inst, Bounds>,
@@ -159,7 +164,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(cx: &Analyses, default_stages: u32, savings: Savings) -> Self {
-        let Savings { packs, most_stages, evicted } = savings;
+        let Savings { frees_rings, packs, most_stages, evicted } = savings;
         let insts = cx.kernel.walk(Kernel::BODY);
         let dots = insts.iter().filter_map(|&inst| Some((inst, Dot::new(cx, inst)?))).collect();
         let pipelines: FxHashMap<Inst, Pipeline> = (insts.iter())
@@ -173,6 +178,9 @@ impl Plan {
             layouts: constraints::assign_layouts(cx, &dots, &fetched),
             stirred: invariants::stirred(cx, &dots),
             dots,
+            head_starts: (insts.iter().filter(|_| !frees_rings))
+                .filter_map(|&inst| Some((inst, HeadStart::new(cx, inst, &pipelines)?)))
+                .collect(),
             pipelines,
             schedules: FxHashMap::default(),
             prefetches: (insts.iter())

@@ -100,6 +100,12 @@ impl Pipeline {
         self.channels.iter().flat_map(|channel| &channel.fetches)
     }
 
+    /// The size of its ring.
+    pub fn bytes(&self) -> u64 {
+        let slot: u64 = self.fetches().map(|fetch| u64::from(fetch.layout.bytes())).sum();
+        slot * u64::from(self.stages)
+    }
+
     /// Whether the loads are tensor copies.
     pub fn is_bulk(&self) -> bool {
         self.fetches().all(|fetch| fetch.block.is_some())

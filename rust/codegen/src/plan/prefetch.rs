@@ -53,17 +53,10 @@ impl Prefetch {
         if !is_innermost || loads.len() > MOST_LOADS || !cx.allows(Optimisation::Prefetch) {
             return None;
         }
-        let is_light = |value: &Value| cx.views.sources(kernel, *value).is_empty();
-        let is_arithmetic = |&inst: &Inst| {
-            let data = &kernel[inst];
-            let is_scalar = data.results.iter().all(|&result| bits_of(kernel, result) == 0);
-            cx.makes_view(inst) || (data.op.is_elementwise() && is_scalar)
-        };
+        let holds_nothing = |value: &Value| cx.views.sources(kernel, *value).is_empty();
         loads.retain(|&(load, _)| {
-            let slice = Slice::new(cx, body, &[load]);
-            let carried = slice.pick(&kernel[body].params[1..]);
-            kernel[load].args[..2].iter().chain(&carried).all(is_light)
-                && slice.insts.iter().all(is_arithmetic)
+            kernel[load].args[..2].iter().all(holds_nothing)
+                && Slice::new(cx, body, &[load]).is_light(cx, body, |_| false)
         });
         let chosen: Vec<Inst> = loads.iter().map(|&(load, _)| load).collect();
         let bytes = |load: &Inst| {

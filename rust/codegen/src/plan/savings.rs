@@ -5,6 +5,8 @@ use crate::options::MAX_STAGES;
 
 #[derive(Clone, Copy)]
 pub struct Savings {
+    /// No ring is kept from one run of its loop to the next.
+    pub frees_rings: bool,
     /// Tiles are staged before a loop's ring is placed. One that lies behind a ring and outlives
     /// it leaves a gap, which the next loop's ring may be too large for.
     pub packs: bool,
@@ -15,10 +17,14 @@ pub struct Savings {
 }
 
 impl Savings {
-    pub const NONE: Self = Self { packs: false, most_stages: MAX_STAGES, evicted: 0 };
+    pub const NONE: Self =
+        Self { frees_rings: false, packs: false, most_stages: MAX_STAGES, evicted: 0 };
 
     /// What to try next if `plan`, made with these savings, takes too much.
     pub fn more(self, plan: &Plan) -> Option<Self> {
+        if !plan.head_starts.is_empty() {
+            return Some(Self { frees_rings: true, ..self });
+        }
         if !(self.packs || plan.staged.is_empty() || plan.pipelines.is_empty()) {
             return Some(Self { packs: true, ..self });
         }

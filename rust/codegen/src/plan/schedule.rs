@@ -268,9 +268,8 @@ impl Scheduler<'_> {
 
     /// A lone warp group's dots already overlap another program's arithmetic, if two programs fit.
     fn has_company(&self) -> bool {
-        let slot: u32 = self.pipeline.fetches().map(|fetch| fetch.layout.bytes()).sum();
         let staged: u32 = self.plan.staged.values().map(|layout| layout.bytes()).sum();
-        let bytes = u64::from(slot) * u64::from(self.pipeline.stages) + u64::from(staged);
+        let bytes = self.pipeline.bytes() + u64::from(staged);
         self.cx.thread_bits == WARP_GROUP_BITS && 2 * bytes <= self.cx.target.shared_limit().into()
     }
 
