@@ -292,3 +292,22 @@ def test_an_operand_outlasts_the_next_dot_in_its_loop(part):
     ptx = compiled.asm["ptx"]
     in_registers = re.findall(r"wgmma.mma_async\S+ {.*?}, ({)?", ptx)
     assert (all(in_registers), "%clock" in ptx) == (part, part)
+
+
+@tc.jit
+def never_multiplied(x_ptr, out_ptr):
+    at, total, i = positions((64, 64)), tl.zeros((64, 64), tl.float32), tl.program_id(0)
+    while i < tl.program_id(0):
+        total = tl.dot(tl.load(x_ptr + i * 4096 + at), tl.load(x_ptr + at), total)
+        i += 1
+    tl.store(out_ptr + at, total)
+
+
+def test_a_dot_that_never_runs_leaves_its_accumulator():
+    """NVIDIA's assembler, up to CUDA 13.0, drops the zeros along with a dot that it finds dead."""
+    x, out = small_values((64, 64), F16), unwritten((64, 64), F32)
+    never_multiplied[(1,)](x, out)
+    assert_same(out, np.zeros((64, 64)))
+    assert (
+        "%dynamic_smem_size" in never_multiplied.warmup(x, out, grid=1, target="sm_90").asm["ptx"]
+    )

@@ -1,10 +1,10 @@
 //! Branches and loops. Conditions are scalars, so all threads of a program take the same way.
 
-use tilecall_ir::{Block, Inst, Value};
+use tilecall_ir::{Block, DType, Inst, Value};
 
 use super::Lowering;
 use super::ahead::Trip;
-use crate::llvm::{IntPredicate, Opcode, Val};
+use crate::llvm::{Effects, IntPredicate, Opcode, Val};
 
 /// The values that a `for` visits.
 #[derive(Clone, Copy)]
@@ -84,6 +84,7 @@ impl<'c> Lowering<'_, 'c> {
     pub(super) fn conditional(&mut self, inst: Inst) {
         let data = &self.kernel[inst];
         let condition = self.scalar(data.args[0]);
+        let condition = self.veil(inst, condition);
         let regs = self.branch(condition, |this, taken| {
             this.run(data.blocks[usize::from(!taken)], &[], &data.results)
         });
@@ -93,6 +94,7 @@ impl<'c> Lowering<'_, 'c> {
     pub(super) fn for_loop(&mut self, inst: Inst) {
         let data = &self.kernel[inst];
         let steps = self.steps(&data.args[..3]);
+        let steps = Steps { trips: self.veil(inst, steps.trips), ..steps };
         let regs = if self.plan.pipelines.contains_key(&inst) {
             self.pipelined(inst, steps)
         } else {
@@ -128,7 +130,7 @@ impl<'c> Lowering<'_, 'c> {
         let test = data.blocks[0];
         let goes_on = self.scoped(|this| this.run(test, &phis, &this.kernel[test].yields))[0];
         let exit = self.hazards.pending.clone();
-        self.f.branch(goes_on, body, after);
+        self.f.branch(self.veil(inst, goes_on), body, after);
         self.f.enter(body);
         let next = self.scoped(|this| this.run(data.blocks[1], &phis, &data.results));
         self.close_loop(exit);
@@ -136,6 +138,17 @@ impl<'c> Lowering<'_, 'c> {
         self.f.jump(top);
         self.f.enter(after);
         self.define_all(&data.results, &phis);
+    }
+
+    /// `value`, but if `region` holds a `wgmma`, `ptxas` cannot know that. A constant is left alone,
+    /// since LLVM then removes what cannot run.
+    fn veil(&self, region: Inst, value: Val<'c>) -> Val<'c> {
+        let (f, word) = (&self.f, [self.f.ty(DType::U32)]);
+        if !self.plan.veiled.contains(&region) || f.known(value).is_some() {
+            return value;
+        }
+        let bytes = f.asm("mov.u32 $0, %dynamic_smem_size;", Effects::None, &word, &[])[0];
+        f.select(f.is_nonzero(bytes), value, f.xor(value, f.like(value, -1)))
     }
 
     pub(super) fn prepare_loop(&mut self, inst: Inst) {

@@ -54,7 +54,7 @@ impl<'c> Lowering<'_, 'c> {
         match self.staged(value).filter(|tile| dot.reads(side, &tile.layout)) {
             Some(tile) => Operand { tile, is_temporary: false },
             None => Operand {
-                tile: self.stage(value, dot.default_arrangement(side)),
+                tile: self.stage(value, dot.arrangement_for(self.cx, side, value)),
                 is_temporary: true,
             },
         }

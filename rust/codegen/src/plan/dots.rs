@@ -123,9 +123,7 @@ impl Dot {
             (self.unit, side),
             (Unit::Mma, _) | (Unit::Wgmma { a_is_shared: false }, Side::A)
         );
-        let arrangement =
-            || self.loaded_arrangement(cx, side, operand).unwrap_or(self.default_arrangement(side));
-        (!in_registers).then(arrangement)
+        (!in_registers).then(|| self.arrangement_for(cx, side, operand))
     }
 
     /// The arrangement that keeps a loaded operand's memory order, if the dot can read that.
@@ -144,8 +142,12 @@ impl Dot {
         (k_innermost || self.can_transpose()).then(|| self.arrangement(side, k_innermost))
     }
 
-    /// The arrangement for an operand that is computed in registers.
-    pub fn default_arrangement(&self, side: Side) -> SharedLayout {
-        self.arrangement(side, side == Side::A || !self.can_transpose())
+    /// The arrangement that an operand is cheapest to write in: with the axis innermost that is so
+    /// in the memory which it is loaded or computed from.
+    pub fn arrangement_for(&self, cx: &Analyses, side: Side, operand: Value) -> SharedLayout {
+        self.loaded_arrangement(cx, side, operand).unwrap_or_else(|| {
+            let along_k = cx.pairs.get(&operand).is_some_and(|bit| bit & self.axes(side).0 != 0);
+            self.arrangement(side, along_k || side == Side::A || !self.can_transpose())
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! Every decision about a kernel that is taken before any code is emitted.
 
 mod access;
+mod assembler;
 mod assign;
 mod blocks;
 mod bounds;
@@ -8,7 +9,6 @@ mod constraints;
 mod cost;
 mod dots;
 mod head_start;
-mod invariants;
 mod order;
 mod pairs;
 mod pipeline;
@@ -144,6 +144,8 @@ pub struct Plan {
     pub dots: FxHashMap<Inst, Dot>,
     /// The dots whose `a` is made to look new in each iteration.
     pub stirred: FxHashSet<Inst>,
+    /// The branches and loops whose conditions `ptxas` must not see through.
+    pub veiled: FxHashSet<Inst>,
     pub pipelines: FxHashMap<Inst, Pipeline>,
     pub schedules: FxHashMap<Inst, Schedule>,
     /// By the outer loop.
@@ -176,7 +178,8 @@ impl Plan {
         let mut plan = Self {
             thread_bits: cx.thread_bits,
             layouts: constraints::assign_layouts(cx, &dots, &fetched),
-            stirred: invariants::stirred(cx, &dots),
+            stirred: assembler::stirred(cx, &dots, &fetched),
+            veiled: assembler::veiled(cx, &dots),
             dots,
             head_starts: (insts.iter().filter(|_| !frees_rings))
                 .filter_map(|&inst| Some((inst, HeadStart::new(cx, inst, &pipelines)?)))
