@@ -9,10 +9,13 @@ mod cast;
 mod control;
 mod convert;
 mod debug;
+mod dequantise;
 mod dot;
+mod fp8;
 mod gather;
 mod global;
 mod grid;
+mod mbarrier;
 mod pipeline;
 mod reduce;
 mod ring;
@@ -54,7 +57,7 @@ struct Lowering<'a, 'c> {
     params: Vec<LaunchParam>,
     windows: Vec<Window>,
     /// For each loop with tensor copies.
-    mbarriers: FxHashMap<Inst, ring::Barriers>,
+    mbarriers: FxHashMap<Inst, mbarrier::Barriers>,
     /// Present within a loop around one with a head start.
     started: Option<ahead::Started<'a, 'c>>,
     /// Tiles to stage once the next loop has started its copies.
