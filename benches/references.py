@@ -113,7 +113,7 @@ EXPRESSIONS: dict[str, Callable[..., Tensor]] = {
     "cumsum": lambda x, **_: x.cumsum(1),
     "sort": lambda x, **_: x.sort(1).values,
 }
-MATMULS = ["matmul", "matmul_wrapped", "matmul_descriptors", "matmul_split_k"]
+MATMULS = ["matmul", "matmul_wrapped", "matmul_descriptors", "matmul_persistent", "matmul_split_k"]
 
 REFERENCES: dict[str, Callable[..., Tensor | Named]] = {
     **EXPRESSIONS,

@@ -228,6 +228,9 @@ def groups(small: bool = False) -> dict[str, dict[str, Workload]]:
         "matmul_wrapped": matmul("matmul_wrapped", BF16, size(4000, 144), *square[1:]),
         "matmul_ragged": matmul("matmul", BF16, size(4001, 131), size(4112, 272), size(4048, 208)),
         "matmul_descriptors": matmul("matmul_descriptors", BF16, *square),
+        "matmul_persistent": replace(
+            matmul("matmul_persistent", BF16, *square), grid=lambda _: (size(132, 1),)
+        ),
         "matmul_tf32": matmul("matmul", F32, size(4096, 128), *square[1:]),
         "matmul_split_k": matmul_split_k(
             size(512, 128), size(512, 128), size(65536, 640), size(8, 2)

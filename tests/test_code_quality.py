@@ -116,7 +116,8 @@ def test_dots_run_on_tensor_cores_behind_asynchronous_copies(name, target):
 def test_a_matmul_waits_for_no_load_of_its_own(name, target):
     (loop,) = loops_with_dots(compile_ptx(name, target))
     assert "ld.global" not in loop
-    assert not re.findall(r"\bdiv\.[su]", loop)
+    # A persistent kernel's outer loop divides to place each tile.
+    assert bool(re.findall(r"\bdiv\.[su]", loop)) == (name == "matmul_persistent")
 
 
 @pytest.mark.parametrize("name", [name for name in MATRIX if name not in NARROW])
