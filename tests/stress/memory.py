@@ -23,23 +23,35 @@ DEVICE_SLACK = 4 * MIB
 KERNELS_IN_A_CHAIN = 20
 
 
-def used_bytes(route: Route) -> tuple[int, int]:
-    """On the host and on the GPU, less what is only waiting to be given back."""
+class HeapInfo(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks top".split()
+    ]
+
+
+def used_bytes(route: Route) -> dict[str, int]:
+    """Less what is only waiting to be given back."""
+    libc = ctypes.CDLL(None)
+    libc.mallinfo2.restype = HeapInfo
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
-    resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-    return resident, gpu.used_bytes() if route.is_on_gpu else 0
+    libc.malloc_trim(0)
+    heap, pages = libc.mallinfo2(), int(Path("/proc/self/statm").read_text().split()[1])
+    used = {"RSS": pages * resource.getpagesize(), "heap": heap.uordblks + heap.hblkhd}
+    return used | ({"GPU": gpu.used_bytes()} if route.is_on_gpu else {})
 
 
-def require_flat(route: Route, what: str, work: Callable[[], None], host_slack: int) -> None:
+def require_flat(route: Route, what: str, work: Callable[[], None], heap: int, rss: int) -> None:
+    """`heap` and `rss` are the bytes that each may grow by."""
     before = used_bytes(route)
     work()
-    host, device = (
-        after - at_first for after, at_first in zip(used_bytes(route), before, strict=True)
-    )
-    figures = f"{what}: host {before[0] / MIB:.0f}{host / MIB:+.1f} MiB"
-    print(figures + f", GPU {before[1] / MIB:.0f}{device / MIB:+.1f} MiB" * route.is_on_gpu)
-    assert host <= host_slack and device <= DEVICE_SLACK, f"memory grew over {what}"
+    growth = {kind: used - before[kind] for kind, used in used_bytes(route).items()}
+    figures = [f"{kind} {before[kind] / MIB:.0f}{growth[kind] / MIB:+.1f}" for kind in growth]
+    print(f"{what}: {', '.join(figures)} MiB")
+    slack = {"RSS": rss, "heap": heap, "GPU": DEVICE_SLACK}
+    assert all(growth[kind] <= slack[kind] for kind in growth), f"memory grew over {what}"
 
 
 def launches(run: Run, route: Route) -> None:
@@ -54,7 +66,8 @@ def launches(run: Run, route: Route) -> None:
 
     after_1000, count = expected(steps * 250), 20_000 if run.short else 100_000
     launch(5000)
-    require_flat(route, f"{count:,} launches", lambda: launch(count), host_slack=MIB + 10 * count)
+    slack = MIB + 10 * count
+    require_flat(route, f"{count:,} launches", lambda: launch(count), heap=slack, rss=slack)
 
 
 def kernels(run: Run, route: Route) -> None:
@@ -74,8 +87,11 @@ def kernels(run: Run, route: Route) -> None:
             jax.clear_caches()  # They are bounded too, but far from full.
 
     compile_kernels(0, filling)
-    what, slack = f"kernels {filling:,} to {total:,}", 2 * MIB + 4096 * (total - filling)
-    require_flat(route, what, lambda: compile_kernels(filling, total), slack)
+    what, count = f"kernels {filling:,} to {total:,}", total - filling
+    # A kernel takes over 100 KiB. The gaps in the heap count as resident, and go on growing for
+    # some thousands of kernels after what is in use has stopped.
+    slack = {"heap": MIB + 1024 * count, "rss": 4 * MIB + 24 * 1024 * count}
+    require_flat(route, what, lambda: compile_kernels(filling, total), **slack)
     assert tc.cache_info().compiles - compiles == total, "the kernels were not all distinct"
 
 
