@@ -64,5 +64,7 @@ else:
         globals().update(call=call, export=export, triton_call=call)
         return globals()[name]
 
+    del TYPE_CHECKING, Any
+
 
 _jax_hook.install()

@@ -12,3 +12,5 @@ if TYPE_CHECKING:
     from .._tensor import tensor
 
     def __getattr__(name: str) -> Callable[..., tensor]: ...
+else:
+    del TYPE_CHECKING
