@@ -146,7 +146,7 @@ def pick(table_ptr, index_ptr, out_ptr):
 
 
 @pytest.mark.parametrize("backend", ["interpret", "cpu", "emulate-sm_90"], indirect=True)
-@pytest.mark.parametrize(("length", "rows"), [(7, ()), (2, ()), (5, (3,))], ids=str)
+@pytest.mark.parametrize(("length", "rows"), [(7, ()), (2, ()), (1, (3,)), (5, (3,))], ids=str)
 def test_the_examples_that_pad_a_shard_never_run(length, rows, backend):
     """A slice of a sharded axis is sharded too, and what is cut off stays behind as padding."""
 

@@ -227,8 +227,8 @@ impl<'a, 'py> Arguments<'a, 'py> {
         }
         if self.for_xla && library != Library::Slot {
             return Err(PyTypeError::new_err(format!(
-                "`tilecall.call` takes the arrays of JAX and NumPy that its caller gives, and not \
-                 this `{}`; `jax.numpy.from_dlpack` converts one",
+                "`tilecall.call` cannot take a `{}` here; pass a JAX array, as from \
+                 `jax.numpy.from_dlpack`",
                 type_name(array)
             )));
         }

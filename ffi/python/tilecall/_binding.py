@@ -19,10 +19,6 @@ from ._source import Parameter
 from ._symbolic import is_symbolic
 
 _ARRAYS = (jax.Array, np.ndarray)
-_SCALAR_ADVICE = (
-    "a traced scalar arrives as a pointer, unless its parameter is annotated with a dtype such as "
-    "`tl.int32`"
-)
 _TOO_MANY = 2**60
 _TF32_BITS = {"exponent_bits": 8, "mantissa_bits": 10}
 
@@ -50,7 +46,7 @@ class Binding:
         is_old: bool,
         arrays: list[Any],
     ) -> None:
-        self._kernel, self._is_old = kernel, is_old
+        self.kernel, self._is_old = kernel, is_old
         self.named = dict(given)
         """The arguments, with a slot in place of each array and for each output."""
         self.operands: list[Slot] = []
@@ -70,11 +66,11 @@ class Binding:
         """Pairs of an operand and a result."""
         self._bind_results(unbound_parameters(kernel, given), outputs)
 
-    def _about(self, subject: str) -> str:
-        return f"{subject} of kernel `{self._kernel.__name__}`"
+    def about(self, subject: str) -> str:
+        return f"{subject} of kernel `{self.kernel.__name__}`"
 
     def _result(self, index: int, output: Any) -> Slot:
-        subject = self._about("`out_shape`")
+        subject = self.about("`out_shape`")
         if is_descriptor(output):
             output = output.base
         try:
@@ -107,7 +103,7 @@ class Binding:
             slot = self._add_operand(name, value, arrays)
         elif isinstance(value, tuple | list):
             if any(map(is_symbolic, value)):
-                subject = self._about(f"argument `{name}`")
+                subject = self.about(f"argument `{name}`")
                 raise NotImplementedError(
                     f"{subject}: a symbolic size needs a parameter of its own"
                 )
@@ -116,7 +112,7 @@ class Binding:
         elif is_descriptor(value):
             return with_base(value, self._place(name, self._base(name, value), arrays))
         elif is_ref(getattr(value, "ref", None)):
-            subject = self._about(f"argument `{name}`")
+            subject = self.about(f"argument `{name}`")
             raise NotImplementedError(f"{subject} is a view of a Ref; pass the whole Ref")
         if slot is not None or not self._is_old:
             self._leaves.append((name, slot))
@@ -124,7 +120,7 @@ class Binding:
 
     def _add_operand(self, name: str, array: Any, arrays: list[Any]) -> Slot:
         if hasattr(array, "mask") and isinstance(array, np.ma.MaskedArray):
-            subject = self._about(f"argument `{name}`")
+            subject = self.about(f"argument `{name}`")
             raise TypeError(f"{subject} is a masked array, which JAX does not take")
         # JAX narrows NumPy's 64-bit arrays unless it has 64-bit types, and leaves its own alone.
         dtype = _canonical(array.dtype) if isinstance(array, np.ndarray) else array.dtype
@@ -138,12 +134,12 @@ class Binding:
         if not getattr(descriptor, "round_f32_to_tf32", False):
             return base
         if is_ref(base) or base.dtype != np.float32:
-            subject = self._about(f"argument `{name}`")
+            subject = self.about(f"argument `{name}`")
             raise TypeError(f"{subject}: `round_f32_to_tf32` needs an array of float32")
         return jax.lax.reduce_precision(base, **_TF32_BITS)
 
     def _check_aliases(self, aliases: Mapping[int, int]) -> tuple[tuple[int, int], ...]:
-        subject = self._about("`input_output_aliases`")
+        subject = self.about("`input_output_aliases`")
         names = ", ".join(f"{index} is `{name}`" for index, (name, _) in enumerate(self._leaves))
         counted = "as in jax-triton 0.3, only arrays count" if self._is_old else "scalars count"
         hint = f" ({counted}: {names})" if names else ""
@@ -172,7 +168,7 @@ class Binding:
         aliased = set() if self._is_old else {result for _, result in self.aliases}
         fresh = [result for result in self.results if result.index not in aliased]
         unbound = [parameter.name for parameter in parameters if not parameter.is_variadic]
-        optional = [name for name in unbound if name in self._kernel._jit._namespaces.defaults]
+        optional = [name for name in unbound if name in self.kernel._jit._namespaces.defaults]
         spare = len(unbound) - len(fresh)
         variadic = next((p.name for p in parameters if p.is_variadic), None)
         if spare > len(optional) or (spare < 0 and not variadic):
@@ -193,7 +189,7 @@ class Binding:
         if self.aliases:
             has = "has a" if self._is_old else "has no"
             remedy += f". In this convention an aliased output {has} parameter of its own"
-        return TypeError(f"{self._about('the arguments')} leave {left} for {outputs}; {remedy}")
+        return TypeError(f"{self.about('the arguments')} leave {left} for {outputs}; {remedy}")
 
     def zeroed(self, indices: Any, more: list[int]) -> tuple[int, ...]:
         """The results to zero: the caller's `indices`, checked, and some `more`.
@@ -202,44 +198,12 @@ class Binding:
         """
         if type(indices) is tuple and not indices and not more:
             return ()
-        subject = self._about("`zeroed_outputs`")
+        subject = self.about("`zeroed_outputs`")
         if not hasattr(indices, "__iter__"):
             raise TypeError(f"{subject} must be a sequence of indices, not {indices!r}")
         count = len(self.results) + len(self.refs)
         checked = [_index(subject, index, "output", count) for index in indices]
         return tuple(sorted({*checked, *more}))
-
-    def remark(self) -> str:
-        """What may explain a failure to compile."""
-        plain = {each.name for each in self._kernel._jit._parameters if not each.dtype}
-        pairs = zip(self.names, self.operands, strict=True)
-        names = ", ".join(f"`{name}`" for name, slot in pairs if name in plain and not slot.shape)
-        return names and f"About {names}: {_SCALAR_ADVICE}."
-
-    def refuse_tested(self, operands: list[int]) -> None:
-        """For those of which the kernel uses only the address, which as a condition is true."""
-        for index in operands:
-            if not self.operands[index].shape:
-                subject = self._about(f"argument `{self.names[index]}`")
-                raise TypeError(f"{subject} is tested and never loaded: {_SCALAR_ADVICE}")
-
-    def blame(self, arrays: list[Any]) -> Exception | None:
-        """The error for an array that JAX has refused without naming it."""
-        first = None
-        for name, array in zip(self.names, arrays, strict=True):
-            if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array):
-                continue
-            subject = self._about(f"argument `{name}`")
-            if array.is_deleted():
-                return RuntimeError(f"{subject} has been deleted, or donated to an earlier call")
-            if array.committed:
-                first = first or (name, array.devices())
-                if array.devices() != first[1]:
-                    return ValueError(
-                        f"{subject} is on {array.devices()}, and `{first[0]}` is on {first[1]}; "
-                        "move one with `jax.device_put`"
-                    )
-        return None
 
 
 def _canonical(dtype: Any) -> Any:

@@ -14,6 +14,7 @@ from ._descriptor import is_descriptor
 from ._foreign import adopt
 from ._jitted import Frame
 from ._kernel import Grid, Kernel, Named
+from ._operand_faults import blame
 from ._resolver import Resolver, Zeroed
 
 _SHAPED = (_jax.ArrayImpl, np.ndarray, jax.ShapeDtypeStruct, jax.core.ShapedArray, jax.Ref)
@@ -124,7 +125,7 @@ def call(
     try:
         return function(*arrays)
     except (RuntimeError, ValueError) as error:
-        if clearer := resolver.binding.blame(arrays):
+        if clearer := blame(resolver.binding, arrays):
             raise clearer from error
         raise
 

@@ -92,9 +92,27 @@ def _abstract_eval(*operands: Any, call: CustomCall) -> tuple[list[Any], set[Eff
 
 
 def _batch(axis: Any, operands: Any, dims: Any, *, call: CustomCall) -> tuple[Any, list[Any]]:
-    members = {index for index, dim in enumerate(dims) if dim is not None}
-    if not members:
+    if all(dim is None for dim in dims):
         return primitive.bind(*operands, call=call), [None] * len(call.results)
+    # XLA could pad an axis of length 1, and no operand could then say which example is real.
+    is_single = isinstance(axis.size, int) and axis.size == 1 and axis.explicit_mesh_axis is None
+    results = (
+        _bind_one(operands, dims, call) if is_single else _bind_all(axis, operands, dims, call)
+    )
+    # A Ref can be given back only a value that is batched along its own axis.
+    kept = {result: dims[operand] or 0 for operand, result in call.aliases}
+    places = [kept.get(index, 0) for index in range(len(results))]
+    return [jax.numpy.moveaxis(it, 0, at) for it, at in zip(results, places, strict=True)], places
+
+
+def _bind_one(operands: Any, dims: Any, call: CustomCall) -> list[Any]:
+    pairs = zip(operands, dims, strict=True)
+    example = [each if dim is None else jax.lax.squeeze(each, [dim]) for each, dim in pairs]
+    return [jax.lax.expand_dims(each, [0]) for each in primitive.bind(*example, call=call)]
+
+
+def _bind_all(axis: Any, operands: Any, dims: Any, call: CustomCall) -> Any:
+    members = {index for index, dim in enumerate(dims) if dim is not None}
     # Each example writes its own copy of an aliased operand.
     members.update(operand for operand, _ in call.aliases)
     inner = call.batched_operands
@@ -107,11 +125,7 @@ def _batch(axis: Any, operands: Any, dims: Any, *, call: CustomCall) -> tuple[An
         return jax.lax.expand_dims(operand, lacked) if lacked else operand
 
     arranged = [arrange(index, operand) for index, operand in enumerate(operands)]
-    results = primitive.bind(*arranged, call=batched(call, frozenset(members)))
-    # A Ref can be given back only a value that is batched along its own axis.
-    kept = {result: dims[operand] or 0 for operand, result in call.aliases}
-    places = [kept.get(index, 0) for index in range(len(results))]
-    return [jax.numpy.moveaxis(it, 0, at) for it, at in zip(results, places, strict=True)], places
+    return primitive.bind(*arranged, call=batched(call, frozenset(members)))
 
 
 def _plan_partitioning(context: Any, call: CustomCall) -> _partitioning.Plan | None:

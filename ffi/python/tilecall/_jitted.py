@@ -11,6 +11,7 @@ from ._binding import Binding
 from ._custom_call import CustomCall, Declared, Result
 from ._kernel import Candidate
 from ._lru import Lru
+from ._operand_faults import refuse_tested_scalars
 
 Function = Callable[..., Any]
 
@@ -54,7 +55,7 @@ def _make(
 ) -> Function:
     choices, outputs = [choice for _, choice in named], len(binding.results)
     prepared = [choice.candidate.prepared for choice in choices]
-    binding.refuse_tested([index for each in prepared for index in _native.tested_operands(each)])
+    refuse_tested_scalars(binding, prepared)
     writes = [write for each in prepared for write in _native.written_operands(each)]
 
     # A Ref that may change is an aliased operand, whose result comes after the outputs.

@@ -107,6 +107,7 @@ def attributes(plan: Plan) -> dict[str, Any]:
     for axis, length in enumerate(plan.lengths[: plan.axes]):
         found = {length, *(shape[axis] for shape in plan.operands if len(shape) > 1)}
         common = math.gcd(*found)
+        found.discard(1)  # Nothing is to shard that.
         shared = factors(common) if common > 1 else []
         along.append(
             {n: shared if shared and n == common else shared + factors(n // common) for n in found}
@@ -114,7 +115,9 @@ def attributes(plan: Plan) -> dict[str, Any]:
 
     def mapping(shape: Shape) -> Any:
         cut = plan.axes if len(shape) > 1 else 0
-        dims = [along[axis][n] if axis < cut else factors(n) for axis, n in enumerate(shape)]
+        dims = [
+            along[axis][n] if axis < cut and n > 1 else factors(n) for axis, n in enumerate(shape)
+        ]
         return sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get(dim) for dim in dims])
 
     operands, results = list(map(mapping, plan.operands)), list(map(mapping, plan.results))

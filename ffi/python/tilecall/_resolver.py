@@ -13,6 +13,7 @@ from ._errors import CompilationError
 from ._jit import JITFunction
 from ._jitted import Choice, Frame, Function
 from ._kernel import Grid, Kernel, Named
+from ._operand_faults import remark_on_scalars
 
 Zeroed = Sequence[int] | Callable[[Named], Sequence[int]]
 
@@ -83,7 +84,7 @@ class Resolver:
         try:
             candidates = kernel._candidates(self.binding.named, prepare)
         except CompilationError as error:
-            for remark in filter(None, (self.binding.remark(), self.reading.remark)):
+            for remark in filter(None, (remark_on_scalars(self.binding), self.reading.remark)):
                 error.add_note(remark)
             raise
         except TypeError as error:
