@@ -12,7 +12,8 @@ const KERNELS: &str = include_str!("../kernels/lengths.py");
 const STYLES: [&str; 6] = ["arithmetic", "accesses", "reductions", "dots", "branches", "loops"];
 const STAGES: [&str; 7] =
     ["front end", "simplify", "analyse", "plan", "lower", "llvm_passes", "llvm_codegen"];
-const TARGETS: [(&str, fn(Launch)); 2] = [
+type Compile = fn(Launch);
+const TARGETS: [(&str, Compile); 2] = [
     ("sm_90", |launch| drop(launch.compile(Target::Sm90).unwrap())),
     // SAFETY: this back end takes no stream.
     ("cpu", |launch| unsafe { launch.load(Backend::Cpu(Processor::Host)) }.unwrap()),

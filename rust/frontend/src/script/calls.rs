@@ -10,6 +10,8 @@ use crate::{Constant, Function};
 
 /// For one statement of a file or one heuristic, with all that it calls.
 const MAX_STATEMENTS: usize = 100_000;
+pub const MAX_STATEMENTS_IN_ALL: usize = 500_000;
+const ITEMS_PER_STATEMENT: usize = 64;
 const MAX_CALL_DEPTH: usize = 32;
 
 thread_local! {
@@ -64,6 +66,16 @@ pub fn count_statement() -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+/// Allows for a look at each item of a list, or each byte of a function. The next statement fails if that was too much.
+pub fn count_items(items: usize) {
+    STATEMENTS.set(STATEMENTS.get() + items.div_ceil(ITEMS_PER_STATEMENT));
+}
+
+/// The statements that have run since a file's own last began. An imported file's are its importer's.
+pub fn take_count() -> usize {
+    if CALL_DEPTH.get() == 0 { STATEMENTS.take() } else { 0 }
 }
 
 pub fn is_exhausted() -> bool {

@@ -4,8 +4,10 @@ use ruff_python_ast::{self as ast, Expr};
 use ruff_text_size::Ranged;
 
 use super::bindings::Bound;
+use super::dictionary::{Dictionary, Items};
+use super::known::Known;
 use super::reader::Reader;
-use super::values::{Dictionary, Items, Known, Plain, downcast, host, is_true, map_items};
+use super::values::{Plain, downcast, host, is_true, map_items};
 use crate::syntax::last_name;
 use crate::{Constant, Function, HostError, HostObject};
 

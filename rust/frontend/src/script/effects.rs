@@ -1,5 +1,7 @@
 //! What host code may do when it is not run, as far as its syntax tells.
 
+use std::collections::BTreeSet;
+
 use ruff_python_ast::name::Name;
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{self as ast, Expr, Pattern, Stmt};
@@ -27,7 +29,7 @@ pub struct Effects {
     /// What it changes in place, or changes a part of.
     pub changed: Vec<Path>,
     /// What it reads. Any function among these may be called.
-    pub read: Vec<Path>,
+    pub read: BTreeSet<Path>,
     /// What it calls, each with what the arguments read.
     pub calls: Vec<(Path, Vec<Path>)>,
     /// The names that it binds to objects which others may have, each with what those are read from.

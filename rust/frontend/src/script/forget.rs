@@ -10,11 +10,14 @@ use std::sync::Arc;
 use ruff_python_ast::Stmt;
 use ruff_python_ast::name::Name;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tilecall_ir::limits::with_enough_stack;
 
 use super::bindings::Bindings;
+use super::calls::count_items;
+use super::dictionary::Dictionary;
 use super::effects::{Effects, Path};
 use super::imports::{Importer, file_of};
-use super::values::{Dictionary, Plain, downcast};
+use super::values::{Plain, downcast};
 use crate::syntax::Assigned;
 use crate::{Constant, Function};
 
@@ -30,7 +33,10 @@ pub fn fingerprint(value: &Constant, parts: &mut Fingerprints) -> u64 {
         (key, own).hash(&mut hasher);
     };
     match (value, downcast::<Dictionary>(value)) {
-        (Constant::Tuple(items), _) => items.iter().for_each(|item| add("", item)),
+        (Constant::Tuple(items), _) => {
+            count_items(items.len());
+            items.iter().for_each(|item| add("", item));
+        }
         (_, Some(dict)) => dict.items.iter().for_each(|(key, item)| add(key, item)),
         (Constant::Int(number), _) => number.hash(&mut hasher),
         _ => format!("{value:?}").hash(&mut hasher),
@@ -133,7 +139,8 @@ impl<'a> Forgetter<'a> {
         // A function that calls itself gets this answer meanwhile.
         self.functions.insert(key, true);
         let (file, effects) = (self.scopes[file].clone(), Effects::of(&code.body));
-        let changed = stacker::maybe_grow(1 << 20, 4 << 20, || self.changed_by(&file, &effects));
+        count_items(code.text.text.len());
+        let changed = with_enough_stack(|| self.changed_by(&file, &effects));
         let is_parameter = |name: &Name| code.parameters.iter().any(|formal| formal.name == *name);
         let is_local = |name: &Name| is_parameter(name) || effects.bound.contains(name);
         changed.iter().filter(|path| !is_local(&path[0])).for_each(|it| self.change(&file, it));

@@ -10,7 +10,8 @@ use ruff_python_ast as ast;
 
 use super::Script;
 use super::bindings::{Bindings, Bound, without_value};
-use super::values::{Known, downcast, host};
+use super::known::Known;
+use super::values::{downcast, host};
 use crate::{Constant, HostError, HostObject, Module, Scope};
 
 /// The text of the file at a path or why it cannot be read, or `None` if there is no such file.

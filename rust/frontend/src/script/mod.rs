@@ -8,16 +8,18 @@
 //! | `bindings` | the names of a file, or of one call of a host function |
 //! | `reader`, `rewrite`, `calls` | statements, expressions and functions of host code |
 //! | `effects`, `forget` | what the code that is skipped might have changed |
-//! | `values` | the host's dicts, configurations and plain functions |
+//! | `values`, `dictionary`, `known` | the host's functions, dicts and configurations, and its library |
 //! | `decorators` | `jit`, `autotune` and `heuristics` |
 //! | `imports` | the language's modules, and the files beside this one |
 
 mod bindings;
 mod calls;
 mod decorators;
+mod dictionary;
 mod effects;
 mod forget;
 mod imports;
+mod known;
 mod reader;
 mod rewrite;
 mod values;
@@ -25,14 +27,16 @@ mod values;
 use std::sync::Arc;
 
 use ruff_python_ast::Stmt;
+use tilecall_ir::limits::with_enough_stack;
 use tilecall_ir::{DType, Element, Kernel};
 
 use self::bindings::Bindings;
 pub use self::decorators::{Autotune, Decorated};
+pub use self::dictionary::dictionary;
 pub use self::imports::ReadFile;
 use self::imports::{Importer, Prelude};
-use self::reader::Reader;
-pub use self::values::{dictionary, method};
+use self::reader::{Reader, reason};
+pub use self::values::method;
 use crate::error::Result;
 use crate::syntax::Text;
 use crate::{Argument, Constant, Error, Function, Scope};
@@ -58,7 +62,9 @@ impl Script {
         let globals = Bindings::new(None);
         // Anything but `__main__`, as when the file is imported.
         globals.bind("__name__", Ok("module".into()));
-        Reader::of_file(&text, &globals, Some(importer)).read_file(&text.parse()?);
+        with_enough_stack(|| {
+            Reader::of_file(&text, &globals, Some(importer)).read_file(&text.parse()?)
+        })?;
         Ok(Self(globals))
     }
 
@@ -101,13 +107,12 @@ pub fn evaluate(
     scope: Arc<dyn Scope>,
 ) -> Result<Constant, String> {
     let text = Text::new("<expression>", format!("({expression}\n)"), 1);
-    let statements = text.parse().map_err(|error| error.message().to_owned())?;
-    let [Stmt::Expr(statement)] = &statements[..] else {
-        return Err("it is not one expression".into());
-    };
     let bindings = Bindings::new(Some(Arc::new(Prelude(scope))));
     locals.into_iter().for_each(|(name, value)| bindings.bind(&name, Ok(value)));
-    Reader::of_file(&text, &bindings, None).value(&statement.value)
+    with_enough_stack(|| match &text.parse().map_err(reason)?[..] {
+        [Stmt::Expr(statement)] => Reader::of_file(&text, &bindings, None).value(&statement.value),
+        _ => Err("it is not one expression".into()),
+    })
 }
 
 /// Compiles the function `kernel` of a Python file.

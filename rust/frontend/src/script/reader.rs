@@ -8,22 +8,23 @@ use std::sync::Arc;
 use ruff_python_ast::name::Name;
 use ruff_python_ast::{self as ast, Expr, Stmt};
 use ruff_text_size::{Ranged, TextRange};
+use tilecall_ir::limits::with_enough_stack;
 
 use super::bindings::{Bindings, Bound};
-use super::calls::{Call, count_statement, deeper, is_exhausted};
+use super::calls::{
+    Call, MAX_STATEMENTS_IN_ALL, count_statement, deeper, is_exhausted, take_count,
+};
 use super::decorators::Decorated;
 use super::effects::{Effects, is_fresh};
 use super::forget::{Fingerprints, Forgetter, fingerprint, holds_any, is_mutable};
 use super::imports::Importer;
+use super::known::Known;
 use super::rewrite::rewrite;
-use super::values::{Known, Plain, downcast, host, is_true, within_limits};
+use super::values::{Plain, downcast, host, is_true, within_limits};
 use crate::eval::Evaluator;
 use crate::object::Object;
 use crate::syntax::{Assigned, Text};
 use crate::{Constant, Error, ErrorKind, Function, Module, Options, Scope, Source};
-
-/// Enough to copy and rewrite any expression that the parser lets through.
-const STACK_RESERVE: usize = 1 << 20;
 
 pub struct Reader<'a> {
     pub text: &'a Arc<Text>,
@@ -69,23 +70,30 @@ impl<'a> Reader<'a> {
         Ok(if let Flow::Return(value) = self.run(body)? { value } else { Constant::None })
     }
 
-    pub fn read_file(&mut self, body: &[Stmt]) {
-        for statement in body {
-            let statement = std::slice::from_ref(statement);
+    pub fn read_file(&mut self, body: &[Stmt]) -> Result<(), Error> {
+        let mut count = 0;
+        for statement in body.chunks(1) {
             if let Err(reason) = deeper(|| self.run(statement)) {
                 self.forget(statement, &reason);
+            }
+            count += take_count();
+            if count > MAX_STATEMENTS_IN_ALL {
+                let message =
+                    format!("the host code takes more than {MAX_STATEMENTS_IN_ALL} statements");
+                let error = Error::limit(message, "put it under `if __name__ == '__main__':`");
+                return Err(error.at(|| self.text.frame("<module>", statement[0].range())));
             }
         }
         for name in Effects::of(body).globals {
             self.bindings.bind(&name, Err("a function declares it `global`".into()));
         }
+        Ok(())
     }
 
     fn run(&mut self, body: &[Stmt]) -> Result<Flow, String> {
         for statement in body {
             count_statement()?;
-            match stacker::maybe_grow(STACK_RESERVE, 4 * STACK_RESERVE, || self.execute(statement))?
-            {
+            match with_enough_stack(|| self.execute(statement))? {
                 Flow::Next => {}
                 leaving => return Ok(leaving),
             }
@@ -303,8 +311,7 @@ impl<'a> Reader<'a> {
 
     fn object(&mut self, expr: &Expr) -> Result<Object, String> {
         let extra = Bindings::new(Some(self.bindings.scope()));
-        let rewritten =
-            stacker::maybe_grow(STACK_RESERVE, 4 * STACK_RESERVE, || rewrite(self, expr, &extra));
+        let rewritten = with_enough_stack(|| rewrite(self, expr, &extra));
         let expr = rewritten.ok_or_else(|| self.host_code(expr.range()))?;
         self.evaluator.forget_globals();
         let evaluated = self.evaluator.evaluate(self.text, &extra.scope(), &expr);

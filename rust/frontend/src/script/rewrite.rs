@@ -8,8 +8,9 @@ use ruff_python_ast::{self as ast, Expr};
 use ruff_text_size::{Ranged, TextRange};
 
 use super::bindings::Bindings;
+use super::known::Known;
 use super::reader::Reader;
-use super::values::{Known, host};
+use super::values::host;
 use crate::Constant;
 
 /// Replaces dicts, lambdas and `Config` by names that no source can hold, and binds them in `extra`.

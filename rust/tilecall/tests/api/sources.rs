@@ -128,12 +128,38 @@ fn a_name_that_host_code_may_have_changed_has_no_value() {
         ("try:\n    assert 0\n    X = 1\nexcept AssertionError:\n    X = 2", "line 3 is host code"),
         ("X = 1\nfor i in range(60000):\n    for j in range(60000):\n        X = j", "more than"),
         ("X = 1\nfor i in range(16):\n    X = lambda a=X, b=X: 0", "a tuple may hold"),
+        ("A = [0] * 60000\nfor i in range(30000):\n    X = Y = [1]\n    Y.append(i)", "more than"),
         ("def f():\n    return f()\nX = f()", "nested more than 32 deep"),
         ("def f(n):\n    a = f(n)\n    b = f(n)\n    return a\nX = f(1)", "more than"),
         ("X = {}\nfor i in range(100):\n    X = {'a': X, 'b': X}", "a tuple may hold"),
     ] {
         assert_refused(stored(&kernel(&format!("{code}\n{STORE_X}"))), ErrorKind::Compile, reason);
     }
+}
+
+#[test]
+fn host_code_that_never_ends_stops_the_reading() {
+    let endless = "for i in range(60000):\n    for j in range(60000): pass\n".repeat(1000);
+    assert_refused(
+        Source::parse("k.py", &endless),
+        ErrorKind::Compile,
+        "more than 500000 statements",
+    );
+}
+
+#[test]
+fn deep_host_code_needs_no_large_stack() {
+    let sum = " + 1".repeat(450);
+    let text = format!(
+        "def f(a):\n    return 0{sum}\nY = unknown(f){sum}\n@triton.heuristics({{'X': f}})\n\
+         @triton.jit\ndef k(out, X):\n    tl.store(out, X)\n"
+    );
+    let read = move || {
+        let kernel = kernel(&text);
+        (stored(&kernel).unwrap(), kernel.evaluate(&format!("1{sum}")).unwrap().as_int())
+    };
+    let thread = std::thread::Builder::new().stack_size(128 << 10).spawn(read).unwrap();
+    assert_eq!(thread.join().unwrap(), (450, Some(451)));
 }
 
 #[test]
