@@ -1,17 +1,13 @@
 """Fixtures that run one test on every back end, and have NVIDIA's assembler judge its PTX."""
 
-import functools
-import importlib.util
 import inspect
 import os
-import re
-import shutil
-import subprocess
 import zlib
 from pathlib import Path
 
 import pytest
 from back_ends import BACKENDS, CUDA, has_gpu
+from ptxas import assemble
 
 KERNEL_TESTS = Path(__file__).parent / "kernels"
 
@@ -22,28 +18,6 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Tests must neither fill the user's cache folder nor find their work done in it.
 os.environ["TILECALL_CACHE_SIZE"] = "0"
-
-
-@functools.cache
-def find_ptxas():
-    if found := os.environ.get("TILECALL_PTXAS") or shutil.which("ptxas"):
-        return found
-    nvidia = importlib.util.find_spec("nvidia")
-    for folder in nvidia.submodule_search_locations if nvidia else []:
-        for found in Path(folder).glob("*/bin/ptxas"):
-            return found
-    pytest.fail("ptxas was not found; run `pip install nvidia-cuda-nvcc`")
-
-
-def assemble(path):
-    ptx = path.read_text()
-    target = re.search(r"^\.target\s+(\w+)", ptx, re.MULTILINE)[1]
-    # Optimising takes most of the time, and bears on the verdict only where registers are pinned.
-    level = 3 if re.search("wgmma|maxnreg", ptx) else 0
-    command = [find_ptxas(), f"--gpu-name={target}", f"-O{level}", "-o", os.devnull, path]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode:
-        pytest.fail(f"ptxas refused {path}:\n{result.stderr}", pytrace=False)
 
 
 def pytest_runtest_setup(item):

@@ -1,5 +1,6 @@
-"""Runs other programs."""
+"""Finds and runs other programs."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -19,3 +20,10 @@ def find_program(name):
     """A program from the Python package of that name, in this environment or on the path."""
     found = shutil.which(name, path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     return found or pytest.fail(f"{name} is needed; run `pip install {name}`")
+
+
+def in_package(package, pattern):
+    """A file of an installed Python package, or None."""
+    spec = importlib.util.find_spec(package)
+    folders = spec.submodule_search_locations if spec else []
+    return next((path for folder in folders for path in Path(folder).glob(pattern)), None)

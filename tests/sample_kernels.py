@@ -52,3 +52,8 @@ def blocks(*sizes):
 
 def cover(meta):
     return tc.cdiv(meta["n"], meta["BLOCK"])
+
+
+def plus(x, y):
+    """`x + y` under JAX."""
+    return tc.call(x, y, kernel=add, out_shape=x, grid=cover, n=x.size)

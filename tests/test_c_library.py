@@ -1,13 +1,8 @@
 """C and C++ programs, built against the installed libtilecall, with a real PJRT plugin."""
 
 import fcntl
-import importlib.util
 import os
 import re
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,23 +10,12 @@ import pytest
 from back_ends import CUDA
 from native_build import ACCUMULATE, ROOT, built
 from native_kernels import accumulate
+from processes import find_program, in_package, run
 
 import tilecall as tc
 
 X = np.arange(1000, dtype=np.float32).reshape(10, 100)
 Y = np.ones_like(X)
-
-
-def run(*command, check=True, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert not (check and done.returncode), done.stdout + done.stderr
-    return done
-
-
-def in_package(package, pattern):
-    spec = importlib.util.find_spec(package)
-    folders = spec.submodule_search_locations if spec else []
-    return next((path for folder in folders for path in Path(folder).glob(pattern)), None)
 
 
 def cpu_plugin_file(name):
@@ -45,8 +29,7 @@ def programs(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "c-library"
     folder.mkdir(exist_ok=True)
-    cmake = shutil.which("cmake", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    assert cmake, "CMake is needed; run `pip install cmake`"
+    cmake = find_program("cmake")
     headers = os.environ.get("PJRT_INCLUDE_DIR") or cpu_plugin_file("include")
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

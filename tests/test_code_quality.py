@@ -6,7 +6,7 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import find_ptxas
+from ptxas import find_ptxas
 from sources import load_kernels
 from workloads import Array, groups
 

@@ -12,9 +12,9 @@ import jax
 import numpy as np
 import pytest
 from back_ends import CUDA
-from conftest import assemble, find_ptxas
 from native_build import ACCUMULATE, ROOT, built
 from native_kernels import accumulate, add
+from ptxas import assemble, find_ptxas
 
 import tilecall as tc
 

@@ -7,15 +7,11 @@ import pytest
 from jax.experimental.layout import Format, Layout
 from numpy.testing import assert_array_equal
 from odd_arrays import NUMPY_VIEWS, VIEWS, matrix, misaligned, packed_field, swapped
-from sample_kernels import add, cover, triple_plus_one
+from sample_kernels import cover, plus, triple_plus_one
 
 import tilecall as tc
 
 pytestmark = pytest.mark.usefixtures("platform")
-
-
-def plus(x, y):
-    return tc.call(x, y, kernel=add, out_shape=x, grid=cover, n=x.size)
 
 
 def update(x):

@@ -10,7 +10,7 @@ import pytest
 from jax import P
 from jax.sharding import AxisType
 from numpy.testing import assert_array_equal
-from sample_kernels import add, blocks, cover, put, triple_plus_one
+from sample_kernels import add, blocks, cover, plus, put, triple_plus_one
 
 import tilecall as tc
 import tilecall.language as tl
@@ -39,10 +39,6 @@ def ramp(*shape):
 
 def shard(mesh, x, *spec):
     return jax.device_put(x, jax.NamedSharding(mesh, P(*spec)))
-
-
-def plus(x, y):
-    return tc.call(x, y, kernel=add, out_shape=x, grid=cover, n=x.size)
 
 
 TUNED = tc.autotune(blocks(16, 64), key=[])(triple_plus_one)

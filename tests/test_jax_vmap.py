@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from back_ends import CUDA
 from numpy.testing import assert_allclose, assert_array_equal
-from sample_kernels import add, blocks, cover, gather, number_programs, triple_plus_one
+from sample_kernels import blocks, cover, gather, number_programs, plus, triple_plus_one
 
 import tilecall as tc
 import tilecall.language as tl
@@ -30,10 +30,6 @@ pytestmark = pytest.mark.usefixtures("platform")
 
 def numbers(*shape, dtype=np.float32):
     return np.random.default_rng(shape).integers(100, size=shape).astype(dtype)
-
-
-def plus(x, y):
-    return tc.call(x, y, kernel=add, out_shape=x, grid=cover, n=x.size)
 
 
 def run(f, *args):

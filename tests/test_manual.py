@@ -14,10 +14,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from conftest import find_ptxas
 from manual import PAGES, blocks, prose
 from native_build import ROOT, built
 from processes import run
+from ptxas import find_ptxas
 
 import tilecall as tc
 
