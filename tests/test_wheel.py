@@ -117,7 +117,7 @@ def test_an_llvm_that_lacks_libraries_is_refused(tmp_path):
         f"""case $* in
           --version) echo 22.1.0 ;;
           --libdir) echo {tmp_path} ;;
-          *--libfiles) echo "llvm-config: error: missing: {tmp_path}/libPolly.a" >&2; exit 1 ;;
+          *--libnames) echo libPolly.a libPollyISL.a ;;
           *--system-libs*) echo -lm {tmp_path}/libzstd.a ;;
         esac""",
     )
