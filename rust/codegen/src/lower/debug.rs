@@ -9,15 +9,6 @@ use crate::layout::{axis_bits, lowest_bits};
 use crate::llvm::{Effects, Val};
 
 impl<'c> Lowering<'_, 'c> {
-    fn when(&mut self, condition: Val<'c>, mut then: impl FnMut(&mut Self)) {
-        self.branch(condition, |this, taken| {
-            if taken {
-                then(this);
-            }
-            Vec::new()
-        });
-    }
-
     fn printf(&self, format: &str, fields: &[Val<'c>]) {
         let fields = [&[0, 1, 2].map(|axis| self.program_id(axis)), fields].concat();
         let args = [self.f.string(&format!("pid (%u, %u, %u) {format}\n")), self.f.record(&fields)];
@@ -27,13 +18,15 @@ impl<'c> Lowering<'_, 'c> {
     pub(super) fn print(&mut self, inst: Inst, prefix: &str, hex: bool) {
         let (args, prefix) = (&self.kernel[inst].args, prefix.replace('%', "%%").replace('\0', ""));
         if args.is_empty() {
-            self.when(self.owns(&self.uniform()), |this| this.printf(&prefix, &[]));
+            self.only_if(self.owns(&self.uniform()), |this| this.printf(&prefix, &[]));
         }
         for (at, &value) in args.iter().enumerate() {
             let label =
                 if args.len() > 1 { format!("{prefix}(operand {at}) ") } else { prefix.clone() };
             let tile = self.read_anyhow(value);
-            self.when(self.owns(&tile.layout), |this| this.print_tile(value, &tile, &label, hex));
+            self.only_if(self.owns(&tile.layout), |this| {
+                this.print_tile(value, &tile, &label, hex)
+            });
         }
     }
 
@@ -75,7 +68,7 @@ impl<'c> Lowering<'_, 'c> {
         let fails = self.f.both(self.f.xor(holds, self.f.bool(true)), self.owns(&tile.layout));
         // Locations are outside the cache key, so the code must not depend on them.
         let (message, name) = (message.replace('\0', ""), &self.kernel.name);
-        self.when(fails, |this| {
+        self.only_if(fails, |this| {
             let f = &this.f;
             let args = [
                 f.string(&message),

@@ -87,6 +87,16 @@ impl<'a> Analyses<'a> {
         !self.awaits_others && !self.may_overlap(self.origins.of(pointer), self.origins.written())
     }
 
+    /// Whether `inst` touches no memory but such.
+    pub fn is_steady(&self, inst: Inst) -> bool {
+        !self.accesses.contains_key(&inst) || self.is_read_only(self.kernel[inst].args[0])
+    }
+
+    /// Whether a multiprocessor can hold two programs that each take so much shared memory.
+    pub fn fits_twice(&self, bytes: u64) -> bool {
+        2 * bytes <= self.target.shared_limit().into()
+    }
+
     /// Whether `inst` does nothing where it stands, because its result is a view.
     pub fn makes_view(&self, inst: Inst) -> bool {
         self.kernel[inst].results.first().is_some_and(|&result| self.views.is_view(result))

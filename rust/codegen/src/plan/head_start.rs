@@ -11,10 +11,10 @@
 //! - keeping the ring throughout does not leave a program alone on its multiprocessor.
 
 use rustc_hash::FxHashMap;
-use tilecall_ir::{Inst, Op, Value};
+use tilecall_ir::{Inst, Value};
 
 use super::slice::Slice;
-use super::structure::{all_uses, with_nested};
+use super::structure::{all_uses, for_body, with_nested};
 use super::{Analyses, Pipeline};
 use crate::Optimisation;
 
@@ -30,9 +30,7 @@ pub struct HeadStart {
 
 impl HeadStart {
     pub fn new(cx: &Analyses, outer: Inst, pipelines: &FxHashMap<Inst, Pipeline>) -> Option<Self> {
-        let kernel = cx.kernel;
-        let is_for = matches!(kernel[outer].op, Op::For { .. });
-        let body = *kernel[outer].blocks.first().filter(|_| is_for)?;
+        let (kernel, body) = (cx.kernel, for_body(cx.kernel, outer)?);
         let mut pipelined = kernel.walk(body);
         pipelined.retain(|inst| pipelines.contains_key(inst));
         let [inner] = pipelined[..] else { return None };
@@ -47,17 +45,17 @@ impl HeadStart {
         }
         needed.extend(copying.iter().flat_map(|&inst| all_uses(kernel, inst)));
         let slice = Slice::for_values(cx, body, &needed);
-        let is_steady =
-            |inst: Inst| !cx.accesses.contains_key(&inst) || cx.is_read_only(kernel[inst].args[0]);
         let holds_nothing = |&value: &Value| cx.views.sources(kernel, value).is_empty();
         let is_legal = cx.structure.block_of(inner) == body
-            && copying.iter().flat_map(|&inst| with_nested(kernel, inst)).all(is_steady)
+            && copying
+                .iter()
+                .flat_map(|&inst| with_nested(kernel, inst))
+                .all(|inst| cx.is_steady(inst))
             && needed.iter().all(holds_nothing)
             && slice.is_light(cx, body, |pointer| cx.is_read_only(pointer));
 
-        let has_company = |bytes: u64| 2 * bytes <= cx.target.shared_limit().into();
         let ring = pipeline.bytes();
-        let is_free = has_company(ring) == has_company(ring + OTHER_BYTES);
+        let is_free = cx.fits_twice(ring) == cx.fits_twice(ring + OTHER_BYTES);
         (is_legal && is_free && cx.allows(Optimisation::HeadStart)).then_some(Self { inner, slice })
     }
 }

@@ -142,8 +142,6 @@ fn is_reader(cx: &Analyses, load: Inst, inst: Inst) -> bool {
 fn block_copies(cx: &Analyses, body: Block, loads: &[Inst], slice: &Slice) -> Option<Vec<Fetch>> {
     let kernel = cx.kernel;
     let is_light = |&value: &Value| bits_of(kernel, value) == 0 || cx.views.is_view(value);
-    let is_steady =
-        |inst: Inst| !cx.accesses.contains_key(&inst) || cx.is_read_only(kernel[inst].args[0]);
     let suits_one_warp = |inst: Inst| {
         let data = &kernel[inst];
         let holds_nothing =
@@ -152,13 +150,13 @@ fn block_copies(cx: &Analyses, body: Block, loads: &[Inst], slice: &Slice) -> Op
         let works_alone = data.op.is_elementwise()
             || operand_map(kernel, data).is_some()
             || data.args.iter().all(|&arg| bits_of(kernel, arg) == 0);
-        holds_nothing && works_alone && is_steady(inst)
+        holds_nothing && works_alone && cx.is_steady(inst)
     };
     let is_carried =
         |load: Inst| kernel[body].yields.iter().any(|&value| is_source(cx, load, value));
     let mut producer = slice.insts.iter().flat_map(|&inst| with_nested(kernel, inst));
     if !producer.all(suits_one_warp)
-        || loads.iter().any(|&load| !is_steady(load) || is_carried(load))
+        || loads.iter().any(|&load| !cx.is_steady(load) || is_carried(load))
     {
         return None;
     }

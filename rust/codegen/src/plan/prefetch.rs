@@ -12,7 +12,7 @@
 use tilecall_ir::{Inst, Op, Value};
 
 use super::slice::Slice;
-use super::structure::is_loop;
+use super::structure::{for_body, is_loop};
 use super::views::bits_of;
 use super::{Analyses, Fetched};
 use crate::Optimisation;
@@ -35,9 +35,7 @@ pub struct Prefetch {
 
 impl Prefetch {
     pub fn new(cx: &Analyses, looped: Inst, fetched: &Fetched) -> Option<Self> {
-        let kernel = cx.kernel;
-        let is_for = matches!(kernel[looped].op, Op::For { .. });
-        let body = *kernel[looped].blocks.first().filter(|_| is_for)?;
+        let (kernel, body) = (cx.kernel, for_body(cx.kernel, looped)?);
         let inside = kernel.walk(body);
         let is_innermost = !inside.iter().any(|&inst| is_loop(&kernel[inst].op));
         let is_candidate = |&inst: &Inst| {

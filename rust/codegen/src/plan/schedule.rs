@@ -270,7 +270,7 @@ impl Scheduler<'_> {
     fn has_company(&self) -> bool {
         let staged: u32 = self.plan.staged.values().map(|layout| layout.bytes()).sum();
         let bytes = self.pipeline.bytes() + u64::from(staged);
-        self.cx.thread_bits == WARP_GROUP_BITS && 2 * bytes <= self.cx.target.shared_limit().into()
+        self.cx.thread_bits == WARP_GROUP_BITS && self.cx.fits_twice(bytes)
     }
 
     fn runs_often(&self) -> bool {

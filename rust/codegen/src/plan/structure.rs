@@ -73,6 +73,11 @@ impl Structure {
     }
 }
 
+/// The body of `inst`, if that is a `for`.
+pub fn for_body(kernel: &Kernel, inst: Inst) -> Option<Block> {
+    matches!(kernel[inst].op, Op::For { .. }).then(|| kernel[inst].blocks[0])
+}
+
 pub fn is_loop(op: &Op) -> bool {
     matches!(op, Op::For { .. } | Op::While)
 }
