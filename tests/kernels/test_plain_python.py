@@ -94,6 +94,31 @@ def test_constants_stay_constant_in_a_builtin():
 
 
 @core.builtin
+def summed_by_halves(x, _semantic=None):
+    size, rounds = x.shape[0], 0
+    while size > 1:
+        size //= 2
+        rounds += 1
+        x = core.sum(core.reshape(x, (2, size), _semantic=_semantic), 0, _semantic=_semantic)
+    return x * 10 + rounds
+
+
+@core.builtin
+def counted_at_run_time(x, _semantic=None):
+    left, rounds = tl.max(x), 0
+    while left > 0:
+        x += rounds
+        left, rounds = left - 1, rounds + 1
+    return x
+
+
+def test_a_while_of_a_builtin_is_unrolled_and_cannot_carry_a_constant():
+    assert_same(apply(summed_by_halves, count((8,))), [283] * 8)
+    with pytest.raises(tc.CompilationError, match="`rounds` is the constant 0 before this loop"):
+        apply(counted_at_run_time, count((8,)))
+
+
+@core.builtin
 def is_constant(x, _semantic=None):
     return isinstance(x, tl.constexpr)
 
@@ -154,3 +179,19 @@ def test_an_aggregate_goes_round_a_loop_and_keeps_its_constants():
     assert_same(apply(with_an_aggregate, x), (4 * x * 100 + 4) * 2 + x)
     with pytest.raises(tc.CompilationError, match="assigning to this"):
         apply(with_a_changed_field, x)
+
+
+@core._aggregate
+class Repeated:
+    total: tl.tensor
+
+    @triton.jit
+    def __init__(self, x):
+        self.total = x
+        for _ in range(tl.max(x)):
+            self.total = self.total + x
+
+
+def test_a_field_that_is_set_in_a_run_time_loop_keeps_its_last_value():
+    x = count((8,), I32)
+    assert_same(apply(lambda x: Repeated(x).total, x), 8 * x)

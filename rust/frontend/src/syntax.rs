@@ -103,7 +103,7 @@ impl Text {
         let longest =
             self.longest_statement().map_err(|error| place(error, TextRange::default()))?;
         let stack = VISITOR_STACK_BYTES + longest * STACK_BYTES_PER_TOKEN;
-        stacker::maybe_grow(stack, 2 * stack, || {
+        limits::with_stack(stack, || {
             let parsed =
                 ruff_python_parser::parse_unchecked_source(&self.text, PySourceType::Python);
             if let Some(error) = parsed.errors().first() {

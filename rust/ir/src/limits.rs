@@ -23,6 +23,8 @@ pub const CODE_SIZE: usize = 250_000;
 /// What one program keeps of its tiles, on the CPU and in the interpreter.
 pub const TILE_MEMORY_BYTES: usize = 512 << 20;
 pub const DESCRIPTION_BYTES: usize = 64 << 20;
+/// An object takes far more memory once it is read than its shortest text does.
+pub const DESCRIPTION_OBJECTS: usize = 2_000_000;
 
 /// Enough to recurse over any syntax tree or kernel that is within the limits.
 const STACK_RESERVE: usize = 1 << 20;
@@ -73,6 +75,7 @@ mod tests {
             CODE_SIZE,
             TILE_MEMORY_BYTES,
             DESCRIPTION_BYTES,
+            DESCRIPTION_OBJECTS,
         ];
         assert_eq!(stated(), limits);
     }

@@ -1,16 +1,13 @@
-//! Loads, stores and atomics, through pointers, block pointers and descriptors.
+//! Loads and stores, through pointers, block pointers and descriptors.
 
 use std::rc::Rc;
 
-use tilecall_ir::{
-    AtomicOp, BinaryOp, CacheModifier, Comparison, DType, Element, Eviction, MemoryHints,
-    MemoryOrder, MemoryScope, Op, Value,
-};
+use tilecall_ir::{AtomicOp, BinaryOp, CacheModifier, DType, Eviction, MemoryHints, Op, Value};
 
-use super::{Call, Table};
+use super::{Call, Table, atomics};
 use crate::emit::{Access, Emitter, Window, WindowKind};
 use crate::error::Result;
-use crate::format::{dtype_name, type_name};
+use crate::format::type_name;
 use crate::object::Object;
 use crate::{Error, Padding, typing};
 
@@ -21,14 +18,6 @@ pub const FUNCTIONS: Table = &[
         load,
     ),
     ("store(pointer, value, mask=, boundary_check=, cache_modifier=, eviction_policy=)", store),
-    ("atomic_add(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Add)),
-    ("atomic_max(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Max)),
-    ("atomic_min(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Min)),
-    ("atomic_and(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::And)),
-    ("atomic_or(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Or)),
-    ("atomic_xor(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Xor)),
-    ("atomic_xchg(pointer, val, mask=, sem=, scope=)", |c| atomic(c, AtomicOp::Exchange)),
-    ("atomic_cas(pointer, cmp, val, sem=, scope=)", |c| atomic(c, AtomicOp::CompareExchange)),
     ("make_block_ptr(base, shape, strides, offsets, block_shape, order)", make_block_ptr),
     ("advance(base, offsets)", advance),
     ("make_tensor_descriptor(base, shape, strides, block_shape, padding_option=)", make_descriptor),
@@ -41,12 +30,12 @@ pub const DESCRIPTOR_METHODS: Table = &[
     ("store(desc, offsets, value)", descriptor_store),
     ("gather(desc, x_offsets, y_offset)", descriptor_load),
     ("scatter(desc, value, x_offsets, y_offset)", descriptor_store),
-    ("atomic_add(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Add)),
-    ("atomic_max(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Max)),
-    ("atomic_min(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Min)),
-    ("atomic_and(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::And)),
-    ("atomic_or(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Or)),
-    ("atomic_xor(desc, offsets, value)", |c| descriptor_atomic(c, AtomicOp::Xor)),
+    ("atomic_add(desc, offsets, value)", |c| atomics::on_descriptor(c, AtomicOp::Add)),
+    ("atomic_max(desc, offsets, value)", |c| atomics::on_descriptor(c, AtomicOp::Max)),
+    ("atomic_min(desc, offsets, value)", |c| atomics::on_descriptor(c, AtomicOp::Min)),
+    ("atomic_and(desc, offsets, value)", |c| atomics::on_descriptor(c, AtomicOp::And)),
+    ("atomic_or(desc, offsets, value)", |c| atomics::on_descriptor(c, AtomicOp::Or)),
+    ("atomic_xor(desc, offsets, value)", |c| atomics::on_descriptor(c, AtomicOp::Xor)),
 ];
 
 const LOAD_CACHES: [(&str, CacheModifier); 3] =
@@ -60,14 +49,6 @@ const STORE_CACHES: [(&str, CacheModifier); 4] = [
 const EVICTIONS: [(&str, Eviction); 2] =
     [("evict_first", Eviction::First), ("evict_last", Eviction::Last)];
 const PADDINGS: [(&str, Padding); 2] = [("zero", Padding::Zero), ("nan", Padding::Nan)];
-const ORDERS: [(&str, MemoryOrder); 4] = [
-    ("acquire", MemoryOrder::Acquire),
-    ("release", MemoryOrder::Release),
-    ("acq_rel", MemoryOrder::AcquireRelease),
-    ("relaxed", MemoryOrder::Relaxed),
-];
-const SCOPES: [(&str, MemoryScope); 3] =
-    [("gpu", MemoryScope::Device), ("cta", MemoryScope::Program), ("sys", MemoryScope::System)];
 
 fn hints(call: &mut Call, caches: &[(&str, CacheModifier)]) -> Result<MemoryHints> {
     Ok(MemoryHints {
@@ -78,12 +59,12 @@ fn hints(call: &mut Call, caches: &[(&str, CacheModifier)]) -> Result<MemoryHint
 }
 
 impl Access {
-    fn dtype(&self, ir: &Emitter) -> DType {
+    pub fn dtype(&self, ir: &Emitter) -> DType {
         ir.ty(self.pointers).element.pointee().unwrap_or(DType::U64)
     }
 
     /// `value` in the type and shape of the elements that are accessed.
-    fn fit(&self, ir: &mut Emitter, value: Value) -> Result<Value> {
+    pub fn fit(&self, ir: &mut Emitter, value: Value) -> Result<Value> {
         let (dtype, shape) = (self.dtype(ir), ir.shape(self.pointers));
         let value = ir.convert(value, dtype)?;
         ir.expand(value, &shape)
@@ -114,7 +95,7 @@ impl Access {
 }
 
 /// An access through plain pointers. They are broadcast against `widening`, and not otherwise.
-fn plain_access(call: &mut Call, widening: &[&str]) -> Result<Access> {
+pub fn plain_access(call: &mut Call, widening: &[&str]) -> Result<Access> {
     let mut pointers = call.tensor("pointer")?;
     if call.ir.ty(pointers).element.pointee().is_none() {
         return Err(call.wrong("pointer", "a pointer", "add the offsets to a pointer argument"));
@@ -206,76 +187,6 @@ fn store(call: &mut Call) -> Result<Object> {
     access.store(&mut call.ir, value, hints)
 }
 
-fn atomic(call: &mut Call, op: AtomicOp) -> Result<Object> {
-    let access = plain_access(call, &[])?;
-    let order = call.choice("sem", &ORDERS)?.unwrap_or(MemoryOrder::AcquireRelease);
-    let scope = call.choice("scope", &SCOPES)?.unwrap_or(MemoryScope::Device);
-    let mut operands = vec![call.tensor("val")?];
-    if op == AtomicOp::CompareExchange {
-        operands.push(call.tensor("cmp")?);
-    }
-    update(call, &access, Update { op, order, scope }, &operands).map(Object::Tensor)
-}
-
-#[derive(Clone, Copy)]
-struct Update {
-    op: AtomicOp,
-    order: MemoryOrder,
-    scope: MemoryScope,
-}
-
-impl Update {
-    /// Applies it to the elements' bits, read as `dtype`.
-    fn on_bits(self, ir: &mut Emitter, access: &Access, dtype: DType, operands: &[Value]) -> Value {
-        let Self { op, order, scope } = self;
-        let mut args = vec![ir.bitcast(access.pointers, Element::Pointer(dtype))];
-        args.extend(operands.iter().map(|&operand| ir.bitcast(operand, dtype)));
-        args.insert(2, access.mask);
-        let (ty, own) = (ir.ty(args[1]).clone(), access.dtype(ir));
-        let old = ir.value(Op::Atomic { op, order, scope }, &args, ty);
-        ir.bitcast(old, own)
-    }
-}
-
-fn update(call: &mut Call, access: &Access, update: Update, operands: &[Value]) -> Result<Value> {
-    use AtomicOp::*;
-    let dtype = access.dtype(&call.ir);
-    let supported = match update.op {
-        CompareExchange => dtype.bits() >= 16,
-        Add => dtype.bits() >= 32 || matches!(dtype, DType::F16 | DType::BF16),
-        And | Or | Xor | Min | Max | Exchange => dtype.bits() >= 32,
-    };
-    let integers = [true, false].map(|signed| typing::int_type(dtype.bits(), signed));
-    let (true, [Some(signed), Some(unsigned)]) = (supported, integers) else {
-        let message = format!("`{}` does not take {}", call.name, dtype_name(dtype));
-        return Err(Error::invalid(message, "keep the data in a 32-bit type"));
-    };
-    let ir = &mut call.ir;
-    let operands: Vec<_> =
-        operands.iter().map(|&operand| access.fit(ir, operand)).collect::<Result<_>>()?;
-    Ok(match update.op {
-        And | Or | Xor | Exchange | CompareExchange if dtype.is_float() => {
-            update.on_bits(ir, access, signed, &operands)
-        }
-        // As bits, positive floats are ordered like signed integers, and negative ones in reverse
-        // like unsigned integers.
-        Min | Max if dtype.is_float() => {
-            let bits = ir.bitcast(operands[0], signed);
-            let negative = ir.compare_with(Comparison::Lt, bits, 0);
-            let positive = ir.invert(negative)?;
-            let reversed = Update { op: if update.op == Max { Min } else { Max }, ..update };
-            let [up, down] = [(positive, update, signed), (negative, reversed, unsigned)].map(
-                |(lanes, update, dtype)| {
-                    let mask = ir.binary(BinaryOp::And, access.mask, lanes);
-                    update.on_bits(ir, &Access { mask, ..*access }, dtype, &operands)
-                },
-            );
-            ir.select(negative, down, up)
-        }
-        _ => update.on_bits(ir, access, dtype, &operands),
-    })
-}
-
 fn scalars(call: &mut Call, parameter: &str) -> Result<Vec<Value>> {
     let role = format!("each item of {}", call.role(parameter));
     call.tensors(parameter)?.into_iter().map(|value| call.ir.scalar(value, &role)).collect()
@@ -325,7 +236,7 @@ fn make_descriptor(call: &mut Call) -> Result<Object> {
 }
 
 /// The block at `offsets`, or the rows at `x_offsets`; and what lies outside the tensor.
-fn descriptor_access(call: &mut Call) -> Result<(Access, Padding)> {
+pub fn descriptor_access(call: &mut Call) -> Result<(Access, Padding)> {
     let descriptor = call.get("desc");
     let Object::Window(window) = &descriptor else {
         return Err(call.wrong(
@@ -364,10 +275,4 @@ fn descriptor_load(call: &mut Call) -> Result<Object> {
 fn descriptor_store(call: &mut Call) -> Result<Object> {
     let ((access, _), value) = (descriptor_access(call)?, call.tensor("value")?);
     access.store(&mut call.ir, value, MemoryHints::default())
-}
-
-fn descriptor_atomic(call: &mut Call, op: AtomicOp) -> Result<Object> {
-    let ((access, _), value) = (descriptor_access(call)?, call.tensor("value")?);
-    let relaxed = Update { op, order: MemoryOrder::Relaxed, scope: MemoryScope::Device };
-    update(call, &access, relaxed, &[value]).map(|_| Object::None)
 }

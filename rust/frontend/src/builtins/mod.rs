@@ -3,6 +3,7 @@
 //! A signature reads as in Python, except that an optional parameter is only marked, as in `mask=`.
 //! It then defaults to `None`, and the function says what that means.
 
+mod atomics;
 mod call;
 mod console;
 mod debug;
@@ -37,6 +38,7 @@ type Body = fn(&mut Call) -> Result<Object>;
 type Table = &'static [(&'static str, Body)];
 
 const TABLES: &[(Module, Table)] = &[
+    (Module::Language, atomics::FUNCTIONS),
     (Module::Language, debug::FUNCTIONS),
     (Module::Language, dot::FUNCTIONS),
     (Module::Language, libdevice::FUNCTIONS),

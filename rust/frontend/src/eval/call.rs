@@ -6,17 +6,15 @@ use std::sync::Arc;
 
 use ruff_python_ast::{self as ast, Expr};
 use ruff_text_size::TextRange;
-use tilecall_ir::{DType, Kernel};
+use tilecall_ir::Kernel;
 
-use super::Evaluator;
 use super::aggregate::is_aggregate;
 use super::stmt::End;
+use super::{Arguments, Evaluator};
 use crate::error::Result;
 use crate::object::Object;
-use crate::syntax::{self, Code, Formal, Passing, Text};
-use crate::{
-    Constant, Error, Fields, Function, HostObject, Module, Parameter, Scope, builtins, limits,
-};
+use crate::syntax::{Code, Formal, Passing, Text};
+use crate::{Error, Fields, Function, HostObject, Module, Scope, builtins, limits};
 
 /// Through these, Triton hands its compiler to plain Python functions, which hand it on.
 const COMPILER_PARAMETERS: [&str; 3] = ["_semantic", "_generator", "_builder"];
@@ -28,75 +26,6 @@ pub struct Closure {
     enclosing: usize,
     /// One for each parameter.
     defaults: Vec<Option<Object>>,
-}
-
-#[derive(Default)]
-pub struct Arguments {
-    pub positional: Vec<Object>,
-    pub keywords: Vec<(String, Object)>,
-}
-
-impl Arguments {
-    pub fn positional(positional: Vec<Object>) -> Self {
-        Self { positional, keywords: Vec::new() }
-    }
-
-    /// Matches arguments to parameters as Python does. Those not given are `None`.
-    pub fn bind(
-        self,
-        function: &str,
-        parameters: &[(&str, Passing)],
-    ) -> Result<Vec<Option<Object>>> {
-        let given = self.positional.len();
-        let mut positional = self.positional.into_iter();
-        let mut bound = Vec::new();
-        for (_, passing) in parameters {
-            bound.push(match passing {
-                Passing::Position | Passing::Either => positional.next(),
-                Passing::Rest => Some(Object::tuple(positional.by_ref().collect())?),
-                Passing::Keyword => None,
-            });
-        }
-        let usage = || usage(function, parameters);
-        if positional.len() > 0 {
-            let most = given - positional.len();
-            let message =
-                format!("`{function}` takes {most} positional arguments, but got {given}");
-            return Err(Error::invalid(message, usage()));
-        }
-        let by_name = |passing| matches!(passing, Passing::Either | Passing::Keyword);
-        for (keyword, value) in self.keywords {
-            let found =
-                parameters.iter().position(|&(name, passing)| name == keyword && by_name(passing));
-            let Some(at) = found else {
-                let message = format!("`{function}` has no parameter `{keyword}`");
-                return Err(Error::unknown(
-                    message,
-                    &keyword,
-                    parameters.iter().map(|(name, _)| name),
-                    usage(),
-                ));
-            };
-            if bound[at].replace(value).is_some() {
-                return Err(Error::invalid(format!("`{function}` got `{keyword}` twice"), usage()));
-            }
-        }
-        Ok(bound)
-    }
-
-    pub fn missing(function: &str, parameter: &str, parameters: &[(&str, Passing)]) -> Error {
-        Error::invalid(
-            format!("`{function}` needs the argument `{parameter}`"),
-            usage(function, parameters),
-        )
-    }
-}
-
-fn usage(function: &str, parameters: &[(&str, Passing)]) -> String {
-    let star = |passing| if passing == Passing::Rest { "*" } else { "" };
-    let names: Vec<_> =
-        parameters.iter().map(|&(name, passing)| format!("{}{name}", star(passing))).collect();
-    format!("it is called as `{function}({})`", names.join(", "))
 }
 
 fn signature(code: &Code) -> Vec<(&str, Passing)> {
@@ -128,17 +57,6 @@ impl Evaluator {
         Ok(self.ir.finish())
     }
 
-    pub fn parameters(mut self, function: &Function) -> Result<Vec<Parameter>> {
-        let code = function.code()?;
-        let describe = |(at, formal): (usize, &Formal)| {
-            let (constexpr, dtype) = self.parameter_annotation(function, formal)?;
-            // A default that has no value matters only to a call that relies on it.
-            let default = self.default(function, at).ok().flatten().and_then(|it| it.to_constant());
-            Ok(Parameter { name: formal.name.to_string(), constexpr, dtype, default })
-        };
-        code.parameters.iter().enumerate().map(describe).collect()
-    }
-
     /// Evaluates an expression that is in no function.
     pub fn evaluate(
         &mut self,
@@ -147,65 +65,6 @@ impl Evaluator {
         expr: &Expr,
     ) -> Result<Object> {
         self.activate("<module>", text, scope, None, |this| this.eval(expr))
-    }
-
-    /// Whether a parameter is a `tl.constexpr`, and its number type.
-    fn parameter_annotation(
-        &mut self,
-        function: &Function,
-        formal: &Formal,
-    ) -> Result<(bool, Option<DType>)> {
-        let Some(written) = &formal.annotation else { return Ok((false, None)) };
-        let annotation = match function.scope.annotation(&formal.name).map_err(Error::host)? {
-            Some(constant) => Object::from_constant(&constant)?,
-            // As in Python, an annotation that means nothing here is no error.
-            None => self
-                .evaluate(&function.code()?.text, &function.scope, written)
-                .unwrap_or(Object::None),
-        };
-        let constexpr =
-            is_constexpr(&annotation) || syntax::last_name(written) == Some("constexpr");
-        let named = |name: &str| {
-            let name = name.rsplit('.').next()?;
-            let member =
-                Module::Language.member(name).or_else(|| Module::PythonBuiltins.member(name));
-            Object::from_constant(&member.or_else(|| DType::from_name(name).map(Constant::from))?)
-                .ok()
-        };
-        let annotation =
-            if let Object::Str(name) = &annotation { named(name) } else { Some(annotation) };
-        let dtype = match annotation {
-            Some(Object::Type(ty)) if ty.is_scalar() => ty.element.number(),
-            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "int") => {
-                Some(DType::I32)
-            }
-            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "float") => {
-                Some(DType::F32)
-            }
-            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "bool") => {
-                Some(DType::Bool)
-            }
-            _ => None,
-        };
-        Ok((constexpr, dtype))
-    }
-
-    pub(super) fn means_constexpr(&mut self, annotation: &Expr) -> bool {
-        syntax::last_name(annotation) == Some("constexpr")
-            || self.eval(annotation).is_ok_and(|annotation| is_constexpr(&annotation))
-    }
-
-    fn default(&mut self, function: &Function, position: usize) -> Result<Option<Object>> {
-        let code = function.code()?;
-        let Formal { name, default: Some(written), .. } = &code.parameters[position] else {
-            return Ok(None);
-        };
-        match function.default(name).map_err(Error::host)? {
-            Some(constant) => Object::from_constant(&constant).map(Some),
-            None => {
-                self.deeper(|this| this.evaluate(&code.text, &function.scope, written)).map(Some)
-            }
-        }
     }
 
     pub(super) fn closure(&mut self, code: Arc<Code>, at: TextRange) -> Result<Object> {
@@ -315,7 +174,7 @@ impl Evaluator {
     }
 
     /// Runs `body` one call further down.
-    fn deeper<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn deeper<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.call_depth == limits::CALL_DEPTH {
             let message = format!("calls are nested more than {} deep", limits::CALL_DEPTH);
             return Err(Error::limit(
@@ -364,14 +223,6 @@ impl Evaluator {
         let keyword = |(name, value): &(String, Object)| Ok((name.clone(), constant(value)?));
         let keywords: Vec<_> = arguments.keywords.iter().map(keyword).collect::<Result<_>>()?;
         Object::from_constant(&callee.call(&positional, &keywords).map_err(Error::host)?)
-    }
-}
-
-fn is_constexpr(annotation: &Object) -> bool {
-    match annotation {
-        Object::Builtin(class) => class.is(Module::Language, "constexpr"),
-        Object::Str(source) => source.rsplit('.').next() == Some("constexpr"),
-        _ => false,
     }
 }
 

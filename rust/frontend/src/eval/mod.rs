@@ -2,12 +2,17 @@
 //! instructions for what is not.
 
 mod aggregate;
+mod arguments;
 mod assign;
 mod attribute;
 mod branch;
 mod call;
+mod draft;
 mod expr;
+mod f_string;
 mod loops;
+mod operators;
+mod parameters;
 mod scope;
 mod stmt;
 
@@ -19,7 +24,8 @@ use tilecall_ir::limits::with_enough_stack;
 use tilecall_ir::{Block, Kernel, Location, Span};
 
 pub use self::aggregate::{Instance, is_aggregate};
-pub use self::call::{Arguments, Closure};
+pub use self::arguments::Arguments;
+pub use self::call::Closure;
 use self::scope::{Activation, Path};
 use crate::emit::{Emitter, UNROLL_LESS};
 use crate::error::Result;

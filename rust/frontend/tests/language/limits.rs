@@ -22,6 +22,7 @@ fn each_limit_has_its_error() {
         (nested("", "+1", 20_000), too_deep),
         (nested("", ".T", 20_000), too_deep),
         (nested("(", ")", 100_000), "a statement has more than 50000 tokens"),
+        ("a".repeat(1001), "a name or a number has more than 1000 bytes"),
         ("pass\n".repeat(1 << 20), "the source is longer than 4194304 bytes"),
         (
             "if n:\n    return\n".repeat(200),
@@ -40,6 +41,25 @@ fn each_limit_has_its_error() {
             "a tuple may hold 65536 items, nested 64 deep",
         ),
         (
+            "n = (n,)\nfor _ in tl.static_range(99):\n    n = (n.__add__,)".into(),
+            "a tuple may hold 65536 items, nested 64 deep",
+        ),
+        (
+            "tl.static_print(*range(60000), sep='a' * 60000)".into(),
+            "the kernel takes more than 10000000 steps to compile",
+        ),
+        (
+            "tl.map_elementwise(tl.add, *[tl.arange(0, 2**20)] * 999, pack=2**20)".into(),
+            "the kernel has more than 500000 instructions",
+        ),
+        // On tiles, each loop's test is copied twice.
+        (
+            "def f(x, k=40):\n    while k and f(x, k - 1) > x:\n        x += 1\n    return x\n\
+             tl.map_elementwise(f, tl.arange(0, 2))"
+                .into(),
+            "the kernel has more than 500000 instructions",
+        ),
+        (
             "for _ in tl.static_range(65536):\n    for _ in tl.static_range(65536):\n        pass"
                 .into(),
             "the kernel takes more than 10000000 steps to compile",
@@ -51,6 +71,14 @@ fn each_limit_has_its_error() {
     ] {
         assert_eq!(on_a_small_stack(body), Err((ErrorKind::Limit, message.into())));
     }
+}
+
+#[test]
+fn an_error_quotes_only_part_of_a_long_line() {
+    let line = format!("{}unknown  # {}", "n; ".repeat(9000), "é".repeat(99_999));
+    let error = compile(&file_with("n", &line), "i32", &[]).unwrap_err();
+    let frame = &error.frames()[0];
+    assert!(frame.text.len() <= 1000 && frame.text[frame.columns.clone()] == *"unknown");
 }
 
 #[test]

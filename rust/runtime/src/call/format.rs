@@ -15,7 +15,6 @@ use super::{
 use crate::{Options, Program};
 
 const FORMAT: u64 = 1;
-const MAX_BYTES: usize = tilecall_ir::limits::DESCRIPTION_BYTES;
 
 /// What every format begins with.
 #[derive(Deserialize)]
@@ -262,8 +261,12 @@ impl StoredCandidate {
 }
 
 fn check_size(bytes: &[u8]) -> Result<(), String> {
-    if bytes.len() > MAX_BYTES {
-        return Err(format!("it has {} bytes, and the limit is {MAX_BYTES}", bytes.len()));
+    use tilecall_ir::limits::{DESCRIPTION_BYTES, DESCRIPTION_OBJECTS};
+    if bytes.len() > DESCRIPTION_BYTES {
+        return Err(format!("it has {} bytes, and the limit is {DESCRIPTION_BYTES}", bytes.len()));
+    }
+    if bytes.iter().filter(|&&byte| byte == b'{').count() > DESCRIPTION_OBJECTS {
+        return Err(format!("it has more than {DESCRIPTION_OBJECTS} objects"));
     }
     Ok(())
 }

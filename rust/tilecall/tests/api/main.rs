@@ -4,6 +4,7 @@ mod builder;
 mod calls;
 mod damage;
 mod gpu;
+mod limits;
 mod sources;
 
 // The runtime's simulated driver, and the parts of the example.

@@ -1,0 +1,94 @@
+//! What the annotations and defaults of a function's parameters mean.
+
+use ruff_python_ast::Expr;
+use tilecall_ir::DType;
+
+use super::Evaluator;
+use crate::error::Result;
+use crate::object::Object;
+use crate::syntax::{self, Formal};
+use crate::{Constant, Error, Function, Module, Parameter};
+
+impl Evaluator {
+    pub fn parameters(mut self, function: &Function) -> Result<Vec<Parameter>> {
+        let code = function.code()?;
+        let describe = |(at, formal): (usize, &Formal)| {
+            let (constexpr, dtype) = self.parameter_annotation(function, formal)?;
+            // A default that has no value matters only to a call that relies on it.
+            let default = self.default(function, at).ok().flatten().and_then(|it| it.to_constant());
+            Ok(Parameter { name: formal.name.to_string(), constexpr, dtype, default })
+        };
+        code.parameters.iter().enumerate().map(describe).collect()
+    }
+
+    /// Whether a parameter is a `tl.constexpr`, and its number type.
+    pub(super) fn parameter_annotation(
+        &mut self,
+        function: &Function,
+        formal: &Formal,
+    ) -> Result<(bool, Option<DType>)> {
+        let Some(written) = &formal.annotation else { return Ok((false, None)) };
+        let annotation = match function.scope.annotation(&formal.name).map_err(Error::host)? {
+            Some(constant) => Object::from_constant(&constant)?,
+            // As in Python, an annotation that means nothing here is no error.
+            None => self
+                .evaluate(&function.code()?.text, &function.scope, written)
+                .unwrap_or(Object::None),
+        };
+        let constexpr =
+            is_constexpr(&annotation) || syntax::last_name(written) == Some("constexpr");
+        let named = |name: &str| {
+            let name = name.rsplit('.').next()?;
+            let member =
+                Module::Language.member(name).or_else(|| Module::PythonBuiltins.member(name));
+            Object::from_constant(&member.or_else(|| DType::from_name(name).map(Constant::from))?)
+                .ok()
+        };
+        let annotation =
+            if let Object::Str(name) = &annotation { named(name) } else { Some(annotation) };
+        let dtype = match annotation {
+            Some(Object::Type(ty)) if ty.is_scalar() => ty.element.number(),
+            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "int") => {
+                Some(DType::I32)
+            }
+            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "float") => {
+                Some(DType::F32)
+            }
+            Some(Object::Builtin(class)) if class.is(Module::PythonBuiltins, "bool") => {
+                Some(DType::Bool)
+            }
+            _ => None,
+        };
+        Ok((constexpr, dtype))
+    }
+
+    pub(super) fn means_constexpr(&mut self, annotation: &Expr) -> bool {
+        syntax::last_name(annotation) == Some("constexpr")
+            || self.eval(annotation).is_ok_and(|annotation| is_constexpr(&annotation))
+    }
+
+    pub(super) fn default(
+        &mut self,
+        function: &Function,
+        position: usize,
+    ) -> Result<Option<Object>> {
+        let code = function.code()?;
+        let Formal { name, default: Some(written), .. } = &code.parameters[position] else {
+            return Ok(None);
+        };
+        match function.default(name).map_err(Error::host)? {
+            Some(constant) => Object::from_constant(&constant).map(Some),
+            None => {
+                self.deeper(|this| this.evaluate(&code.text, &function.scope, written)).map(Some)
+            }
+        }
+    }
+}
+
+fn is_constexpr(annotation: &Object) -> bool {
+    match annotation {
+        Object::Builtin(class) => class.is(Module::Language, "constexpr"),
+        Object::Str(source) => source.rsplit('.').next() == Some("constexpr"),
+        _ => false,
+    }
+}
