@@ -48,8 +48,8 @@ def jitted(body):
     return kernel
 
 
-def on_a_small_stack(work):
-    usual = threading.stack_size(128 << 10)
+def on_a_small_stack(work, kibibytes=128):
+    usual = threading.stack_size(kibibytes << 10)
     try:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(work).result()
@@ -190,6 +190,16 @@ def test_too_many_large_tiles_at_once_are_refused():
 
 
 def test_cpu_code_with_a_large_frame_runs_on_a_small_stack():
-    body = "at = tl.arange(0, 64)\nx = tl.load(p + at % 4) + at\n"
-    body += "for k in tl.static_range(700):\n tl.store(p + at % 4, x * k, at < 4)"
-    assert launch(body).tolist() == [0, 699, 2 * 699, 3 * 699]
+    # One loop holds every term, and spills a vector for each.
+    body = (
+        "x = tl.arange(0, 256)\n"
+        "def total(first, count):\n"
+        " if count == 1:\n"
+        "  return x ^ (n + first)\n"
+        " return total(first, count // 2) + total(first + count // 2, count // 2)\n"
+        "tl.store(p, tl.max(total(0, 1024)))"
+    )
+    kernel, out = jitted(body), np.zeros(1, np.int32)
+    kernel[1](out.copy(), 0)
+    on_a_small_stack(lambda: kernel[1](out, 0), kibibytes=32)
+    assert out[0] == sum(range(1024))

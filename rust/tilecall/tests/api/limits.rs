@@ -47,6 +47,7 @@ fn host_code_that_is_past_a_limit_gives_no_value() {
         let stores_x = "@triton.jit\ndef k(out, n):\n    tl.store(out, X)\n";
         for code in [
             "def f():\n    return f()\nX = f()",
+            "def f():\n    return len([0] * 60000)\nX = [f() for _ in range(60000)]",
             "X = 2**2**40",
             "X = [0] * 10**12",
             "X = [0 for a in range(60000) for b in range(60000)]",
