@@ -23,6 +23,10 @@ fn main() {
     if words.iter().any(|word| word == "growth") {
         return growth::table(&words);
     }
+    if !words.iter().any(|word| word == "--bench") {
+        // Under `cargo test`, which runs everything once.
+        growth::table(&["1".into()]);
+    }
     let mut criterion = Criterion::default()
         .sample_size(20)
         .nresamples(10_000)
