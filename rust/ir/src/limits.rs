@@ -2,6 +2,9 @@
 //! `docs/limits.md` states them.
 
 pub const SOURCE_BYTES: usize = 4 << 20;
+/// For one statement of a file that is read without Python, or one heuristic, with all that it calls.
+pub const HOST_STATEMENTS: usize = 100_000;
+pub const HOST_STATEMENTS_IN_ALL: usize = 500_000;
 pub const TOKENS_IN_A_STATEMENT: usize = 50_000;
 pub const NAME_BYTES: usize = 1_000;
 /// Of statements and expressions in the source. Each operator of `a + b + c` adds a level.
@@ -59,6 +62,8 @@ mod tests {
     fn the_manual_states_each_limit() {
         let limits = [
             SOURCE_BYTES,
+            HOST_STATEMENTS,
+            HOST_STATEMENTS_IN_ALL,
             TOKENS_IN_A_STATEMENT,
             NAME_BYTES,
             SYNTAX_DEPTH,

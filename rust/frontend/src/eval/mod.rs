@@ -99,6 +99,10 @@ impl Evaluator {
         self.activations[self.current].text.line_number(range)
     }
 
+    pub fn steps(&self) -> usize {
+        self.steps
+    }
+
     /// Counts work against the limits.
     pub fn charge(&mut self, steps: usize) -> Result<()> {
         self.steps += steps;

@@ -2,15 +2,14 @@
 
 use std::cell::Cell;
 
+use tilecall_ir::limits::HOST_STATEMENTS;
+
 use super::bindings::{Bindings, Bound};
 use super::reader::{Reader, reason};
 use crate::eval::Arguments;
 use crate::object::Object;
 use crate::{Constant, Function};
 
-/// For one statement of a file or one heuristic, with all that it calls.
-const MAX_STATEMENTS: usize = 100_000;
-pub const MAX_STATEMENTS_IN_ALL: usize = 500_000;
 const ITEMS_PER_STATEMENT: usize = 64;
 const MAX_CALL_DEPTH: usize = 32;
 
@@ -62,7 +61,7 @@ pub struct Call<'a> {
 pub fn count_statement() -> Result<(), String> {
     STATEMENTS.set(STATEMENTS.get() + 1);
     if is_exhausted() {
-        Err(format!("it takes more than {MAX_STATEMENTS} statements"))
+        Err(format!("it takes more than {HOST_STATEMENTS} statements"))
     } else {
         Ok(())
     }
@@ -79,7 +78,7 @@ pub fn take_count() -> usize {
 }
 
 pub fn is_exhausted() -> bool {
-    STATEMENTS.get() > MAX_STATEMENTS
+    STATEMENTS.get() > HOST_STATEMENTS
 }
 
 pub fn deeper<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {

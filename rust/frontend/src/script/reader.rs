@@ -8,12 +8,10 @@ use std::sync::Arc;
 use ruff_python_ast::name::Name;
 use ruff_python_ast::{self as ast, Expr, Stmt};
 use ruff_text_size::{Ranged, TextRange};
-use tilecall_ir::limits::with_enough_stack;
+use tilecall_ir::limits::{HOST_STATEMENTS_IN_ALL, with_enough_stack};
 
 use super::bindings::{Bindings, Bound};
-use super::calls::{
-    Call, MAX_STATEMENTS_IN_ALL, count_statement, deeper, is_exhausted, take_count,
-};
+use super::calls::{Call, count_items, count_statement, deeper, is_exhausted, take_count};
 use super::decorators::Decorated;
 use super::effects::{Effects, is_fresh};
 use super::forget::{Fingerprints, Forgetter, fingerprint, holds_any, is_mutable};
@@ -67,7 +65,10 @@ impl<'a> Reader<'a> {
 
     /// What a function's body returns.
     pub fn result(&mut self, body: &[Stmt]) -> Bound {
-        Ok(if let Flow::Return(value) = self.run(body)? { value } else { Constant::None })
+        let flow = self.run(body);
+        // Each call has an evaluator of its own, so a few statements could hide much work.
+        count_items(self.evaluator.steps() / 4);
+        Ok(if let Flow::Return(value) = flow? { value } else { Constant::None })
     }
 
     pub fn read_file(&mut self, body: &[Stmt]) -> Result<(), Error> {
@@ -77,9 +78,9 @@ impl<'a> Reader<'a> {
                 self.forget(statement, &reason);
             }
             count += take_count();
-            if count > MAX_STATEMENTS_IN_ALL {
+            if count > HOST_STATEMENTS_IN_ALL {
                 let message =
-                    format!("the host code takes more than {MAX_STATEMENTS_IN_ALL} statements");
+                    format!("the host code takes more than {HOST_STATEMENTS_IN_ALL} statements");
                 let error = Error::limit(message, "put it under `if __name__ == '__main__':`");
                 return Err(error.at(|| self.text.frame("<module>", statement[0].range())));
             }
@@ -306,7 +307,10 @@ impl<'a> Reader<'a> {
             let inner = self.value(inner)?;
             return self.decorate(&call.func, inner);
         }
-        constant(&self.object(expr)?)
+        let object = self.object(expr)?;
+        // A constant shares nothing, so it takes far more memory than the object does.
+        self.evaluator.charge(2 * object.weight()).map_err(reason)?;
+        constant(&object)
     }
 
     fn object(&mut self, expr: &Expr) -> Result<Object, String> {
