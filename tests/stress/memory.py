@@ -20,7 +20,6 @@ from tilecall import _native
 MIB = 1 << 20
 # The driver takes memory for code 2 MiB at a time.
 DEVICE_SLACK = 4 * MIB
-KERNELS_IN_A_CHAIN = 20
 
 
 class HeapInfo(ctypes.Structure):
@@ -69,26 +68,26 @@ def launches(run: Run, route: Route) -> None:
 
 
 def kernels(run: Run, route: Route) -> None:
-    filling, total = (60, 200) if run.short else (3000, 5000)
+    # Long chains keep what XLA spends on each program out of the figures.
+    filling, total, length = (60, 200, 20) if run.short else (3000, 5000, 100)
     if run.short:
         _native.limit_caches(16)
     cores, compiles = len(os.sched_getaffinity(0)), tc.cache_info().compiles
 
     def chain(first: int) -> None:
-        salts = range(100 + first, 100 + first + KERNELS_IN_A_CHAIN)
+        salts = range(100 + first, 100 + first + length)
         # Half are specialisations of one function, and half are functions that are then dropped.
         check(route, [plain_step(salt, mix if salt % 2 else tc.jit(mix.fn)) for salt in salts])
 
     def compile_kernels(first: int, end: int) -> None:
-        in_threads(min(cores, 12), chain, range(first, end, KERNELS_IN_A_CHAIN))
+        in_threads(min(cores, 12), chain, range(first, end, length))
         if jax := sys.modules.get("jax"):
             jax.clear_caches()  # They are bounded too, but far from full.
 
     compile_kernels(0, filling)
     what, count = f"kernels {filling:,} to {total:,}", total - filling
-    # A kernel takes over 100 KiB. The gaps in the heap count as resident, and go on growing for
-    # some thousands of kernels after what is in use has stopped.
-    slack = {"heap": MIB + 1024 * count, "rss": 4 * MIB + 24 * 1024 * count}
+    # A kernel keeps some 15 KiB of the heap. The gaps in the heap count as resident too.
+    slack = {"heap": MIB + 1024 * count, "rss": 2 * MIB + 4096 * count}
     require_flat(route, what, lambda: compile_kernels(filling, total), **slack)
     assert tc.cache_info().compiles - compiles == total, "the kernels were not all distinct"
 

@@ -1,44 +1,21 @@
 //! Optimises a function for the host, and loads its machine code into this process.
 
-use std::ffi::CStr;
-use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use inkwell::OptimizationLevel;
 use inkwell::attributes::{Attribute, AttributeLoc};
-use inkwell::llvm_sys::core::LLVMCreateMemoryBufferWithMemoryRangeCopy;
-use inkwell::llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
-use inkwell::llvm_sys::orc2::lljit::*;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{
     CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine,
 };
 
-use super::simd::ENTRY;
+pub use super::linker::Loaded;
 use crate::CompileError;
 
 /// The code arrives vectorised. What is left is to tidy up and to hoist.
 const PASSES: &str = "function(lower-expect,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,\
                       loop-mssa(licm),early-cse,adce)";
-
-/// Machine code, which is unloaded when this is dropped.
-pub struct Loaded {
-    jit: LLVMOrcLLJITRef,
-    pub entry: usize,
-}
-
-// SAFETY: the JIT is not tied to a thread, and is touched again only to be dropped.
-unsafe impl Send for Loaded {}
-// SAFETY: a shared reference gives only the address.
-unsafe impl Sync for Loaded {}
-
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        // SAFETY: this owns the JIT. If unloading fails, the memory merely stays.
-        let _ = unsafe { checked(LLVMOrcDisposeLLJIT(self.jit)) };
-    }
-}
 
 /// LLVM's names for this machine's processor and its features.
 pub fn host() -> (String, String) {
@@ -74,34 +51,7 @@ pub fn generate(
 /// `object` must come from [`generate`].
 pub fn load(object: &[u8]) -> Result<Loaded, CompileError> {
     initialise()?;
-    let (mut jit, mut entry) = (null_mut(), 0);
-    // SAFETY: a null builder asks for the defaults. `Loaded` owns the JIT from its creation, and
-    // the JIT owns the copy from the call that adds it.
-    unsafe {
-        checked(LLVMOrcCreateLLJIT(&raw mut jit, null_mut()))?;
-        let mut loaded = Loaded { jit, entry: 0 };
-        let (start, label) = (object.as_ptr().cast(), c"kernel".as_ptr());
-        let object = LLVMCreateMemoryBufferWithMemoryRangeCopy(start, object.len(), label);
-        checked(LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), object))?;
-        checked(LLVMOrcLLJITLookup(jit, &raw mut entry, ENTRY.as_ptr()))?;
-        loaded.entry = entry as usize;
-        Ok(loaded)
-    }
-}
-
-/// # Safety
-/// `error` must be null, or an error that nothing else consumes.
-unsafe fn checked(error: LLVMErrorRef) -> Result<(), CompileError> {
-    if error.is_null() {
-        return Ok(());
-    }
-    // SAFETY: the caller hands the error over, and the message is freed after it is copied.
-    unsafe {
-        let message = LLVMGetErrorMessage(error);
-        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
-        LLVMDisposeErrorMessage(message);
-        Err(CompileError::Internal(format!("machine code cannot be loaded: {text}")))
-    }
+    super::linker::load(object)
 }
 
 fn initialise() -> Result<(), CompileError> {

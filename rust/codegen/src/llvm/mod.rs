@@ -5,6 +5,7 @@ mod asm;
 mod function;
 pub mod jit;
 mod libdevice;
+mod linker;
 mod ptx;
 pub mod simd;
 
