@@ -17,7 +17,8 @@ struct Shared {
     kernel: Kernel,
     digest: Digest,
     params: Vec<ParamUse>,
-    casts: AddressCasts,
+    follows_foreign_addresses: bool,
+    keeps_to_its_arguments: bool,
     /// Found by the first launch that needs code.
     doubts: OnceLock<Doubts>,
 }
@@ -49,9 +50,14 @@ impl Program {
         // The printed form has everything but these flags.
         let flags: Vec<bool> = params.iter().map(|param| param.specialize).collect();
         let digest = Digest::of(format!("{flags:?}{kernel}").as_bytes());
-        let casts = AddressCasts::of(&kernel);
-        let doubts = OnceLock::new();
-        Ok(Self(Arc::new(Shared { kernel, digest, params, casts, doubts })))
+        Ok(Self(Arc::new(Shared {
+            follows_foreign_addresses: follows_foreign_addresses(&kernel),
+            keeps_to_its_arguments: keeps_to_its_arguments(&kernel, &origins),
+            kernel,
+            digest,
+            params,
+            doubts: OnceLock::new(),
+        })))
     }
 
     pub fn kernel(&self) -> &Kernel {
@@ -91,32 +97,26 @@ impl Program {
     /// Whether the kernel makes pointers from integers that cannot have come from its own
     /// pointers, as when it reads a table of addresses.
     pub(crate) fn follows_foreign_addresses(&self) -> bool {
-        self.0.casts.to_pointer && !self.0.casts.to_integer
+        self.0.follows_foreign_addresses
     }
 
     /// Whether the kernel reaches memory only through its arguments' own pointers.
-    pub(crate) fn keeps_to_its_arguments(&self) -> bool {
-        !self.0.casts.to_pointer
+    pub fn keeps_to_its_arguments(&self) -> bool {
+        self.0.keeps_to_its_arguments
     }
 }
 
-/// Which ways a kernel converts between pointers and integers.
-#[derive(Debug)]
-struct AddressCasts {
-    to_pointer: bool,
-    to_integer: bool,
+fn follows_foreign_addresses(kernel: &Kernel) -> bool {
+    let is_pointer = |value| kernel.ty(value).element.pointee().is_some();
+    let casts: Vec<_> = (kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]))
+        .filter(|inst| inst.op == Op::Bitcast)
+        .map(|inst| (is_pointer(inst.args[0]), is_pointer(inst.results[0])))
+        .collect();
+    casts.contains(&(false, true)) && !casts.contains(&(true, false))
 }
 
-impl AddressCasts {
-    fn of(kernel: &Kernel) -> Self {
-        let is_pointer = |value| kernel.ty(value).element.pointee().is_some();
-        let casts: Vec<_> = (kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]))
-            .filter(|inst| inst.op == Op::Bitcast)
-            .map(|inst| (is_pointer(inst.args[0]), is_pointer(inst.results[0])))
-            .collect();
-        Self {
-            to_pointer: casts.contains(&(false, true)),
-            to_integer: casts.contains(&(true, false)),
-        }
-    }
+fn keeps_to_its_arguments(kernel: &Kernel, origins: &PointerOrigins) -> bool {
+    let insts = kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]);
+    let mut used = insts.filter(|inst| !inst.op.is_pure()).flat_map(|inst| &inst.args);
+    used.all(|&value| !origins.of(value).is_unknown())
 }

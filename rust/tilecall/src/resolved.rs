@@ -1,11 +1,10 @@
 //! A call with its shapes fixed.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use tilecall_passes::PointerOrigins;
-use tilecall_runtime::{self as runtime, BufferType, Digest, Program, Recordings};
+use tilecall_runtime::{self as runtime, BufferType, Digest, Recordings};
 
 use crate::{DType, Error, ErrorKind, Result, Shape};
 
@@ -40,7 +39,6 @@ pub(crate) struct Shared {
     /// The positions of the inputs that are not updated in place.
     pub separate: Vec<usize>,
     pub recordings: Recordings,
-    stays_in_arguments: OnceLock<bool>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -71,7 +69,6 @@ impl Resolved {
             inputs,
             outputs,
             recordings: Recordings::default(),
-            stays_in_arguments: OnceLock::new(),
         })))
     }
 
@@ -114,15 +111,7 @@ impl Resolved {
 
     /// Whether every pointer comes from an argument, so that the host can check each access.
     pub(crate) fn stays_in_arguments(&self) -> bool {
-        let stays = |program: &Program| {
-            let (kernel, origins) = (program.kernel(), PointerOrigins::new(program.kernel()));
-            let insts = kernel.walk(tilecall_ir::Kernel::BODY).into_iter().map(|it| &kernel[it]);
-            let used = insts.filter(|inst| !inst.op.is_pure()).flat_map(|inst| &inst.args);
-            let mut pointers = used.filter(|&&it| kernel.ty(it).element.pointee().is_some());
-            pointers.all(|&pointer| !origins.of(pointer).is_unknown())
-        };
-        let all_stay = || self.0.call.candidates.iter().all(|candidate| stays(&candidate.program));
-        *self.0.stays_in_arguments.get_or_init(all_stay)
+        self.0.call.candidates.iter().all(|candidate| candidate.program.keeps_to_its_arguments())
     }
 }
 
