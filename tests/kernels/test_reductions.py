@@ -126,6 +126,49 @@ def test_scans_and_positions_of_special_values(dtype):
     assert_rows(indices, {"argmax": np.nanargmax(x, 1), "argmin": np.nanargmin(x, 1)})
 
 
+@tc.jit
+def extremes_with_positions(x_ptr, out_ptr, index_ptr):
+    x = tl.load(x_ptr + positions((8, 4)))
+    top, top_at = tl.max(x, 1, return_indices=True)
+    bottom, bottom_at = tl.min(x, 1, return_indices=True)
+    store_rows(out_ptr, (top, bottom))
+    store_rows(index_ptr, (top_at, bottom_at))
+
+
+@cases("dtype", FP8)
+def test_extremes_of_fp8_with_their_positions(dtype):
+    x = edge_values(dtype).reshape(8, 4)
+    out, indices = unwritten((2, 8), dtype), unwritten((2, 8), I32)
+    extremes_with_positions[(1,)](x, out, indices)
+    x = x.astype(F32)
+    assert_rows(out, {"max": np.nanmax(x, 1), "min": np.nanmin(x, 1)})
+    assert_rows(indices, {"argmax": np.nanargmax(x, 1), "argmin": np.nanargmin(x, 1)})
+
+
+@tc.jit
+def least_of_outer_sums(a_ptr, b_ptr, x_ptr, least_ptr, index_ptr, blocks):
+    at = tl.arange(0, 64)
+    a = tl.load(a_ptr + at)[:, None]
+    for block in range(blocks):
+        b = tl.load(b_ptr + block * 64 + at)[None, :]
+        x = 0.07 * a + 0.37 * (b * b) * b + 1
+        least, index = tl.min(x, 1, return_indices=True)
+        tl.store(x_ptr + block * 4096 + positions((64, 64)), x)
+        tl.store(index_ptr + block * 64 + at, index)
+        tl.store(least_ptr + block * 64 + at, least)
+
+
+@cases("warps", [4, 8])
+def test_a_sum_of_products_has_one_value_wherever_it_is_used(warps):
+    a, b = random_values(64, F32), random_values((2, 64), F32, 9)
+    x, least, index = unwritten((2, 64, 64), F32), unwritten((2, 64), F32), unwritten((2, 64), I32)
+    least_of_outer_sums[(1,)](a, b, x, least, index, 2, num_warps=warps)
+    expected = 0.07 * a[:, None] + 0.37 * b[:, None] ** 3 + 1
+    np.testing.assert_allclose(x, expected, atol=1e-5)
+    assert_same(index, expected.argmin(2))
+    assert_same(least, x.min(2))
+
+
 @cases("dtype", INTEGERS)
 def test_reductions_of_integer_limits(dtype):
     x = np.stack(edge_pairs(dtype), 1).reshape(32, 64)

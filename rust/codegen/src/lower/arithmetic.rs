@@ -55,14 +55,20 @@ impl<'c> Lowering<'_, 'c> {
         }
     }
 
+    /// A view is worked out anew for each layout, and must come out the same in all. So a sum that
+    /// is one takes in no product: which one, if any, would depend on the layout.
+    fn may_fuse(&self, op: BinaryOp, inst: &InstData) -> bool {
+        let is_held_sum =
+            matches!(op, BinaryOp::Add | BinaryOp::Sub) && !self.cx.views.is_view(inst.results[0]);
+        self.options.fp_fusion && (op == BinaryOp::Mul || is_held_sum)
+    }
+
     fn element(&self, inst: &InstData, args: &[Val<'c>]) -> Val<'c> {
         let (f, to) = (&self.f, self.dtype(inst.results[0]));
         let dtype = inst.args.first().map_or(to, |&first| self.dtype(first));
         match &inst.op {
             Op::Unary(op) => self.unary(*op, dtype, args[0]),
-            Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul))
-                if dtype.is_float() && self.options.fp_fusion =>
-            {
+            Op::Binary(op) if dtype.is_float() && self.may_fuse(*op, inst) => {
                 f.contractible(self.binary(*op, dtype, args[0], args[1]))
             }
             Op::Binary(op) => self.binary(*op, dtype, args[0], args[1]),

@@ -95,8 +95,9 @@ fn extremum(call: &mut Call, op: BinaryOp) -> Result<Object> {
 /// The extreme value and its index. Ties always go left, which is also right where any would do.
 fn with_index(call: &mut Call, op: BinaryOp) -> Result<Vec<Value>> {
     let x = widened(call, typing::lift_bf16)?;
-    let (shape, dtype) = (call.ir.shape(x), call.ir.dtype(x)?);
-    let mut kept = shape.clone();
+    let (shape, own) = (call.ir.shape(x), call.ir.dtype(x)?);
+    let dtype = if own.is_fp8() { DType::F16 } else { own };
+    let (x, mut kept) = (call.ir.cast(x, dtype), shape.clone());
     let (index, length) = if call.has("axis") {
         let axis = call.axis("axis", x)?;
         kept[axis] = 1;
@@ -117,7 +118,15 @@ fn with_index(call: &mut Call, op: BinaryOp) -> Result<Vec<Value>> {
     let combine = call.ir.combiner(BinaryOp::Min, DType::I32);
     let first = reduce(call, &[candidates], combine)?[0];
     // Where all are NaN, the first is taken.
-    Ok(vec![extreme, call.ir.binary_with(BinaryOp::And, first, (length - 1).into())])
+    let first = call.ir.binary_with(BinaryOp::And, first, (length - 1).into());
+    if own != DType::F8E5M2 {
+        return Ok(vec![call.ir.cast(extreme, own), first]);
+    }
+    // A cast would make an infinity finite. This type is the upper byte of an `f16`.
+    let bits = call.ir.bitcast(extreme, DType::U16);
+    let upper = call.ir.binary_with(BinaryOp::Shr, bits, 8);
+    let byte = call.ir.cast(upper, DType::U8);
+    Ok(vec![call.ir.bitcast(byte, own), first])
 }
 
 fn scan(call: &mut Call, tiles: &[Value], combine: Block) -> Result<Vec<Value>> {
