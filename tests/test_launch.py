@@ -202,6 +202,15 @@ def test_a_jax_array_is_pointed_to_call():
         jax.jit(lambda x: add[1](x, x, x, 8))(floats())
 
 
+def test_a_tuple_that_doubles_at_each_level_is_refused():
+    doubled = 1
+    for _ in range(30):
+        doubled = doubled, doubled
+    for arguments in [(doubled, 8), (8, doubled)]:
+        with pytest.raises(ValueError, match="a tuple may hold 65536 items"):
+            add[1](floats(), floats(), floats(), *arguments)
+
+
 def test_a_list_that_holds_itself_is_refused():
     endless = []
     endless.append(endless)

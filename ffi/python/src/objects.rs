@@ -8,10 +8,10 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
+use tilecall_ir::limits::{TUPLE_DEPTH, TUPLE_ITEMS};
 
 use crate::short_bytes::ShortBytes;
 
-const MAX_NESTING: usize = 32;
 const REMEMBERED_CLASSES: usize = 64;
 
 /// `tilecall._objects`, which knows the Python side's classes and those of other libraries.
@@ -123,9 +123,9 @@ impl<'py> View<'py> {
             Family::Int => Self::integer(object)?,
             Family::Float => Self::Float(object.extract()?),
             Family::Str => Self::Str(object.cast::<PyString>()?.clone()),
-            Family::Tuple => Self::Tuple(object.cast::<PyTuple>()?.clone(), None),
-            Family::NamedTuple => Self::Tuple(object.cast::<PyTuple>()?.clone(), Some(class)),
-            Family::List => Self::Tuple(object.cast::<PyList>()?.to_tuple(), None),
+            Family::Tuple => Self::tuple(object.cast::<PyTuple>()?.clone(), None)?,
+            Family::NamedTuple => Self::tuple(object.cast::<PyTuple>()?.clone(), Some(class))?,
+            Family::List => Self::tuple(object.cast::<PyList>()?.to_tuple(), None)?,
             Family::Constexpr => Self::Constexpr(object.getattr(intern!(py, "value"))?),
             Family::NumPyScalar => {
                 let item = object.call_method0(intern!(py, "item"))?;
@@ -139,18 +139,38 @@ impl<'py> View<'py> {
         })
     }
 
+    fn tuple(items: Bound<'py, PyTuple>, class: Option<Bound<'py, PyType>>) -> PyResult<Self> {
+        count_items(&items, 0, &mut 0)?;
+        Ok(Self::Tuple(items, class))
+    }
+
     pub fn integer(object: &Bound<'py, PyAny>) -> PyResult<Self> {
         let value = object.extract::<i64>().map(i128::from).or_else(|_| object.extract());
         value.map(Self::Int).map_err(|_| PyOverflowError::new_err("the integer is too large"))
     }
 }
 
+/// Adds the items at every level to `count`. Tuples that share their parts can hold billions.
+fn count_items(items: &Bound<'_, PyTuple>, depth: usize, count: &mut usize) -> PyResult<()> {
+    *count += items.len();
+    if *count > TUPLE_ITEMS {
+        return Err(PyValueError::new_err(format!("a tuple may hold {TUPLE_ITEMS} items")));
+    }
+    items.iter_borrowed().try_for_each(|item| {
+        match (item.cast::<PyTuple>(), item.cast::<PyList>()) {
+            (Ok(inner), _) => count_items(&inner, deeper(depth)?, count),
+            (_, Ok(inner)) => count_items(&inner.to_tuple(), deeper(depth)?, count),
+            _ => Ok(()),
+        }
+    })
+}
+
 /// The depth of an item of something at `depth`. The limit also ends a list that holds itself.
 pub fn deeper(depth: usize) -> PyResult<usize> {
-    if depth < MAX_NESTING {
+    if depth < TUPLE_DEPTH {
         return Ok(depth + 1);
     }
-    Err(PyValueError::new_err(format!("tuples and lists are nested more than {MAX_NESTING} deep")))
+    Err(PyValueError::new_err(format!("tuples and lists are nested more than {TUPLE_DEPTH} deep")))
 }
 
 /// Bytes that are equal exactly when the constants written are the same to the compiler.
