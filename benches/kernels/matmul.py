@@ -77,7 +77,7 @@ def matmul_persistent(
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
     """One program for each multiprocessor takes tile after tile. Tiles must fit exactly."""
-    for tile in tl.range(tl.program_id(0), M // BM * (N // BN), tl.num_programs(0), flatten=True):
+    for tile in range(tl.program_id(0), M // BM * (N // BN), tl.num_programs(0)):
         top, left = place_tile(tile, M, N, BM, BN)
         rows, columns = top + tl.arange(0, BM)[:, None], left + tl.arange(0, BN)[None, :]
         total = tl.zeros([BM, BN], tl.float32)
