@@ -42,6 +42,11 @@ except ImportError as error:
     assert printed == "`tilecall.call` needs JAX; run `pip install jax`"
 
 
+def test_import_leaves_the_slow_modules_for_later():
+    script = "import sys, tilecall; print({'ast', 'dataclasses', 'inspect'} & set(sys.modules))"
+    assert run(sys.executable, "-c", script).stdout.strip() == "set()"
+
+
 @pytest.mark.parametrize("path", MODULES)
 def test_python_has_every_name_that_the_front_end_has(path):
     assert [name for name in _native.member_names(path) if not hasattr(MODULES[path], name)] == []

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from . import _jax_hook, _native, language, utils
 from ._autotune import Autotuner, Config, autotune
-from ._descriptor import TensorDescriptor
 from ._errors import CompilationError, KernelError, OutOfResources
 from ._heuristics import Heuristics, heuristics
 from ._jit import JITFunction, jit
@@ -48,12 +47,17 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ._call import call as call
+    from ._descriptor import TensorDescriptor
     from ._export import export as export
 
     triton_call = call
 else:
 
     def __getattr__(name: str) -> Any:
+        if name == "TensorDescriptor":  # A dataclass, which is slow to import.
+            from ._descriptor import TensorDescriptor
+
+            return globals().setdefault(name, TensorDescriptor)
         if name not in ("call", "export", "triton_call"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
@@ -63,6 +67,9 @@ else:
             raise ImportError(f"`tilecall.{name}` needs JAX; run `pip install jax`") from error
         globals().update(call=call, export=export, triton_call=call)
         return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
     del TYPE_CHECKING, Any
 

@@ -180,3 +180,13 @@ def stream_getter(name: str) -> Callable[[int], int]:
     # The public way builds a Stream object, which takes longer than the rest of a launch.
     raw: Callable[[int], int] | None = getattr(module._C, "_cuda_getCurrentRawStream", None)
     return raw or (lambda device: int(module.cuda.current_stream(device).cuda_stream))
+
+
+def is_descriptor_class(cls: type) -> bool:
+    """Whether a class is tilecall's `TensorDescriptor` or Triton's, which has the same fields."""
+    modules = ("tilecall._descriptor", "triton.tools.tensor_descriptor")
+    return any(c.__name__ == "TensorDescriptor" and c.__module__ in modules for c in cls.__mro__)
+
+
+def is_descriptor(value: object) -> bool:
+    return hasattr(value, "block_shape") and is_descriptor_class(type(value))

@@ -3,15 +3,13 @@
 The runtime does the timing, and restores whatever the trials write.
 """
 
-import inspect
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from . import _native, _winners
-from ._arrays import element_name, is_array, library
-from ._descriptor import is_descriptor
+from ._arrays import element_name, is_array, is_descriptor, library
 from ._errors import OutOfResources, StaticAssertionError
 from ._heuristics import Deferred, resolve_deferred
 from ._kernel import Candidate, Decorated, Grid, Kernel, Named, Prepare
@@ -261,6 +259,8 @@ def kept_count(top_k: float, configs: int) -> int:
 
 def _keywords_for(hook: Callable[..., Any], positional: int, named: Named) -> Named:
     """Those of `named` that a hook can take, after some positional arguments."""
+    import inspect
+
     parameters = list(inspect.signature(hook).parameters.values())
     taken = {parameter.name for parameter in parameters[:positional]}
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)

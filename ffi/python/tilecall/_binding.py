@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ._arrays import Slot
-from ._descriptor import is_descriptor, with_base
+from ._arrays import Slot, is_descriptor
+from ._descriptor import with_base
 from ._kernel import Kernel, Named
 from ._source import Parameter
 from ._symbolic import is_symbolic

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from . import _conventions, _jax, _keywords, _native
+from ._arrays import is_descriptor
 from ._binding import Binding
-from ._descriptor import is_descriptor
 from ._foreign import adopt
 from ._jitted import Frame
 from ._kernel import Grid, Kernel, Named

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ._arrays import is_array
+from ._arrays import is_array, is_descriptor
 from ._binding import is_ref, unbound_parameters
-from ._descriptor import is_descriptor
 from ._jit import JITFunction
 from ._kernel import Kernel, Named
 

@@ -80,16 +80,6 @@ def register_pytree() -> None:
     )
 
 
-def is_descriptor_class(cls: type) -> bool:
-    """Whether a class is this one or Triton's, which has the same fields."""
-    modules = (__name__, "triton.tools.tensor_descriptor")
-    return any(c.__name__ == "TensorDescriptor" and c.__module__ in modules for c in cls.__mro__)
-
-
-def is_descriptor(value: object) -> bool:
-    return hasattr(value, "block_shape") and is_descriptor_class(type(value))
-
-
 def with_base(descriptor: Any, base: Any) -> TensorDescriptor:
     shape, strides, block = map(
         list, (descriptor.shape, descriptor.strides, descriptor.block_shape)

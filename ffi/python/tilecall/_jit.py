@@ -1,6 +1,5 @@
 """`tilecall.jit`."""
 
-import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -31,6 +30,8 @@ class JITFunction(Kernel):
         debug: bool | None = None,
         noinline: bool | None = None,
     ) -> None:
+        import inspect
+
         function = inspect.unwrap(fn)
         if not isinstance(function, FunctionType):
             raise TypeError(f"`tilecall.jit` needs a Python function, not {fn!r}")

@@ -11,11 +11,10 @@ from typing import Any
 from . import _foreign, _native, language
 from ._arrays import element_type as element_type
 from ._arrays import exported_stream as exported_stream
-from ._arrays import library
+from ._arrays import is_descriptor_class, library
 from ._arrays import locate as locate
 from ._arrays import read_cuda_interface as read_cuda_interface
 from ._arrays import stream_getter as stream_getter
-from ._descriptor import is_descriptor_class
 from ._jit import JITFunction
 from ._source import ir_name
 from .language import block_type, constexpr, dtype, pointer_type

@@ -1,15 +1,18 @@
-"""Reads what the compiler needs from a Python function."""
+"""Reads what the compiler needs from a Python function.
 
-import inspect
+`inspect` and `ast` would add a third to the package's import time, so they load at first use.
+"""
+
 import re
-import textwrap
 from collections.abc import Collection
 from types import CellType, FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import language
-from ._lambdas import read_lambda
 from .language import constexpr, dtype
+
+if TYPE_CHECKING:
+    import inspect
 
 # The strings that annotate a number, with their dtypes' names.
 _NUMBERS = {
@@ -45,6 +48,11 @@ def ir_name(number: dtype) -> str:
 
 def read_source(fn: FunctionType) -> tuple[str, int]:
     """The text of a function from its `def` on, and the number of that line."""
+    import inspect
+    import textwrap
+
+    from ._lambdas import read_lambda
+
     name = fn.__code__.co_name
     if name == "<lambda>":
         return read_lambda(fn)
@@ -63,7 +71,7 @@ def read_source(fn: FunctionType) -> tuple[str, int]:
     )
 
 
-def read_namespaces(fn: FunctionType, signature: inspect.Signature, is_plain: bool) -> Namespaces:
+def read_namespaces(fn: FunctionType, signature: "inspect.Signature", is_plain: bool) -> Namespaces:
     parameters = signature.parameters.values()
     return Namespaces(
         fn.__globals__,
@@ -75,7 +83,7 @@ def read_namespaces(fn: FunctionType, signature: inspect.Signature, is_plain: bo
 
 
 def read_parameter(
-    parameter: inspect.Parameter, namespaces: Namespaces, unspecialized: Collection[str]
+    parameter: "inspect.Parameter", namespaces: Namespaces, unspecialized: Collection[str]
 ) -> Parameter:
     name = parameter.name
     annotation = namespaces.annotations.get(name)
