@@ -72,7 +72,7 @@ def launches(run: Run, route: Route) -> None:
 def kernels(run: Run, route: Route) -> None:
     # Long chains keep what XLA spends on each program out of the figures.
     # The heap's gaps settle only once each entry of the full caches has been replaced.
-    filling, total, length = (60, 200, 20) if run.short else (5000, 7000, 100)
+    filling, total, length = (60, 200, 20) if run.short else (5000, 10_000, 100)
     if run.short:
         _native.limit_caches(16)
     cores, compiles = len(os.sched_getaffinity(0)), tc.cache_info().compiles
@@ -96,7 +96,7 @@ def kernels(run: Run, route: Route) -> None:
 
 
 def memory(run: Run) -> None:
-    """Memory stays flat over 100,000 launches and 7,000 distinct kernels."""
+    """Memory stays flat over 100,000 launches and 10,000 distinct kernels."""
     # Code that a CUDA graph has captured is never unloaded.
     os.environ["XLA_FLAGS"] = "--xla_gpu_enable_command_buffer="
     route = ROUTES[run.route]()
