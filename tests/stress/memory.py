@@ -75,7 +75,7 @@ def kernels(run: Run, route: Route) -> None:
     filling, total, length = (60, 200, 20) if run.short else (5000, 10_000, 100)
     if run.short:
         _native.limit_caches(16)
-    cores, compiles = len(os.sched_getaffinity(0)), tc.cache_info().compiles
+    cores, compiles, batch = len(os.sched_getaffinity(0)), tc.cache_info().compiles, 12 * length
 
     def chain(first: int) -> None:
         salts = range(100 + first, 100 + first + length)
@@ -83,9 +83,10 @@ def kernels(run: Run, route: Route) -> None:
         check(route, [plain_step(salt, mix if salt % 2 else tc.jit(mix.fn)) for salt in salts])
 
     def compile_kernels(first: int, end: int) -> None:
-        in_threads(min(cores, 12), chain, range(first, end, length))
-        if jax := sys.modules.get("jax"):
-            jax.clear_caches()  # They are bounded too, but far from full.
+        for start in range(first, end, batch):
+            in_threads(min(cores, 12), chain, range(start, min(start + batch, end), length))
+            if jax := sys.modules.get("jax"):
+                jax.clear_caches()  # They are bounded too, but far from full.
 
     compile_kernels(0, filling)
     what, count = f"kernels {filling:,} to {total:,}", total - filling
