@@ -1,6 +1,6 @@
 //! Work for a loop's next iteration: see [`crate::plan::Prefetch`] and [`HeadStart`].
 
-use tilecall_ir::{DType, Inst};
+use tilecall_ir::{Block, DType, Inst};
 
 use super::Lowering;
 use super::control::Steps;
@@ -107,25 +107,39 @@ impl<'a, 'c> Lowering<'a, 'c> {
     /// Defines the slice's values as they are in `trip`, or in the iteration after it.
     fn run_slice(&mut self, slice: &Slice, trip: &Trip<'c>, is_next: bool) {
         let data = &self.kernel[trip.looped];
-        let body = &self.kernel[data.blocks[0]];
-        let params = slice.pick(&body.params[1..]);
-        let run = |this: &mut Self, index: Val<'c>, state: &[Val<'c>]| {
-            this.define_scalar(body.params[0], index);
-            this.define_all(&params, state);
-            slice.insts.iter().for_each(|&inst| this.inst(inst));
-        };
+        let body = data.blocks[0];
         let own = slice.carried.iter().map(|&at| &trip.carried[self.carried_range(data, at)]);
         let (mut index, mut state): (_, Vec<Val>) =
             (trip.steps.start, own.flatten().copied().collect());
         if is_next && !state.is_empty() {
             state = self.scoped(|this| {
-                run(this, index, &state);
-                this.read_all(&slice.pick(&body.yields), &params)
+                this.enter_slice(slice, body, index, &state);
+                this.slice_yields(slice, body)
             });
         }
         if is_next {
             index = self.f.add(index, trip.steps.step);
         }
-        run(self, index, &state);
+        self.enter_slice(slice, body, index, &state);
+    }
+
+    /// Runs a slice of `body` for the iteration `index`, in which its carried values are `state`.
+    pub(super) fn enter_slice(
+        &mut self,
+        slice: &Slice,
+        body: Block,
+        index: Val<'c>,
+        state: &[Val<'c>],
+    ) {
+        let params = &self.kernel[body].params;
+        self.define_scalar(params[0], index);
+        self.define_all(&slice.pick(&params[1..]), state);
+        slice.insts.iter().for_each(|&inst| self.inst(inst));
+    }
+
+    /// The `state` of the iteration after the one that was entered.
+    pub(super) fn slice_yields(&mut self, slice: &Slice, body: Block) -> Vec<Val<'c>> {
+        let body = &self.kernel[body];
+        self.read_all(&slice.pick(&body.yields), &slice.pick(&body.params[1..]))
     }
 }

@@ -94,11 +94,6 @@ impl<'a, 'c> Lowering<'a, 'c> {
         }
     }
 
-    /// The parameters of the carried values that a channel's producer needs.
-    fn producer_params(&self, ring: &Ring, channel: &Channel) -> Vec<Value> {
-        channel.producer.pick(&self.kernel[ring.body].params[1..])
-    }
-
     /// Starts the first `stages - 1` iterations' copies, and returns each producer's state after them.
     /// The ring counts as written, and no warp may use it or its mbarriers before a barrier.
     pub(super) fn open_ring(
@@ -117,7 +112,8 @@ impl<'a, 'c> Lowering<'a, 'c> {
         let lead = self.f.like(steps.trips, i64::from(ring.pipeline.stages - 1));
         let open = |(at, channel): (usize, &Channel)| {
             let inits = channel.producer.pick(inits);
-            let state = self.read_all(&inits, &self.producer_params(ring, channel));
+            let state =
+                self.read_all(&inits, &channel.producer.pick(&self.kernel[ring.body].params[1..]));
             let state = [&[self.f.u32(0)], &state[..]].concat();
             let state =
                 self.repeat(Steps { trips: lead, ..steps }, &state, |this, index, left, state| {
@@ -195,15 +191,12 @@ impl<'a, 'c> Lowering<'a, 'c> {
         state: &[Val<'c>],
     ) -> Vec<Val<'c>> {
         let (channel, is_bulk) = (&ring.pipeline.channels[at], ring.pipeline.is_bulk());
-        let (body, params) = (&self.kernel[ring.body], self.producer_params(ring, channel));
         let takes_part = if is_bulk { self.is_issuer(at) } else { self.f.bool(true) };
         let next = self.branch(self.f.both(upcoming.exists, takes_part), |this, taken| {
             if !taken {
                 return state.to_vec();
             }
-            this.define_scalar(body.params[0], upcoming.index);
-            this.define_all(&params, state);
-            channel.producer.insts.iter().for_each(|&inst| this.inst(inst));
+            this.enter_slice(&channel.producer, ring.body, upcoming.index, state);
             if is_bulk {
                 this.fetch_blocks(ring, at, slot, phase);
             } else {
@@ -211,7 +204,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
                     this.copy_async(fetch.load, &this.slot_tile(ring, slot, fetch));
                 }
             }
-            this.read_all(&channel.producer.pick(&body.yields), &params)
+            this.slice_yields(&channel.producer, ring.body)
         });
         if !is_bulk {
             self.f.effect("cp.async.commit_group;", &[]);

@@ -160,7 +160,7 @@ impl<'c> Lowering<'_, 'c> {
             let is_new = self.cx.views.is_view(value) && seen.insert((value, layout));
             let Some(inst) = kernel.producer(value).filter(|_| is_new) else { continue };
             let is_inside = self.cx.structure.defining_block(kernel, value) == body;
-            if !is_inside && self.cx.views.sources(kernel, value).is_empty() {
+            if !is_inside && self.cx.holds_nothing(value) {
                 self.read(value, layout);
             } else if !matches!(inst.op, Op::Slice { .. } | Op::Concat { .. }) {
                 let distinct = || layout.without(constant_bits(kernel, &self.cx.index, value));

@@ -97,6 +97,11 @@ impl<'a> Analyses<'a> {
         2 * bytes <= self.target.shared_limit().into()
     }
 
+    /// Whether reading `value` reads no held tile, only scalars and ranges.
+    pub fn holds_nothing(&self, value: Value) -> bool {
+        self.views.sources(self.kernel, value).is_empty()
+    }
+
     /// Whether `inst` does nothing where it stands, because its result is a view.
     pub fn makes_view(&self, inst: Inst) -> bool {
         self.kernel[inst].results.first().is_some_and(|&result| self.views.is_view(result))

@@ -37,7 +37,7 @@ impl BlockCopy {
         let (height, width) = (1 << rows.count_ones(), 1u32 << access.inner.count_ones());
         let is_aligned = element_bytes << access.vector.count_ones() == VECTOR_BYTES;
         let fits = height == 1 || (SWIZZLED_ROWS..=MAX_LENGTH).contains(&height);
-        if !(is_aligned && fits && cx.views.sources(cx.kernel, args[0]).is_empty()) {
+        if !(is_aligned && fits && cx.holds_nothing(args[0])) {
             return None;
         }
 

@@ -43,7 +43,7 @@ impl Bounds {
     pub fn new(cx: &Analyses, strides: &Strides, load: Inst) -> Option<Self> {
         let (mask, access) = (cx.kernel[load].args[1], cx.accesses[&load]);
         let rows = ((1 << bits_of(cx.kernel, mask)) - 1) & !access.inner;
-        cx.views.sources(cx.kernel, mask).is_empty().then_some(())?;
+        cx.holds_nothing(mask).then_some(())?;
         let mut finder = Finder { cx, strides, access, rows, conditions: Vec::new() };
         let all = finder.conjuncts(mask)?;
         let lengths = [access.inner, rows].map(|bits| 1 << bits.count_ones());

@@ -45,13 +45,12 @@ impl HeadStart {
         }
         needed.extend(copying.iter().flat_map(|&inst| all_uses(kernel, inst)));
         let slice = Slice::for_values(cx, body, &needed);
-        let holds_nothing = |&value: &Value| cx.views.sources(kernel, value).is_empty();
         let is_legal = cx.structure.block_of(inner) == body
             && copying
                 .iter()
                 .flat_map(|&inst| with_nested(kernel, inst))
                 .all(|inst| cx.is_steady(inst))
-            && needed.iter().all(holds_nothing)
+            && needed.iter().all(|&value| cx.holds_nothing(value))
             && slice.is_light(cx, body, |pointer| cx.is_read_only(pointer));
 
         let ring = pipeline.bytes();

@@ -9,7 +9,7 @@
 //! Where vector loads keep memory busy already, prefetching costs up to 15%. So it is for small
 //! grids, and for loads of single elements. Those that feed a dot are mostly in L2 already.
 
-use tilecall_ir::{Inst, Op, Value};
+use tilecall_ir::{Inst, Op};
 
 use super::slice::Slice;
 use super::structure::{for_body, is_loop};
@@ -51,9 +51,8 @@ impl Prefetch {
         if !is_innermost || loads.len() > MOST_LOADS || !cx.allows(Optimisation::Prefetch) {
             return None;
         }
-        let holds_nothing = |value: &Value| cx.views.sources(kernel, *value).is_empty();
         loads.retain(|&(load, _)| {
-            kernel[load].args[..2].iter().all(holds_nothing)
+            kernel[load].args[..2].iter().all(|&value| cx.holds_nothing(value))
                 && Slice::new(cx, body, &[load]).is_light(cx, body, |_| false)
         });
         let chosen: Vec<Inst> = loads.iter().map(|&(load, _)| load).collect();
