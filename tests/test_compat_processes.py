@@ -206,6 +206,38 @@ def test_pytorch_through_tritons_api(python, device):
     python(INSTALL, KERNELS, f"DEVICE = {device!r}", program)
 
 
+def test_a_child_forked_during_a_tuning_tunes_for_itself(python):
+    program = """
+    import os, signal, threading
+    import numpy as np
+
+    parent, inside, forked = os.getpid(), threading.Event(), threading.Event()
+
+    def linger(configs, named, **kwargs):
+        if os.getpid() == parent:
+            inside.set()
+            forked.wait()
+        return configs
+
+    pruning = {"early_config_prune": linger}
+    tuned = triton.autotune(mapped.configs, ["n"], prune_configs_by=pruning)(mapped.fn)
+
+    def doubles():
+        x = np.ones(16, np.float32)
+        tuned[lambda meta: (16 // meta["BLOCK"],)](x, 16, x, double)
+        return x.tolist() == [2] * 16
+
+    threading.Thread(target=doubles).start()
+    inside.wait()
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(0 if doubles() else 1)
+    forked.set()
+    assert os.waitpid(child, 0)[1] == 0
+    """
+    python(INSTALL, KERNELS, program)
+
+
 @needs("triton")
 def test_call_takes_what_the_real_triton_made(python):
     program = """

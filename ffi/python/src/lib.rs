@@ -75,6 +75,12 @@ fn limit_caches(kernels: usize) {
     tilecall_runtime::limit_caches(kernels);
 }
 
+/// For tests that tune many times.
+#[pyfunction]
+fn clear_caches() {
+    tilecall_runtime::clear_caches();
+}
+
 #[pyfunction]
 fn add_libdevice_root(directory: PathBuf) {
     tilecall_runtime::add_libdevice_root(directory);
@@ -101,7 +107,7 @@ mod _native {
     #[pymodule_export]
     use super::prepared::{Prepared, prepare, run};
     #[pymodule_export]
-    use super::tuning::{device_name, note_unopposed, pinned, time, tune, undoing};
+    use super::tuning::{device_name, load_all, note_unopposed, pinned, time, tune, undoing};
     #[pymodule_export]
     use super::winners::{load_winners, pin, save_winners, tabulate, tunings, unpin_all};
     #[pymodule_export]
@@ -111,7 +117,8 @@ mod _native {
     };
     #[pymodule_export]
     use super::{
-        add_libdevice_root, cache_info, command, getenv, is_member, limit_caches, member_names,
+        add_libdevice_root, cache_info, clear_caches, command, getenv, is_member, limit_caches,
+        member_names,
     };
 
     #[pymodule_export]

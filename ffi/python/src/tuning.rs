@@ -57,6 +57,17 @@ pub fn tune(
     })
 }
 
+/// Compiles and loads the candidates, on all cores. What is wrong with one is left for its trial.
+#[pyfunction]
+pub fn load_all(py: Python<'_>, candidates: Vec<(String, Bound<'_, Prepared>)>) -> PyResult<()> {
+    let Ok(backend) = shared_backend(&candidates) else { return Ok(()) };
+    with_contenders(py, &candidates, &[], |contenders| {
+        let launches: Vec<_> = contenders.iter().map(|contender| contender.launch).collect();
+        // SAFETY: the stream is its library's current one.
+        unsafe { tilecall_runtime::load_all(&launches, backend) }
+    })
+}
+
 /// The position of the pinned winner, or the name of one that is not among the candidates.
 #[pyfunction]
 pub fn pinned(

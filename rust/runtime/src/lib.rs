@@ -31,6 +31,7 @@ mod launch;
 mod libdevice;
 mod lru;
 mod parts;
+mod pool;
 mod process;
 mod program;
 mod relocation;
@@ -46,7 +47,6 @@ pub use call::{
     Candidate, Invocation,
 };
 pub use compile::locate;
-pub use cpu::{Pool, Task, with_pool};
 pub use cuda::{
     DeviceInfo, Recordings, device_count, device_info, device_of, devices_in_use, driver_version,
 };
@@ -60,6 +60,7 @@ pub use interrupt::{interruptible, set_default_interruption};
 pub use kernels::{cache_info, limit_caches};
 pub use launch::{Launch, Options};
 pub use libdevice::{add_libdevice_root, bytes as libdevice_bytes, path as libdevice_path};
+pub use pool::{Pool, Task, with_pool};
 pub use process::prepare_for_exit;
 pub use program::Program;
 pub use settings::{SettingValue, Settings};
@@ -67,8 +68,8 @@ pub use threads::on_large_stack;
 pub use tilecall_codegen::{CompileError, GpuKernel, Processor, Target};
 pub use tilecall_interp::{Event, Tile};
 pub use tuner::{
-    Choice, Contender, Contest, Pinned, Trial, Tuner, Tuning, Winner, device_name, load_winners,
-    pin, save_winners, time, total_time, tune, tunings, undoing, unpin_all,
+    Choice, Contender, Contest, Pinned, Trial, Tuner, Tuning, Winner, device_name, load_all,
+    load_winners, pin, save_winners, time, total_time, tune, tunings, undoing, unpin_all,
 };
 
 /// Forgets the compiled kernels and tuning results that are in memory, and resets the counters.

@@ -1,10 +1,11 @@
-//! Threads, locks and panics.
+//! Locks, stacks and panics.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, LocalKey};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::LocalKey;
+
+use tilecall_ir::limits::with_stack;
 
 use crate::Error;
 
@@ -38,37 +39,8 @@ pub fn with_local<V: Copy, T>(
     work()
 }
 
-/// Runs `work` on a new thread, since the caller's stack may be small, and waits for it.
-pub fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T, Error> + Send) -> Result<T, Error> {
-    thread::scope(|scope| {
-        let builder = thread::Builder::new().name("tilecall".into());
-        let worker = (builder.stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, work))
-            .map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
-        worker.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-    })
-}
-
-/// Applies `work` to each item, on all cores. It keeps no pool, so a forked process can use it.
-pub fn map_in_parallel<T: Sync, R: Send + Sync>(
-    items: &[T],
-    work: impl Fn(&T) -> Result<R, Error> + Sync,
-) -> Vec<Result<R, Error>> {
-    let results: Vec<_> = items.iter().map(|_| OnceLock::new()).collect();
-    let next = AtomicUsize::new(0);
-    let take_work = || {
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(index) else { break };
-            results[index].get_or_init(|| catch_panic(|| work(item)));
-        }
-    };
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    thread::scope(|scope| {
-        for _ in 1..cores.min(items.len()) {
-            // This thread takes whatever work is left by one that cannot be started.
-            let _ = thread::Builder::new().spawn_scoped(scope, take_work);
-        }
-        take_work();
-    });
-    results.into_iter().map(|result| result.into_inner().expect("every item was taken")).collect()
+/// Runs `work` on this thread, whose own stack may be small. A new thread would do too, but
+/// NVIDIA's driver keeps 576 bytes for ever for each thread that calls it.
+pub fn on_large_stack<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_panic(|| with_stack(COMPILER_STACK_BYTES, work))
 }

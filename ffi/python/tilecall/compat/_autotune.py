@@ -4,7 +4,6 @@ Each decorator's `run` calls the next one's, so wrappers of any kind may sit bet
 are still the runtime's, and leave no trace, unless the caller brings a `do_bench`.
 """
 
-import concurrent.futures
 import contextlib
 import functools
 import inspect
@@ -106,7 +105,8 @@ class Autotuner(_Decorator):
         self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k", 1.0)
         self.num_warmups, self.num_reps, self.use_cuda_graph = warmup, rep, use_cuda_graph
         self._do_bench, self.cache_results = do_bench, cache_results
-        self._tuning = threading.RLock()
+        # By process, since the thread that holds one is not in a forked child.
+        self._tuning: dict[int, threading.RLock] = {}
 
     def _reset(self, named: Named, reset_only: bool = False) -> None:
         for array in [named[name] for name in self.reset_to_zero if named.get(name) is not None]:
@@ -138,7 +138,7 @@ class Autotuner(_Decorator):
 
     @contextlib.contextmanager
     def _looking_at(self, args: tuple[Any, ...]) -> Iterator[None]:
-        with self._tuning:
+        with self._tuning.setdefault(os.getpid(), threading.RLock()):
             self.nargs = self._by_name(args)
             try:
                 yield
@@ -217,10 +217,8 @@ class Autotuner(_Decorator):
         args: tuple[Any, ...],
         kwargs: Named,
     ) -> Config:
-        # Every error is left for the configuration's own trial to meet.
-        with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            for prepared in filter(None, launches):
-                pool.submit(prepared.load)
+        if ready := [("", prepared) for prepared in launches if prepared]:
+            _native.load_all(ready)
         timed: dict[object, Any] = {}
         self.configs_timings = {}
         for config, launch in zip(configs, launches, strict=True):

@@ -3,14 +3,12 @@
 //! Workers claim runs of programs, in order, from one counter. The caller is a worker too, and
 //! calls for help only once the launch has shown itself long enough to be worth waking a thread.
 
-mod pool;
 mod strays;
 mod worker;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use pool::{Pool, Task, with_pool};
 use smallvec::SmallVec;
 use tilecall_codegen::{CpuArgument, CpuFault, Processor};
 use tilecall_interp::{Fault, RunError, Trace};

@@ -10,8 +10,8 @@ use tilecall_codegen::{CpuFault, Halt, Supervisor};
 use tilecall_ir::limits::with_stack;
 
 use super::Job;
-use super::pool::{FreshThreads, Team, on_pool};
 use super::strays::StrayLoads;
+use crate::pool::{FreshThreads, Team, on_pool};
 use crate::threads::catch_panic;
 use crate::{Error, host, interrupt};
 

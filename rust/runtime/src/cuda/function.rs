@@ -55,7 +55,7 @@ impl Loaded {
     ) -> Result<Arc<Function>, Error> {
         let _making = begin_making()?;
         on_large_stack(|| {
-            // SAFETY: the caller vouches for the context, and waits for this thread.
+            // SAFETY: the caller vouches for the context.
             let _current = unsafe { Current::new(context.handle()) }?;
             let _relaxed = Relaxed::new()?;
             let image = self.image(name, kernel, context.device.capability)?;

@@ -39,7 +39,8 @@ pub use self::winners_file::{load_winners, save_winners};
 use crate::cuda::{Queue, Relaxed, Staging};
 use crate::environment::setting;
 use crate::interrupt::should_stop;
-use crate::threads::{lock, map_in_parallel};
+use crate::pool::map_in_parallel;
+use crate::threads::lock;
 use crate::{Backend, Error, Launch};
 
 /// How to tune.
@@ -120,6 +121,17 @@ impl Tuner {
             results.record(unsafe { with_bench(&launches, &site, judge) }?)
         })
     }
+}
+
+/// Compiles and loads launches that the caller will time itself. What is wrong with one is left for
+/// its trial to meet.
+///
+/// # Safety
+/// The stream must be alive.
+pub unsafe fn load_all(launches: &[Launch], backend: Backend) -> Result<(), Error> {
+    let sound: Vec<Launch> = launches.iter().copied().filter(|it| it.check().is_ok()).collect();
+    // SAFETY: the caller vouches for the stream.
+    load(&sound, &unsafe { Site::open(backend) }?, &Progress::default()).map(drop)
 }
 
 /// Compiles and loads each launch, on all cores.

@@ -4,6 +4,7 @@
 // done as it is queued, but counts as in flight until its stream is waited for. Each block of a
 // launch takes one microsecond. One thread calls at a time, but for those that load code.
 
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -72,10 +73,12 @@ std::map<uint64_t, Allocation> allocations;
 Runner* runner;
 std::mutex counting;
 int assembled, modules, captures, flushes;
+std::atomic<int> threads;
 thread_local std::vector<Context*> stack;
 thread_local int capture_mode;
 
 Context* Current() {
+  [[maybe_unused]] thread_local int counted = ++threads;
   REQUIRE(!stack.empty());
   return stack.back();
 }
@@ -124,6 +127,7 @@ extern "C" {
 void set_runner(Runner* given) { runner = given; }
 int count_assembled() { return assembled; }
 int count_flushes() { return flushes; }
+int count_threads() { return threads; }
 int count_modules() { return modules; }
 int count_allocations() { return allocations.size(); }
 

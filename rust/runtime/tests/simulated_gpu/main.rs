@@ -208,6 +208,26 @@ fn tuning_times_on_the_device_skips_misfits_and_leaves_no_trace() {
     assert_eq!((count("allocations"), cache_info().compiles), (allocations, 6));
 }
 
+/// NVIDIA's driver never frees what it keeps for a thread.
+#[test]
+fn new_kernels_and_tunings_bring_the_driver_no_new_threads() {
+    let _turn = take_turn();
+    let (gpu, programs) = (Gpu::new(0), [2, 4].map(accumulate));
+    let (arrays, before) = (gpu.upload(&Arrays::before()), count("threads"));
+    let contenders = [("slow", 0, 5), ("fast", 1, 3)].map(|(config, at, grid)| Contender {
+        config,
+        launch: launch(&programs[at], grid, &arrays.args),
+    });
+    run(contenders[0].launch, gpu.backend()).unwrap();
+    assert_eq!(count("threads"), before);
+    let pool = rayon::current_num_threads() as i32;
+    for _ in 0..pool + 10 {
+        clear_caches();
+        tune_on(&contenders, gpu.backend()).unwrap();
+    }
+    assert!(count("threads") <= before + pool);
+}
+
 #[test]
 fn a_kernel_that_does_not_fit_is_an_error_and_writes_nothing() {
     let _turn = take_turn();

@@ -74,8 +74,8 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
     turn
 }
 
-/// How many PTX texts have been `assembled`, how many `flushes` of the L2 cache there have been, or
-/// how many `modules` or `allocations` exist.
+/// How many PTX texts have been `assembled`, how many `flushes` of the L2 cache there have been, how
+/// many `threads` have used a context, or how many `modules` or `allocations` exist.
 pub fn count(what: &str) -> i32 {
     // SAFETY: that is the type of each counter.
     unsafe { DRIVER.get::<extern "C" fn() -> i32>(format!("count_{what}").as_str()) }.unwrap()()

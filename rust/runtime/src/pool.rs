@@ -1,11 +1,13 @@
 //! Where helpers come from, and how they may borrow from a caller that never waits for one to start.
 
 use std::cell::Cell;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::Error;
 use crate::process::{Shared, generation};
-use crate::threads::{lock, with_local};
+use crate::threads::{catch_panic, lock, with_local};
 
 /// Waking a sleeping thread takes about this long, so a shorter wait is spent spinning.
 const SPIN: Duration = Duration::from_micros(100);
@@ -41,7 +43,7 @@ impl Pool for rayon::ThreadPool {
 }
 
 /// Starts a thread for each task, if it can.
-pub(super) struct FreshThreads;
+pub struct FreshThreads;
 
 impl Pool for FreshThreads {
     fn threads(&self) -> usize {
@@ -54,23 +56,47 @@ impl Pool for FreshThreads {
 }
 
 /// Does `work` with the pool that was lent, or else our own, unless no thread can be started.
-pub(super) fn on_pool(work: impl FnOnce(&dyn Pool)) {
-    /// With its process's generation, since a forked child has none of the threads.
-    static OWN: Shared<Option<(u32, &'static rayon::ThreadPool)>> = Shared::new(None);
+pub fn on_pool(work: impl FnOnce(&dyn Pool)) {
     if let Some(pool) = LENT.get() {
         // SAFETY: `with_pool` borrows the pool for as long as it is set.
-        return work(unsafe { &*pool });
+        work(unsafe { &*pool });
+    } else if let Some(pool) = own_pool() {
+        work(pool);
     }
+}
+
+fn own_pool() -> Option<&'static rayon::ThreadPool> {
+    /// With its process's generation, since a forked child has none of the threads.
+    static OWN: Shared<Option<(u32, &'static rayon::ThreadPool)>> = Shared::new(None);
     let (mut own, process) = (OWN.lock(), generation());
     if own.is_none_or(|(owner, _)| owner != process) {
         let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "tilecall".into()).build();
         *own = pool.ok().map(|pool| (process, &*Box::leak(Box::new(pool))));
     }
-    let pool = *own;
-    drop(own);
-    if let Some((_, pool)) = pool {
-        work(pool);
-    }
+    own.map(|(_, pool)| pool)
+}
+
+/// Applies `work` to each item, on this thread and on those of our own pool that are free.
+pub fn map_in_parallel<T: Sync, R: Send + Sync>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<R, Error> + Sync,
+) -> Vec<Result<R, Error>> {
+    let results: Vec<_> = items.iter().map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    let take_work = || {
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(item) = items.get(index) else { break };
+            results[index].get_or_init(|| catch_panic(|| work(item)));
+        }
+    };
+    let team = (items.len() > 1).then(own_pool).flatten().map(|pool| {
+        // SAFETY: the team is declared after `take_work`, which catches its panics.
+        unsafe { Team::recruit(pool, pool.threads().min(items.len()) - 1, &take_work) }
+    });
+    take_work();
+    drop(team);
+    results.into_iter().map(|result| result.into_inner().expect("every item was taken")).collect()
 }
 
 type Work<'a> = &'a (dyn Fn() + Sync);
@@ -84,7 +110,7 @@ struct Gate {
 }
 
 /// Helpers that were asked to do some work. Dropping it waits for those that have begun.
-pub(super) struct Team(Arc<Gate>);
+pub struct Team(Arc<Gate>);
 
 impl Team {
     /// # Safety
