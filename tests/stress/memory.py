@@ -11,9 +11,9 @@ from pathlib import Path
 
 import gpu
 from harness import Run, Scenario, in_threads
-from kernels import START, check, expected, mix, plain_step, tuned_step
+from kernels import START, check, expected, mix, plain_step, tuned, tuned_step
 from numpy.testing import assert_array_equal
-from routes import ROUTES, Route
+from routes import ROUTES, Route, Step
 
 import tilecall as tc
 from tilecall import _native
@@ -21,6 +21,7 @@ from tilecall import _native
 MIB = 1 << 20
 # The driver takes memory for code 2 MiB at a time.
 DEVICE_SLACK = 4 * MIB
+M_TRIM_THRESHOLD = -1
 
 
 class HeapInfo(ctypes.Structure):
@@ -76,6 +77,7 @@ def kernels(run: Run, route: Route) -> None:
     if run.short:
         _native.limit_caches(16)
     cores, compiles, batch = len(os.sched_getaffinity(0)), tc.cache_info().compiles, 12 * length
+    jax = sys.modules.get("jax")
 
     def chain(first: int) -> None:
         salts = range(100 + first, 100 + first + length)
@@ -85,23 +87,41 @@ def kernels(run: Run, route: Route) -> None:
     def compile_kernels(first: int, end: int) -> None:
         for start in range(first, end, batch):
             in_threads(min(cores, 12), chain, range(start, min(start + batch, end), length))
-            if jax := sys.modules.get("jax"):
+            if jax:
                 jax.clear_caches()  # They are bounded too, but far from full.
 
     compile_kernels(0, filling)
-    what, count = f"kernels {filling:,} to {total:,}", total - filling
-    # A kernel keeps some 15 KiB of the heap. The gaps in the heap count as resident too.
-    slack = {"heap": MIB + 1024 * count, "rss": 2 * MIB + 4096 * count}
+    what = f"kernels {filling:,} to {total:,}"
+    # The heap's gaps count as resident. XLA's compiles move both figures, up and down.
+    slack = {"heap": 2 * MIB, "rss": 20 * MIB} if jax else {"heap": MIB, "rss": 10 * MIB}
     require_flat(route, what, lambda: compile_kernels(filling, total), **slack)
     assert tc.cache_info().compiles - compiles == total, "the kernels were not all distinct"
 
 
+def tunings(run: Run, route: Route) -> None:
+    steps = [Step(tuned(mix, (32, 64, 128, 256, 512, 1024)), {"SALT": 5})]
+    apply, count = route.chain(steps, START), 5 if run.short else 400
+
+    def tune(times: int) -> None:
+        for _ in range(times):
+            _native.clear_caches()
+            tc.unpin_winners()  # It makes an autotuned kernel ask the runtime again.
+            assert_array_equal(route.get(apply(route.put(START))), expected(steps))
+            assert tc.cache_info().tunings == 1
+
+    tune(count // 2)
+    require_flat(route, f"{count} tunings", lambda: tune(count), heap=MIB, rss=10 * MIB)
+
+
 def memory(run: Run) -> None:
-    """Memory stays flat over 100,000 launches and 10,000 distinct kernels."""
+    """Memory stays flat over 100,000 launches, 400 tunings and 10,000 distinct kernels."""
     # Code that a CUDA graph has captured is never unloaded.
     os.environ["XLA_FLAGS"] = "--xla_gpu_enable_command_buffer="
+    # Or each thread's arena keeps up to 64 MiB free at its end, out of `malloc_trim`'s reach.
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 128 << 10)
     route = ROUTES[run.route]()
     launches(run, route)
+    tunings(run, route)
     kernels(run, route)
 
 
