@@ -76,6 +76,36 @@ def test_a_call_under_jax_names_the_limit():
             tc.call(x, 1, kernel=jitted(body), out_shape=x, input_output_aliases={0: 0}, grid=1)
 
 
+def doubled(times):
+    return (doubled(times - 1),) * 2 if times else 1
+
+
+def holding_itself():
+    items = []
+    items.append(items)
+    return items
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [(lambda: doubled(50), "may hold 65536 items"), (holding_itself, "nested more than 64 deep")],
+    ids=["shared", "circular"],
+)
+def test_a_boundless_argument_is_named_by_every_way_in(make, message):
+    x, value, kernel = np.zeros(4, np.int32), make(), jitted("pass")
+    tuned = tc.autotune([tc.Config({}, num_warps=warps) for warps in (1, 2)], key=["n"])(kernel)
+    in_place = {"out_shape": x, "input_output_aliases": {0: 0}, "grid": 1}
+    for each in (kernel, tuned):
+        with pytest.raises(ValueError, match=f"argument `n` of kernel `kernel`: .*{message}"):
+            each[1](x, value)
+        with pytest.raises(ValueError, match=f"argument `n` of kernel `kernel`: .*{message}"):
+            tc.call(x, value, kernel=each, **in_place)
+        with pytest.raises(ValueError, match=f"argument `n` of kernel `kernel`: .*{message}"):
+            tc.call(x, n=value, kernel=each, **in_place)
+        with pytest.raises(ValueError, match=f"argument `out_shape` .*{message}"):
+            tc.call(x, kernel=each, out_shape=value, grid=1)
+
+
 def test_the_command_names_the_limit(tmp_path):
     for body, message in EXCESSES.items():
         (tmp_path / "k.py").write_text(file_with(body))

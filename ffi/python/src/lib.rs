@@ -101,6 +101,8 @@ mod _native {
     #[pymodule_export]
     use super::launch::{Launcher, launch, launcher};
     #[pymodule_export]
+    use super::objects::check_size;
+    #[pymodule_export]
     use super::outline::{are_current, outline, plain_key};
     #[pymodule_export]
     use super::placement::placement;

@@ -150,19 +150,25 @@ impl<'py> View<'py> {
     }
 }
 
+/// Refuses a tuple or a list that is past the limits, before Python code walks it.
+#[pyfunction]
+pub fn check_size(value: &Bound<'_, PyAny>) -> PyResult<()> {
+    as_tuple(value).map_or(Ok(()), |items| count_items(&items, 0, &mut 0))
+}
+
+fn as_tuple<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyTuple>> {
+    let list = || value.cast::<PyList>().ok().map(PyListMethods::to_tuple);
+    value.cast::<PyTuple>().ok().cloned().or_else(list)
+}
+
 /// Adds the items at every level to `count`. Tuples that share their parts can hold billions.
 fn count_items(items: &Bound<'_, PyTuple>, depth: usize, count: &mut usize) -> PyResult<()> {
     *count += items.len();
     if *count > TUPLE_ITEMS {
         return Err(PyValueError::new_err(format!("a tuple may hold {TUPLE_ITEMS} items")));
     }
-    items.iter_borrowed().try_for_each(|item| {
-        match (item.cast::<PyTuple>(), item.cast::<PyList>()) {
-            (Ok(inner), _) => count_items(&inner, deeper(depth)?, count),
-            (_, Ok(inner)) => count_items(&inner.to_tuple(), deeper(depth)?, count),
-            _ => Ok(()),
-        }
-    })
+    let mut nested = items.iter_borrowed().filter_map(|item| as_tuple(&item));
+    nested.try_for_each(|inner| count_items(&inner, deeper(depth)?, count))
 }
 
 /// The depth of an item of something at `depth`. The limit also ends a list that holds itself.

@@ -4,6 +4,7 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use tilecall_ir::limits::TUPLE_ITEMS;
 
 use crate::arrays::element_type;
 use crate::function::Function;
@@ -39,7 +40,7 @@ pub fn outline<'py>(
     shaped: &Bound<'py, PyTuple>,
 ) -> Option<(Bound<'py, PyBytes>, Bound<'py, PyTuple>, Bound<'py, PyTuple>)> {
     let _visit = Visit::begin(shaped.py());
-    let mut outline = Outline { shaped, key: Fingerprint::default(), arrays: Vec::new() };
+    let mut outline = Outline::new(shaped);
     // What fails here fails again, with a better message, when the call is resolved in full.
     outline.key.write_identity(kernel);
     outline.write(args, Role::Argument, 0)?;
@@ -56,7 +57,7 @@ pub fn outline<'py>(
 pub fn plain_key<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyBytes>> {
     let shaped = &PyTuple::empty(value.py());
     let _visit = Visit::begin(shaped.py());
-    let mut outline = Outline { shaped, key: Fingerprint::default(), arrays: Vec::new() };
+    let mut outline = Outline::new(shaped);
     outline.write(value, Role::Option, 0)?;
     Some(PyBytes::new(value.py(), outline.key.bytes()))
 }
@@ -99,10 +100,17 @@ struct Outline<'a, 'py> {
     shaped: &'a Bound<'py, PyTuple>,
     key: Fingerprint<'py>,
     arrays: Vec<Bound<'py, PyAny>>,
+    /// How many more values may be written. Tuples that share their parts can hold billions.
+    room: usize,
 }
 
-impl<'py> Outline<'_, 'py> {
+impl<'a, 'py> Outline<'a, 'py> {
+    fn new(shaped: &'a Bound<'py, PyTuple>) -> Self {
+        Self { shaped, key: Fingerprint::default(), arrays: Vec::new(), room: TUPLE_ITEMS }
+    }
+
     fn write(&mut self, value: &Bound<'py, PyAny>, role: Role, depth: usize) -> Option<()> {
+        self.room = self.room.checked_sub(1)?;
         if value.is_none() {
             self.key.write(Tag::None, &[]);
         } else if let Ok(text) = value.cast_exact::<PyString>() {

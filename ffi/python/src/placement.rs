@@ -2,23 +2,30 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyDict};
 use tilecall_runtime::Backend;
 
 use crate::arrays::{self, Memory, Place};
-use crate::errors::from_runtime;
-use crate::objects::{View, deeper};
+use crate::errors::{about, from_runtime};
+use crate::objects::{View, check_size, deeper};
 use crate::short_bytes::ShortBytes;
 use crate::shutdown::Visit;
 
-/// Bytes that are equal for lists of values whose arrays have the same dtypes and run in the same
+/// Bytes that are equal for arguments whose arrays have the same dtypes and run in the same
 /// place. Values that are not usable arrays add nothing; launching them reports why.
 #[pyfunction]
-pub fn placement<'py>(values: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    let _visit = Visit::begin(values.py());
+pub fn placement<'py>(kernel: &str, named: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyBytes>> {
+    let py = named.py();
+    let _visit = Visit::begin(py);
     let mut found = Found::default();
-    found.walk(values, 0)?;
-    Ok(PyBytes::new(values.py(), found.bytes.as_slice()))
+    for (name, value) in named {
+        // This comes first in a tuned launch, whose key would take for ever to make.
+        check_size(&value).map_err(|error| {
+            about(py, &format!("argument `{name}` of kernel `{kernel}`"), error)
+        })?;
+        found.add(value, 0)?;
+    }
+    Ok(PyBytes::new(py, found.bytes.as_slice()))
 }
 
 #[derive(Default)]
@@ -28,28 +35,27 @@ struct Found {
 }
 
 impl Found {
-    fn walk(&mut self, values: &Bound<'_, PyAny>, depth: usize) -> PyResult<()> {
-        for value in values.try_iter()? {
-            let mut value = value?;
-            let mut view = View::of(&value);
-            if let Ok(View::Descriptor) = view {
-                value = value.getattr(intern!(value.py(), "base"))?;
-                view = View::of(&value);
+    fn add(&mut self, mut value: Bound<'_, PyAny>, depth: usize) -> PyResult<()> {
+        let mut view = View::of(&value);
+        if let Ok(View::Descriptor) = view {
+            value = value.getattr(intern!(value.py(), "base"))?;
+            view = View::of(&value);
+        }
+        match view {
+            Ok(View::Tuple(items, _)) => {
+                items.iter().try_for_each(|item| self.add(item, deeper(depth)?))?;
             }
-            match view {
-                Ok(View::Tuple(items, _)) => self.walk(&items, deeper(depth)?)?,
-                Ok(View::Array(library)) => {
-                    if let Ok((dtype, Memory::Real(_, place))) = arrays::read(&value, library) {
-                        let place = match (place, self.host) {
-                            (Place::Gpu(ordinal), _) => 4 + ordinal,
-                            (Place::Host, Some(host)) => host,
-                            (Place::Host, None) => *self.host.insert(host_backend()?),
-                        };
-                        self.bytes.write(dtype as u8, &place.to_ne_bytes());
-                    }
+            Ok(View::Array(library)) => {
+                if let Ok((dtype, Memory::Real(_, place))) = arrays::read(&value, library) {
+                    let place = match (place, self.host) {
+                        (Place::Gpu(ordinal), _) => 4 + ordinal,
+                        (Place::Host, Some(host)) => host,
+                        (Place::Host, None) => *self.host.insert(host_backend()?),
+                    };
+                    self.bytes.write(dtype as u8, &place.to_ne_bytes());
                 }
-                _ => {}
             }
+            _ => {}
         }
         Ok(())
     }

@@ -152,7 +152,7 @@ class Autotuner(Decorated):
     def _launch(self, grid: Grid, named: Named) -> None:
         if len(self.configs) == 1 and self.configs[0].pre_hook:  # So that it is called only once.
             return self._launch_with(self._prune(named, {})[0], grid, named)
-        placement = _native.placement(named.values())
+        placement = _native.placement(self.__name__, named)
         key = (*self._key_values(named).items(), placement, _winners.epoch)
         config = self._winners.get(key)
         # Values that differ, such as two lambdas, can have one text in the key.
