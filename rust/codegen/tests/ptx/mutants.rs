@@ -6,6 +6,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use fastrand::Rng;
 use tilecall_codegen::{
     CompileError, CpuOptions, GpuOptions, Processor, Target, compile_cpu, compile_gpu,
 };
@@ -71,23 +72,6 @@ const STATEMENTS: [&str; 9] = [
     "tl.store(f + i, x)",
 ];
 
-/// SplitMix64.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ mixed >> 31) % bound as u64) as usize
-    }
-
-    fn pick<T>(&mut self, items: impl IntoIterator<Item = T>) -> T {
-        let mut items = Vec::from_iter(items);
-        items.swap_remove(self.below(items.len()))
-    }
-}
-
 /// Each case's lines. The last prints its result, which keeps the code alive.
 fn cases() -> Vec<Vec<String>> {
     let lines = CORPUS.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
@@ -109,52 +93,68 @@ fn replaced(line: &str, part: &str, new: &str) -> String {
     format!("{}{new}{}", &line[..at], &line[at + part.len()..])
 }
 
-fn mutate(lines: &mut Vec<String>, other: &[String], random: &mut Random) {
-    let at = random.below(lines.len());
+fn mutate(lines: &mut Vec<String>, other: &[String], random: &mut Rng) {
+    let at = random.usize(..lines.len());
     let line = lines[at].clone();
     let indent = &line[..line.len() - line.trim_start().len()];
     let whole = || [&line[line.len()..]];
-    match random.below(12) {
+    match random.usize(..12) {
         0..4 => {
             let is_operand = |word: &&str| word.len() == 1 || word.parse::<u64>().is_ok();
-            let old = random.pick(words(&line).filter(is_operand).chain(whole()));
-            lines[at] = replaced(&line, old, random.pick(OPERANDS.split_whitespace()));
+            let old = random
+                .choice(Vec::from_iter(words(&line).filter(is_operand).chain(whole())))
+                .unwrap();
+            lines[at] = replaced(
+                &line,
+                old,
+                random.choice(Vec::from_iter(OPERANDS.split_whitespace())).unwrap(),
+            );
         }
         4 => {
-            let old = random.pick(words(&line).chain(whole()));
-            let new = random.pick(other.iter().flat_map(|line| words(line)));
+            let old = random.choice(Vec::from_iter(words(&line).chain(whole()))).unwrap();
+            let new =
+                random.choice(Vec::from_iter(other.iter().flat_map(|line| words(line)))).unwrap();
             lines[at] = replaced(&line, old, new);
         }
         5 => {
-            let old = random.pick(line.matches(|c| "+-*/%&|^<>,".contains(c)).chain(whole()));
-            lines[at] = replaced(&line, old, random.pick(OPERATORS.split_whitespace()));
+            let old = random
+                .choice(Vec::from_iter(line.matches(|c| "+-*/%&|^<>,".contains(c)).chain(whole())))
+                .unwrap();
+            lines[at] = replaced(
+                &line,
+                old,
+                random.choice(Vec::from_iter(OPERATORS.split_whitespace())).unwrap(),
+            );
         }
         6 | 7 => {
-            let end = at + 1 + random.below(lines.len() - at);
+            let end = at + 1 + random.usize(..lines.len() - at);
             lines[at..end].iter_mut().for_each(|line| line.insert_str(0, "    "));
-            lines.insert(end, format!("{indent}    {}", random.pick(STATEMENTS)));
-            lines.insert(at, format!("{indent}{}", random.pick(HEADERS)));
+            lines.insert(end, format!("{indent}    {}", random.choice(STATEMENTS).unwrap()));
+            lines.insert(at, format!("{indent}{}", random.choice(HEADERS).unwrap()));
         }
         8 => drop(lines.splice(at..at, other.iter().map(|line| format!("{indent}{line}")))),
         9 => {
-            let target = random.pick(["x", "y", "m", "v", "i", "p", "x, y", "m[n]"]);
+            let target = random.choice(["x", "y", "m", "v", "i", "p", "x, y", "m[n]"]).unwrap();
             lines[at] = line.replacen("print(", &format!("{target}, _, _ = ("), 1);
             lines.push(format!("print({target})"));
         }
-        10 => lines.insert(random.below(at + 1), line.clone()),
+        10 => lines.insert(random.usize(..at + 1), line.clone()),
         _ => {
-            let old = random.pick(line.matches(|_| true).chain(whole()));
-            lines[at] =
-                replaced(&line, old, random.pick(["", "é", "\0", "\r", "\\", "'", "(", "\t"]));
+            let old = random.choice(Vec::from_iter(line.matches(|_| true).chain(whole()))).unwrap();
+            lines[at] = replaced(
+                &line,
+                old,
+                random.choice(["", "é", "\0", "\r", "\\", "'", "(", "\t"]).unwrap(),
+            );
         }
     }
 }
 
 fn mutant(cases: &[Vec<String>], seed: u64) -> String {
-    let mut random = Random(seed);
-    let mut lines = random.pick(cases).clone();
-    for _ in 0..=random.below(3) {
-        mutate(&mut lines, random.pick(cases), &mut random);
+    let mut random = Rng::with_seed(seed);
+    let mut lines = random.choice(cases).unwrap().clone();
+    for _ in 0..=random.usize(..3) {
+        mutate(&mut lines, random.choice(cases).unwrap(), &mut random);
     }
     lines.iter().fold(PRELUDE.into(), |source, line| source + "    " + line + "\n")
 }

@@ -24,6 +24,7 @@ mod wgmma;
 
 use std::hash::{Hash, Hasher};
 
+use fastrand::Rng;
 use rustc_hash::{FxHashSet, FxHasher};
 
 use self::admission::check_launch;
@@ -82,7 +83,7 @@ struct Warp<'a> {
 struct Machine<'a> {
     block: Block<'a>,
     warps: Vec<Warp<'a>>,
-    random: u64,
+    random: Rng,
     next_watch: u64,
     /// Digests of the block's state since memory last changed.
     states: FxHashSet<u64>,
@@ -135,7 +136,7 @@ impl<'a> Machine<'a> {
         Self {
             block,
             warps: (0..threads.div_ceil(32)).map(warp).collect(),
-            random: launch.schedule.seed,
+            random: Rng::with_seed(launch.schedule.seed),
             next_watch: 0,
             states: FxHashSet::default(),
             ran: 0,
@@ -166,20 +167,12 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// SplitMix64.
-    fn draw(&mut self) -> u64 {
-        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.random ^ self.random >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
     fn run_block(&mut self) -> Result<()> {
         let mut next = 0;
         while let ready @ 1.. = self.next_ready()? {
             let (first, turn) = match self.block.launch.schedule.seed {
                 0 => (next, TURN),
-                _ => (self.draw() as usize % self.warps.len(), TURN >> (self.draw() % 8)),
+                _ => (self.random.usize(..self.warps.len()), TURN >> self.random.u32(..8)),
             };
             let index = (first + ready.rotate_right(first as u32).trailing_zeros() as usize) % 32;
             self.watch(index)?;
@@ -203,7 +196,7 @@ impl<'a> Machine<'a> {
                 0 => break,
                 _ if self.block.launch.schedule.seed == 0 => self.block.land(0)?,
                 count => {
-                    let index = self.draw() as usize % count;
+                    let index = self.random.usize(..count);
                     self.block.land(index)?;
                 }
             }

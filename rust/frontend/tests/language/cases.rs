@@ -4,10 +4,11 @@
 //! elements (after `~`, within 1e-5), a constant as `str` shows it, or `error:` and the exact
 //! message. Every case sees the names in [`PRELUDE`].
 
+use fastrand::Rng;
 use tilecall_interp::{Buffer, Hooks, float_value};
 use tilecall_ir::Op;
 
-use crate::{Random, compile, file_with, int};
+use crate::{compile, file_with, int};
 
 /// `p` points at the int32s 0 to 63, `f` at those as fp32, and `n` is a run-time 5.
 const PRELUDE: &str = "\
@@ -115,7 +116,7 @@ fn mutated_cases_are_refused_or_valid() {
         'a' ... tl.int1 -1 [1,1]";
     let replacements: Vec<_> = REPLACEMENTS.split_whitespace().collect();
     let start = file_with("p, f, n", PRELUDE).len();
-    let (mut random, mut valid, mut refused) = (Random(1), 0, 0);
+    let (mut random, mut valid, mut refused) = (Rng::with_seed(1), 0, 0);
     for (source, _) in FILES.into_iter().flat_map(|(_, file)| cases(file)) {
         let in_word = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
         let case = &source[start..source.rfind("print(").unwrap()];
@@ -123,11 +124,13 @@ fn mutated_cases_are_refused_or_valid() {
             |word: &&str| word.len() == 1 || word.parse::<f64>().is_ok() || word.starts_with("tl.");
         let operands: Vec<_> = case.split(|c| !in_word(c)).filter(is_operand).collect();
         for _ in 0..12 {
-            let word = operands[random.below(operands.len())];
+            let word = operands[random.usize(..operands.len())];
             let at = word.as_ptr().addr() - source.as_ptr().addr();
             let mut mutant = source.clone();
-            mutant
-                .replace_range(at..at + word.len(), replacements[random.below(replacements.len())]);
+            mutant.replace_range(
+                at..at + word.len(),
+                replacements[random.usize(..replacements.len())],
+            );
             match compile(&mutant, SIGNATURE, &[]) {
                 Ok(_) => valid += 1,
                 Err(error) => refused += usize::from(error.to_string().contains("-->")),

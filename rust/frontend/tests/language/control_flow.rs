@@ -1,8 +1,9 @@
 //! Random programs with branches, loops and every kind of exit, against a direct evaluation.
 
+use fastrand::Rng;
 use tilecall_interp::Buffer;
 
-use crate::{IMPORTS, Random, compiled, int, run};
+use crate::{IMPORTS, compiled, int, run};
 
 const VARIABLES: [&str; 3] = ["a", "b", "c"];
 
@@ -48,15 +49,15 @@ enum Exit {
     Return(i32),
 }
 
-fn generate(random: &mut Random, depth: usize, in_loop: bool) -> Vec<Statement> {
-    let statement = |random: &mut Random| match random.below(12) {
+fn generate(random: &mut Rng, depth: usize, in_loop: bool) -> Vec<Statement> {
+    let statement = |random: &mut Rng| match random.usize(..12) {
         0..4 if depth > 0 => Statement::If {
-            test: match random.below(5) {
-                0 => Test::Constant(random.below(2) == 0),
-                _ => Test::Bit { variable: random.below(3), bit: random.below(4) },
+            test: match random.usize(..5) {
+                0 => Test::Constant(random.usize(..2) == 0),
+                _ => Test::Bit { variable: random.usize(..3), bit: random.usize(..4) },
             },
             then: generate(random, depth - 1, in_loop),
-            otherwise: if random.below(2) == 0 {
+            otherwise: if random.usize(..2) == 0 {
                 generate(random, depth - 1, in_loop)
             } else {
                 Vec::new()
@@ -64,19 +65,19 @@ fn generate(random: &mut Random, depth: usize, in_loop: bool) -> Vec<Statement> 
         },
         4..6 if depth > 0 => Statement::Loop {
             kind: [LoopKind::Up, LoopKind::Down, LoopKind::Unrolled, LoopKind::While]
-                [random.below(4)],
+                [random.usize(..4)],
             body: generate(random, depth - 1, true),
         },
         6 if in_loop => Statement::Break,
         7 if in_loop => Statement::Continue,
-        8 if depth < 3 => Statement::Return(random.below(3)),
+        8 if depth < 3 => Statement::Return(random.usize(..3)),
         _ => Statement::Update {
-            target: random.below(3),
-            source: random.below(3),
-            constant: random.below(9) as i32,
+            target: random.usize(..3),
+            source: random.usize(..3),
+            constant: random.usize(..9) as i32,
         },
     };
-    (0..=random.below(3)).map(|_| statement(random)).collect()
+    (0..=random.usize(..3)).map(|_| statement(random)).collect()
 }
 
 fn write(source: &mut String, body: &[Statement], depth: usize) {
@@ -175,16 +176,16 @@ fn evaluate(body: &[Statement], values: &mut [i32; 3], memory: &mut i32) -> Resu
 #[test]
 fn random_programs_do_what_python_would() {
     for seed in 0..1500 {
-        let mut random = Random(seed);
+        let mut random = Rng::with_seed(seed);
         let mut program = generate(&mut random, 4, false);
-        program.push(Statement::Return(random.below(3)));
+        program.push(Statement::Return(random.usize(..3)));
         let mut source = format!("{IMPORTS}@tc.jit\ndef program(out, a, b, c):\n");
         write(&mut source, &program, 1);
         source +=
             "@tc.jit\ndef kernel(out, a, b, c):\n    tl.store(out + 1, program(out, a, b, c))\n";
         let kernel = compiled(&source, "*i32,i32,i32,i32", &[]);
         for _ in 0..6 {
-            let inputs = [(); 3].map(|()| random.below(16) as i32);
+            let inputs = [(); 3].map(|()| random.usize(..16) as i32);
             let (mut memory, mut got) = (0, [0i32; 2]);
             let Err(Exit::Return(result)) = evaluate(&program, &mut inputs.clone(), &mut memory)
             else {

@@ -1,9 +1,10 @@
 //! Whole kernels, and the shape of the IR that back ends rely on.
 
+use fastrand::Rng;
 use tilecall_interp::Buffer;
 use tilecall_ir::{InstData, Kernel, Op};
 
-use crate::{Random, compiled, file_with, int, run};
+use crate::{compiled, file_with, int, run};
 
 fn find(kernel: &Kernel, wanted: fn(&Op) -> bool) -> Vec<&InstData> {
     let insts = kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]);
@@ -31,9 +32,9 @@ fn matmul() -> Kernel {
 
 #[test]
 fn a_matmul_of_ragged_sizes_is_right() {
-    let (m, n, k, mut random) = (11, 19, 21, Random(3));
+    let (m, n, k, mut random) = (11, 19, 21, Rng::with_seed(3));
     let [a, b] = [m * k, k * n]
-        .map(|size| (0..size).map(|_| random.below(9) as f32 - 4.0).collect::<Vec<_>>());
+        .map(|size| (0..size).map(|_| random.usize(..9) as f32 - 4.0).collect::<Vec<_>>());
     let mut c = vec![f32::NAN; m * n];
     let buffers =
         [Buffer::read_only(&a), Buffer::read_only(&b), Buffer::writable(&mut c)].map(Into::into);

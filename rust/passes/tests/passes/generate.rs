@@ -1,5 +1,6 @@
 //! Random index arithmetic, drawn to sit near alignments, sign changes and overflows.
 
+use fastrand::Rng;
 use tilecall_ir::DType::*;
 use tilecall_ir::{
     BinaryOp, Block, Builder, Comparison, DType, Element, Kernel, Op, Type, UnaryOp, Value, Values,
@@ -41,33 +42,13 @@ const NUMBERS: [i64; 28] = {
     ]
 };
 
-pub struct Random(u64);
-
-impl Random {
-    pub fn new(seed: u64) -> Self {
-        Self(seed)
-    }
-
-    /// SplitMix64.
-    pub fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) as usize % limit
-    }
-
-    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())].clone()
-    }
-
-    /// Fits any parameter of a generated kernel, once multiplied by 4 for a pointer.
-    pub fn number(&mut self) -> u64 {
-        self.pick(&NUMBERS) as u64
-    }
+/// Fits any parameter of a generated kernel, once multiplied by 4 for a pointer.
+pub fn number(random: &mut Rng) -> u64 {
+    random.choice(NUMBERS).unwrap() as u64
 }
 
 /// A kernel that prints some of what it computes, and touches no memory.
-pub fn kernel(random: &mut Random) -> Kernel {
+pub fn kernel(random: &mut Rng) -> Kernel {
     let mut generator = Generator { random, b: Builder::new(Kernel::new("k")), pool: Vec::new() };
     for element in [I32.into(), I32.into(), I64.into(), Element::Pointer(F32)] {
         generator.pool.push(generator.b.kernel.add_param("x", Type::scalar(element), true));
@@ -78,7 +59,7 @@ pub fn kernel(random: &mut Random) -> Kernel {
 }
 
 struct Generator<'a> {
-    random: &'a mut Random,
+    random: &'a mut Rng,
     b: Builder,
     pool: Vec<Value>,
 }
@@ -86,13 +67,13 @@ struct Generator<'a> {
 impl Generator<'_> {
     fn statements(&mut self, count: usize, depth: usize) {
         for _ in 0..count {
-            let value = match self.random.below(16) {
+            let value = match self.random.usize(..16) {
                 0..2 if depth < 3 => self.control(depth),
                 0..6 => self.movement(),
                 _ => self.arithmetic(),
             };
             self.pool.push(value);
-            if self.random.below(3) == 0 {
+            if self.random.usize(..3) == 0 {
                 let bits = self.b.bitcast(value, self.b.ty(value).element.storage());
                 self.b.inst(Op::Print { prefix: String::new(), hex: true }, &[bits], &[], &[]);
             }
@@ -100,8 +81,8 @@ impl Generator<'_> {
     }
 
     fn recent(&mut self) -> Value {
-        let reach = self.random.pick(&[1, 2, 4, self.pool.len()]);
-        self.pool[self.pool.len() - 1 - self.random.below(reach)]
+        let reach = self.random.choice([1, 2, 4, self.pool.len()]).unwrap();
+        self.pool[self.pool.len() - 1 - self.random.usize(..reach)]
     }
 
     /// An earlier value, a constant or a range, converted to the type.
@@ -110,18 +91,19 @@ impl Generator<'_> {
             let repeats = ty.shape.iter().zip(shape).all(|(from, to)| *from == 1 || from == to);
             ty.is_scalar() || (ty.rank() == shape.len() && repeats)
         };
-        let x = match self.random.below(6) {
-            0 | 1 => self.b.constant(dtype, self.random.number()),
+        let x = match self.random.usize(..6) {
+            0 | 1 => self.b.constant(dtype, number(self.random)),
             2 if !shape.is_empty() => {
-                let (axis, mut along) = (self.random.below(shape.len()), vec![1; shape.len()]);
+                let (axis, mut along) = (self.random.usize(..shape.len()), vec![1; shape.len()]);
                 along[axis] = shape[axis];
-                let start = if self.random.below(2) == 0 { 0 } else { self.random.number() as i32 };
+                let start =
+                    if self.random.usize(..2) == 0 { 0 } else { number(self.random) as i32 };
                 let range = self.b.arange(start.min(i32::MAX - 63), shape[axis]);
                 self.b.reshape(range, &along)
             }
             _ => {
                 let fitting: Vec<_> = self.pool.iter().filter(|&&x| fits(self.b.ty(x))).collect();
-                *self.random.pick(&fitting)
+                *self.random.choice(fitting).unwrap()
             }
         };
         let x = self.b.bitcast(x, self.b.ty(x).element.storage());
@@ -134,28 +116,28 @@ impl Generator<'_> {
         let ty = self.b.ty(x).clone();
         let x = self.b.bitcast(x, ty.element.storage());
         let (a, b) = self.pair(x);
-        self.b.compare(self.random.pick(&[Eq, Ne, Lt, Le, Gt, Ge]), a, b)
+        self.b.compare(self.random.choice([Eq, Ne, Lt, Le, Gt, Ge]).unwrap(), a, b)
     }
 
     fn pair(&mut self, x: Value) -> (Value, Value) {
         let ty = self.b.ty(x).clone();
         let y = self.operand(ty.element.storage(), &ty.shape);
-        if self.random.below(4) == 0 { (y, x) } else { (x, y) }
+        if self.random.usize(..4) == 0 { (y, x) } else { (x, y) }
     }
 
     fn arithmetic(&mut self) -> Value {
         use BinaryOp::*;
         let x = self.recent();
         let ty = self.b.ty(x).clone();
-        let dtype = self.random.pick(&INTEGERS);
-        match (ty.element, self.random.below(12)) {
+        let dtype = self.random.choice(INTEGERS).unwrap();
+        match (ty.element, self.random.usize(..12)) {
             (Element::Pointer(_), _) => {
                 let offset = self.operand(dtype, &ty.shape);
                 self.b.add_ptr(x, offset)
             }
             (Element::Number(Bool), 0..6) => {
                 let (a, b) = self.pair(x);
-                self.b.binary(self.random.pick(&[And, Or, Xor]), a, b)
+                self.b.binary(self.random.choice([And, Or, Xor]).unwrap(), a, b)
             }
             (Element::Number(Bool), 6..10) => {
                 let [a, b] = [(); 2].map(|()| self.operand(dtype, &ty.shape));
@@ -167,15 +149,15 @@ impl Generator<'_> {
                 let base = self.b.broadcast(self.b.kernel.params()[3].value, &ty.shape);
                 self.b.add_ptr(base, x)
             }
-            (Element::Number(own), 4) if self.random.below(2) == 0 => {
-                let signed = own.is_signed() && self.random.below(2) == 0;
+            (Element::Number(own), 4) if self.random.usize(..2) == 0 => {
+                let signed = own.is_signed() && self.random.usize(..2) == 0;
                 self.b.unary(if signed { UnaryOp::Abs } else { UnaryOp::Not }, x)
             }
             _ => {
                 let ops =
                     [Add, Add, Add, Sub, Mul, Mul, Div, Rem, And, Or, Xor, Shl, Shr, Min, Max];
                 let (a, b) = self.pair(x);
-                self.b.binary(self.random.pick(&ops), a, b)
+                self.b.binary(self.random.choice(ops).unwrap(), a, b)
             }
         }
     }
@@ -184,7 +166,8 @@ impl Generator<'_> {
         let x = self.recent();
         let mut ty = self.b.ty(x).clone();
         if ty.is_scalar() {
-            let shape = self.random.pick::<&[u32]>(&[&[32], &[8], &[4, 16], &[8, 1], &[2, 2, 4]]);
+            let shapes: [&[u32]; _] = [&[32], &[8], &[4, 16], &[8, 1], &[2, 2, 4]];
+            let shape = self.random.choice(shapes).unwrap();
             let (range, splat) = (self.operand(I32, shape), self.b.broadcast(x, shape));
             return match ty.element {
                 Element::Pointer(_) => self.b.add_ptr(splat, range),
@@ -195,17 +178,17 @@ impl Generator<'_> {
                 }
             };
         }
-        let axis = self.random.below(ty.rank());
+        let axis = self.random.usize(..ty.rank());
         let (length, size) = (ty.shape[axis], ty.size() as u32);
-        match self.random.below(6) {
+        match self.random.usize(..6) {
             0 => {
                 let mut order: Vec<u8> = (0..ty.rank() as u8).collect();
                 order.swap(0, axis);
                 self.b.permute(x, &order)
             }
             1 => {
-                let part = 1 << self.random.below(length.ilog2() as usize + 1);
-                let start = part * self.random.below((length / part) as usize) as u32;
+                let part = 1 << self.random.usize(..length.ilog2() as usize + 1);
+                let start = part * self.random.usize(..(length / part) as usize) as u32;
                 ty.shape[axis] = part;
                 self.b.value(Op::Slice { axis: axis as u8, start }, &[x], ty)
             }
@@ -223,7 +206,7 @@ impl Generator<'_> {
                 self.b.broadcast(x, &ty.shape)
             }
             _ => {
-                let rows = 1 << self.random.below(size.ilog2() as usize + 1);
+                let rows = 1 << self.random.usize(..size.ilog2() as usize + 1);
                 self.b.reshape(x, &[rows, size / rows])
             }
         }
@@ -248,16 +231,18 @@ impl Generator<'_> {
         let ty = self.b.ty(x).clone();
         let alike: Vec<Value> =
             self.pool.iter().copied().filter(|&y| *self.b.ty(y) == ty).collect();
-        let x = self.random.pick(&[x, x, alike[alike.len() - 1], alike[0]]);
-        let dtype = ty.element.number().unwrap_or(self.random.pick(&INTEGERS));
-        if dtype == Bool || self.random.below(4) == 0 {
+        let x = self.random.choice([x, x, alike[alike.len() - 1], alike[0]]).unwrap();
+        let dtype = ty.element.number().unwrap_or(self.random.choice(INTEGERS).unwrap());
+        if dtype == Bool || self.random.usize(..4) == 0 {
             return x;
         }
         let step = self.operand(dtype, &[]);
         let step = self.b.broadcast(step, &ty.shape);
         match ty.element {
             Element::Pointer(_) => self.b.add_ptr(x, step),
-            _ => self.b.binary(self.random.pick(&[BinaryOp::Add, BinaryOp::Sub]), x, step),
+            _ => {
+                self.b.binary(self.random.choice([BinaryOp::Add, BinaryOp::Sub]).unwrap(), x, step)
+            }
         }
     }
 
@@ -266,7 +251,7 @@ impl Generator<'_> {
         let types = carried.map(|x| self.b.ty(x).clone());
         let scalar = self.operand(I32, &[]);
         let params = [&[Type::scalar(I32)], &types[..]].concat();
-        let results = match self.random.below(5) {
+        let results = match self.random.usize(..5) {
             0 | 1 => {
                 let condition = self.condition(scalar);
                 let arms = [(); 2].map(|()| self.block(&[], &carried, depth));
@@ -287,7 +272,7 @@ impl Generator<'_> {
             _ => {
                 // At most three steps, of any size and sign.
                 let step = self.operand(I32, &[]);
-                let trips = self.b.constant(I32, self.random.below(4) as u64);
+                let trips = self.b.constant(I32, self.random.usize(..4) as u64);
                 let distance = self.b.binary(BinaryOp::Mul, step, trips);
                 let end = self.b.binary(BinaryOp::Add, scalar, distance);
                 let body = self.block(&params, &carried, depth);
@@ -296,6 +281,6 @@ impl Generator<'_> {
             }
         };
         self.pool.extend(&results);
-        self.random.pick(&results)
+        self.random.choice(results).unwrap()
     }
 }

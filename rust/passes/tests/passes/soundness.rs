@@ -2,24 +2,25 @@
 
 use std::cell::Cell;
 
+use fastrand::Rng;
 use tilecall_interp::{Argument, Hooks};
 use tilecall_ir::{ArgFacts, BinaryOp, Kernel, LaunchFacts, Op, Value, verify};
 use tilecall_passes::{IndexAnalysis, simplify};
 
-use crate::generate::{self, Random};
+use crate::generate;
 
 /// `TILECALL_SEEDS` asks for a longer run.
 fn seeds() -> u64 {
     std::env::var("TILECALL_SEEDS").map_or(3000, |count| count.parse().expect("a count"))
 }
 
-fn launch(kernel: &Kernel, random: &mut Random) -> (Vec<u64>, LaunchFacts) {
+fn launch(kernel: &Kernel, random: &mut Rng) -> (Vec<u64>, LaunchFacts) {
     let (mut values, mut args) = (Vec::new(), Vec::new());
     for element in kernel.params().iter().map(|param| kernel.ty(param.value).element) {
         let scale = if element.pointee().is_some() { 4 } else { 1 };
-        let bits = random.number().wrapping_mul(scale) & element.storage().mask();
+        let bits = generate::number(random).wrapping_mul(scale) & element.storage().mask();
         values.push(bits);
-        args.push(if random.below(5) == 0 {
+        args.push(if random.usize(..5) == 0 {
             ArgFacts::default()
         } else {
             ArgFacts::of(element, bits)
@@ -87,7 +88,7 @@ fn run(kernel: &Kernel, values: &[u64], facts: &LaunchFacts, seed: u64) -> Optio
 fn claims_hold_and_simplified_kernels_print_the_same() {
     let mut compared = 0;
     for seed in 0..seeds() {
-        let mut random = Random::new(seed);
+        let mut random = Rng::with_seed(seed);
         let kernel = generate::kernel(&mut random);
         verify(&kernel).unwrap();
         let (values, facts) = launch(&kernel, &mut random);

@@ -2,6 +2,7 @@
 //!
 //! `TILECALL_FUZZ_COUNT` sets how many mutants to try, and `TILECALL_FUZZ_SEED` the first.
 
+use fastrand::Rng;
 use serde_json::{Value, json};
 use tilecall_runtime::{
     Access, Arg, Backend, Binding, Buffer, Call, Error, Launch, Processor, Target,
@@ -13,22 +14,6 @@ const EVERY_OP: &str = include_str!("../../../runtime/tests/golden/every_op.json
 const TOTAL: &str = include_str!("../../../runtime/tests/golden/total.json");
 /// Compiling takes a hundred times as long as decoding.
 const COMPILED_ONE_IN: u64 = 10;
-
-/// SplitMix64
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let bits = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (bits ^ bits >> 31) as usize % bound
-    }
-
-    fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
-        &items[self.below(items.len())]
-    }
-}
 
 /// The JSON pointer of every value but the source's.
 fn places(value: &Value, path: String, found: &mut Vec<String>) {
@@ -45,7 +30,7 @@ fn places(value: &Value, path: String, found: &mut Vec<String>) {
     found.push(path);
 }
 
-fn mutate(original: &Value, places: &[String], random: &mut Random) -> Vec<u8> {
+fn mutate(original: &Value, places: &[String], random: &mut Rng) -> Vec<u8> {
     let extremes = [
         json!(0),
         json!(-1),
@@ -71,34 +56,35 @@ fn mutate(original: &Value, places: &[String], random: &mut Random) -> Vec<u8> {
         "",
     ];
     let mut mutant = original.clone();
-    for _ in 0..1 + random.below(3) {
-        let place = random.pick(places);
+    for _ in 0..1 + random.usize(..3) {
+        let place = random.choice(places).unwrap();
         // A value from a like place is far more often accepted.
         let kind = |place: &str| place.replace(|letter: char| letter.is_ascii_digit(), "");
         let own_kind = kind(place);
-        let like = (0..200).map(|_| random.pick(places)).find(|other| kind(other) == own_kind);
+        let like =
+            (0..200).map(|_| random.choice(places).unwrap()).find(|other| kind(other) == own_kind);
         let Some(value) = mutant.pointer_mut(place) else { continue };
-        match (random.below(8), &mut *value) {
-            (0, _) => *value = random.pick(&extremes).clone(),
+        match (random.usize(..8), &mut *value) {
+            (0, _) => *value = random.choice(&extremes).unwrap().clone(),
             (1 | 2, Value::Number(it)) => {
-                *value = json!(it.as_u64().unwrap_or(0) ^ 1 << random.below(6))
+                *value = json!(it.as_u64().unwrap_or(0) ^ 1 << random.usize(..6))
             }
-            (1 | 2, Value::String(_)) => *value = json!(random.pick(&types)),
+            (1 | 2, Value::String(_)) => *value = json!(random.choice(&types).unwrap()),
             (1, Value::Array(items)) if !items.is_empty() => {
-                drop(items.remove(random.below(items.len())))
+                drop(items.remove(random.usize(..items.len())))
             }
             (2, Value::Array(items)) if !items.is_empty() => {
-                items.insert(0, random.pick(items).clone())
+                items.insert(0, random.choice(&*items).unwrap().clone())
             }
             (3, Value::Array(items)) => items.reverse(),
             _ => *value = original.pointer(like.unwrap_or(place)).unwrap().clone(),
         }
     }
     let mut bytes = serde_json::to_vec(&mutant).unwrap();
-    let at = random.below(bytes.len());
-    match random.below(20) {
+    let at = random.usize(..bytes.len());
+    match random.usize(..20) {
         0 => bytes.truncate(at),
-        1 => bytes[at] ^= 1 << random.below(8),
+        1 => bytes[at] ^= 1 << random.usize(..8),
         2 => drop(bytes.splice(at..at, [b'['; 10_000])),
         _ => {}
     }
@@ -132,8 +118,8 @@ fn a_mutated_description_is_refused_or_is_sound() {
     });
     let mut accepted = 0;
     for seed in first..first + count {
-        let random = &mut Random(seed);
-        let (original, places) = random.pick(&originals);
+        let random = &mut Rng::with_seed(seed);
+        let (original, places) = random.choice(&originals).unwrap();
         let call = match Call::decode(&mutate(original, places, random)) {
             Err(Error::Description(_)) => continue,
             outcome => outcome.unwrap(),
