@@ -207,6 +207,52 @@ def test_descriptors_under_jax(platform, kernel):
     assert_array_equal(jax.jit(f)(MATRIX), padded(0))
 
 
+@tc.jit
+def flatten_block(source, out_ptr):
+    tl.store(out_ptr + tl.arange(0, 16), source.load([0, 0, 0]).reshape(16))
+
+
+CUBE = np.arange(64, dtype=np.float32).reshape(2, 4, 8)
+views = pytest.mark.parametrize(
+    "view",
+    [
+        CUBE[:, :2, :4],
+        CUBE[:, :2, :4].copy().transpose(1, 0, 2),
+        CUBE[::-1, ::2, 4:],
+        np.broadcast_to(CUBE[:, :1, :4], (2, 2, 4)),
+    ],
+    ids=["sliced", "transposed", "reversed", "broadcast"],
+)
+constructors = pytest.mark.parametrize("name", ["from_array", "from_tensor"])
+
+
+@views
+@constructors
+def test_a_descriptor_of_a_view(backend, view, name):
+    out = np.zeros(16, np.float32)
+    flatten_block[1](getattr(tc.TensorDescriptor, name)(view, [2, 2, 4]), out)
+    assert_array_equal(out, view.ravel())
+
+
+@views
+@constructors
+def test_a_descriptor_of_a_view_under_jax(platform, run, view, name):
+    def f(source):
+        return tc.call(source, kernel=flatten_block, out_shape=np.zeros(16, np.float32), grid=1)
+
+    assert_array_equal(run(f, getattr(tc.TensorDescriptor, name)(view, [2, 2, 4])), view.ravel())
+
+
+@pytest.mark.parametrize(
+    ("base", "strides", "message"),
+    [(CUBE[:, :1, :4], [32, 8, 1], "only the view"), (CUBE, [-32, 8, 1], "reach past")],
+)
+def test_jax_has_nothing_outside_a_descriptors_base(base, strides, message):
+    source = tc.TensorDescriptor(base, [2, 2, 4], strides, [2, 2, 4])
+    with pytest.raises(ValueError, match=message):
+        tc.call(source, kernel=flatten_block, out_shape=np.zeros(16, np.float32), grid=1)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

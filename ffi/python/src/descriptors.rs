@@ -92,8 +92,9 @@ impl<'py> Descriptor<'py> {
     pub fn check_extent(&self, elements: u64) -> PyResult<()> {
         let Self { shape, strides, .. } = self;
         let reach = |(&length, &stride): (&i64, &i64)| i128::from(length - 1) * i128::from(stride);
-        let last: i128 = shape.iter().zip(strides).map(reach).sum();
-        if last < elements.into() || shape.iter().any(|&length| length == 0 || length >= ENDLESS) {
+        let reaches = || shape.iter().zip(strides).map(reach);
+        let is_inside = reaches().all(|it| it >= 0) && reaches().sum::<i128>() < elements.into();
+        if is_inside || shape.iter().any(|&length| length == 0 || length >= ENDLESS) {
             return Ok(());
         }
         Err(PyValueError::new_err(format!(

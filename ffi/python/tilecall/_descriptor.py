@@ -1,7 +1,9 @@
 """Tensor descriptors made on the host."""
 
+import copy
 import dataclasses
 import functools
+import operator
 import sys
 from collections.abc import Sequence
 from typing import Any, Self
@@ -50,21 +52,46 @@ class TensorDescriptor:
 
     @classmethod
     def from_array(cls, array: Any, block_shape: Sequence[int], *more: Any, **named: Any) -> Self:
-        """A descriptor of a whole row-major array, such as JAX's."""
-        return cls(array, array.shape, strides_from_shape(array.shape), block_shape, *more, **named)
+        """A descriptor of a whole array, by jax-triton's name."""
+        return cls(array, array.shape, _strides_of(array), block_shape, *more, **named)
 
     @classmethod
     def from_tensor(cls, tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> Self:
-        """A descriptor of a whole array."""
-        if hasattr(tensor, "stride"):
-            strides = tensor.stride()
-        elif getattr(tensor, "strides", None) is None:
-            strides = strides_from_shape(tensor.shape)
-        elif any(step % tensor.itemsize for step in tensor.strides):
-            raise ValueError(f"the strides {tensor.strides} are not whole elements")
-        else:
-            strides = tuple(step // tensor.itemsize for step in tensor.strides)
-        return cls(tensor, tensor.shape, strides, block_shape, padding)
+        """A descriptor of a whole array, by Triton's name."""
+        return cls.from_array(tensor, block_shape, padding)
+
+
+def _strides_of(array: Any) -> Sequence[int]:
+    """In elements."""
+    if hasattr(array, "stride"):
+        return tuple(array.stride())
+    if not _is_scattered(array):
+        return strides_from_shape(array.shape)
+    if any(step % array.itemsize for step in array.strides):
+        raise ValueError(f"the strides {array.strides} are not whole elements")
+    return tuple(step // array.itemsize for step in array.strides)
+
+
+def _is_scattered(array: Any) -> bool:
+    """Whether it is an array of NumPy's or CuPy's that is not row-major."""
+    return not getattr(getattr(array, "flags", None), "c_contiguous", True)
+
+
+def for_jax(descriptor: Any) -> Any:
+    """JAX makes a row-major copy of a NumPy view, which the view's own strides would misread."""
+    base = descriptor.base
+    if not _is_scattered(base):
+        return descriptor
+    if [step * base.itemsize for step in descriptor.strides] != list(base.strides):
+        return descriptor
+    if any(map(operator.gt, descriptor.shape, base.shape)):
+        raise ValueError(
+            f"a descriptor of shape {list(descriptor.shape)} reaches outside its base, a view of "
+            f"shape {list(base.shape)}, and JAX copies only the view"
+        )
+    dense = copy.copy(descriptor)
+    dense.base, dense.strides = base.copy("C"), strides_from_shape(base.shape)
+    return dense
 
 
 @functools.cache
@@ -72,6 +99,7 @@ def register_pytree() -> None:
     """Lets a descriptor cross JAX's transformations, with its base as the one leaf."""
 
     def flatten(it: TensorDescriptor) -> tuple[list[Any], tuple[Any, ...]]:
+        it = for_jax(it)
         lengths = map(tuple, (it.shape, it.strides, it.block_shape))
         return [it.base], (*lengths, it.padding, it.round_f32_to_tf32)
 
