@@ -20,6 +20,7 @@ from odd_arrays import (
 from sample_kernels import blocks, cover, put, triple_plus_one
 
 import tilecall as tc
+import tilecall.language as tl
 
 DEVICES = ["cpu", CUDA]
 
@@ -80,6 +81,28 @@ def test_what_a_kernel_cannot_write_to(spoil, error, message):
     put[1](matrix(), 0)  # So that the next launch tries the shorter path first.
     with pytest.raises(error, match=f"argument `out_ptr`.*{message}"):
         put[1](spoil(matrix()), 0)
+
+
+@pytest.mark.parametrize("backend", ["interpret", "cpu", "emulate-sm_90"], indirect=True)
+def test_a_pointer_made_from_an_integer_cannot_write_to_a_read_only_array(backend):
+    @tc.jit
+    def launder(x_ptr):
+        tl.store(x_ptr.to(tl.int64).to(x_ptr.dtype), 88)
+
+    x = read_only(matrix())
+    with pytest.raises(tc.KernelError, match="read-only"):
+        launder[1](x)
+    assert (x == matrix()).all()
+
+
+def test_a_read_only_array_cannot_be_reset():
+    @tc.autotune([tc.Config({}, num_warps=n) for n in (1, 2)], key=[], reset_to_zero=["x_ptr"])
+    @tc.jit
+    def first(x_ptr, out_ptr):
+        tl.store(out_ptr, tl.load(x_ptr))
+
+    with pytest.raises(ValueError, match="argument `x_ptr` is read-only"):
+        first[1](read_only(matrix()), matrix())
 
 
 def test_an_exported_array_is_tuned_without_a_trace():

@@ -158,9 +158,15 @@ impl<'a> Launch<'a> {
             let name = &self.program.kernel().params()[position].name;
             return Err(format!("argument `{name}` {problem}"));
         }
-        if self.zeroed.iter().any(|buffer| !buffer.access.is_writable()) {
-            return Err("a buffer that is to be zeroed is read-only".into());
-        }
-        Ok(())
+        let Some(fixed) = self.zeroed.iter().find(|it| !it.access.is_writable()) else {
+            return Ok(());
+        };
+        let mut named = self.args.iter().zip(self.program.kernel().params());
+        Err(match named.find(|(arg, _)| **arg == Arg::Buffer(*fixed)) {
+            Some((_, param)) => {
+                format!("argument `{}` is read-only, and is to be zeroed", param.name)
+            }
+            None => "a buffer that is to be zeroed is read-only".into(),
+        })
     }
 }

@@ -96,7 +96,7 @@ pub(super) enum Request {
     /// The same, from a loop that may be waiting for another program.
     Wait,
     Clock,
-    /// `lanes` addresses that no argument holds, or 0. Those that allow the access become 0.
+    /// `lanes` addresses that no argument allows, or 0. Those that allow the access become 0.
     Vouch {
         access: Access,
         bytes: u64,
@@ -140,6 +140,7 @@ pub(super) struct Frame<'a> {
     pub tolerates_strays: bool,
     pub serve: unsafe extern "C" fn(&mut Frame<'_>, u32, *mut u8) -> u64,
     requests: &'a [Request],
+    args: &'a [CpuArgument],
     supervisor: &'a mut dyn Supervisor,
 }
 
@@ -205,6 +206,7 @@ impl CpuKernel {
             tolerates_strays: supervisor.tolerates_stray_loads(),
             serve,
             requests: &self.needs.requests,
+            args,
             supervisor,
         };
         // SAFETY: the code was built with this signature. It stays inside the scratch memory, and
@@ -291,7 +293,9 @@ unsafe extern "C" fn serve(frame: &mut Frame<'_>, request: u32, data: *mut u8) -
             // SAFETY: the caller vouches for the row.
             let addresses = unsafe { from_raw_parts_mut(data.cast::<u64>(), lanes) };
             for address in addresses.iter_mut().filter(|address| **address != 0) {
-                if let Some((extent, writable)) = frame.supervisor.mapping(*address)
+                // The process may well be able to write to a read-only argument.
+                if !frame.args.iter().any(|arg| arg.holds(*address, bytes))
+                    && let Some((extent, writable)) = frame.supervisor.mapping(*address)
                     && *address + bytes <= extent.end
                     && (writable || access == Access::Load)
                 {
