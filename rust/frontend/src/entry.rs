@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tilecall_ir::limits::with_enough_stack;
-use tilecall_ir::{DType, DotPrecision, Element, Kernel, Type};
+use tilecall_ir::{DType, DotPrecision, Element, ExactFloats, Kernel, Type};
 
 use crate::builtins::Encoding;
 use crate::emit::Emitter;
@@ -78,6 +78,7 @@ pub fn compile_with(
     arguments: &[Argument],
     options: &Options,
 ) -> Result<Kernel, Error> {
+    let _mode = ExactFloats::enter();
     with_enough_stack(|| translate(function, arguments, options))
 }
 

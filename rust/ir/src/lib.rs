@@ -7,6 +7,7 @@
 
 mod builder;
 mod facts;
+mod float_mode;
 mod kernel;
 pub mod limits;
 mod op;
@@ -16,6 +17,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use facts::{ArgFacts, LaunchFacts};
+pub use float_mode::ExactFloats;
 pub use kernel::{
     Block, BlockData, Definition, Inst, InstData, Kernel, Location, Param, Span, Value, Values,
 };

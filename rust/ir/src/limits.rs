@@ -9,6 +9,7 @@ pub const TOKENS_IN_A_STATEMENT: usize = 50_000;
 pub const NAME_BYTES: usize = 1_000;
 /// Of statements and expressions in the source. Each operator of `a + b + c` adds a level.
 pub const SYNTAX_DEPTH: usize = 500;
+/// Also of imports, in a file that is read without Python.
 pub const CALL_DEPTH: usize = 100;
 /// Of run-time loops and branches, once calls are inlined.
 pub const BLOCK_DEPTH: usize = 128;

@@ -3,6 +3,7 @@
 use tilecall_codegen::{LaunchParam, Target};
 use tilecall_emulator::Completion::{Early, Late};
 use tilecall_emulator::{DataType, FaultKind, Module, Region, Schedule, Swizzle, TensorMap};
+use tilecall_ir::ExactFloats;
 
 use crate::environment::setting;
 use crate::host::zero;
@@ -19,6 +20,7 @@ pub unsafe fn run(launch: &Launch, target: Target) -> Result<(), Error> {
         unsafe { zero(launch) };
         return Ok(());
     }
+    let _mode = ExactFloats::enter();
     let (name, schedule) = (launch.program.name(), schedule()?);
     let code = kernels::gpu_code(launch, target, target.shared_limit())?;
     let kernel = &code.kernel;

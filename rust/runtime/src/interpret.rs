@@ -1,6 +1,7 @@
 //! Runs a launch in the interpreter, on this thread and in the caller's memory.
 
 use tilecall_interp::{Argument, Hooks, RunError};
+use tilecall_ir::ExactFloats;
 
 use crate::debugger::Settings;
 use crate::host::{mapping, zero};
@@ -37,6 +38,7 @@ pub unsafe fn run(launch: &Launch) -> Result<(), Error> {
     });
     let args: Vec<Argument> = args.collect();
     catch_panic(|| {
+        let _mode = ExactFloats::enter();
         let hooks = Hooks { cancelled: Some(&mut should_stop), ..Hooks::default() };
         tilecall_interp::debug(launch.program.kernel(), launch.grid, &args, hooks, debugger)
             .map_err(interpreter_error)

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::LocalKey;
 
+use tilecall_ir::ExactFloats;
 use tilecall_ir::limits::with_stack;
 
 use crate::Error;
@@ -39,8 +40,9 @@ pub fn with_local<V: Copy, T>(
     work()
 }
 
-/// Runs `work` on this thread, whose own stack may be small. A new thread would do too, but
+/// Runs a compiler on this thread, whose own stack may be small. A new thread would do too, but
 /// NVIDIA's driver keeps 576 bytes for ever for each thread that calls it.
 pub fn on_large_stack<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    let _mode = ExactFloats::enter();
     catch_panic(|| with_stack(COMPILER_STACK_BYTES, work))
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tilecall_codegen::{CpuFault, Halt, Supervisor};
+use tilecall_ir::ExactFloats;
 use tilecall_ir::limits::with_stack;
 
 use super::Job;
@@ -193,51 +194,5 @@ impl Supervisor for Worker<'_> {
     fn mapping(&mut self, address: u64) -> Option<(Range<u64>, bool)> {
         let known = self.mappings.iter().find(|(range, _)| range.contains(&address)).cloned();
         known.or_else(|| host::mapping(address).inspect(|new| self.mappings.push(new.clone())))
-    }
-}
-
-/// XLA's threads flush subnormal numbers to zero. While this lives, the thread does not.
-struct ExactFloats(u64);
-
-impl ExactFloats {
-    fn enter() -> Self {
-        let (mode, flush_bits) = float_mode();
-        set_float_mode(mode & !flush_bits);
-        Self(mode)
-    }
-}
-
-impl Drop for ExactFloats {
-    fn drop(&mut self) {
-        set_float_mode(self.0);
-    }
-}
-
-/// The control register, and its bits that ask for flushing.
-fn float_mode() -> (u64, u64) {
-    let mut mode = 0_u64;
-    // SAFETY: the instruction writes four bytes of `mode`.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut mode, options(nostack));
-    }
-    // SAFETY: the instruction only reads a register.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("mrs {}, fpcr", inout(reg) mode, options(nostack));
-    }
-    (mode, if cfg!(target_arch = "x86_64") { 0x8040 } else { 1 << 24 })
-}
-
-fn set_float_mode(mode: u64) {
-    // SAFETY: the mode is the one that the thread had, or that with IEEE's subnormal numbers.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack));
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("msr fpcr, {}", in(reg) mode, options(nostack));
     }
 }
