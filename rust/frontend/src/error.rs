@@ -58,6 +58,19 @@ struct Report {
     placed: bool,
 }
 
+/// A [`HostError`] that says that host code has run for too long, so that the call is not tried
+/// again in another way.
+#[derive(Debug)]
+pub(crate) struct Exhausted(pub String);
+
+impl fmt::Display for Exhausted {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Exhausted {}
+
 impl Error {
     pub(crate) fn new(
         kind: ErrorKind,

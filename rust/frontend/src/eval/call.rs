@@ -11,10 +11,10 @@ use tilecall_ir::Kernel;
 use super::aggregate::is_aggregate;
 use super::stmt::End;
 use super::{Arguments, Evaluator};
-use crate::error::Result;
+use crate::error::{Exhausted, Result};
 use crate::object::Object;
 use crate::syntax::{Code, Formal, Passing, Text};
-use crate::{Error, Fields, Function, HostObject, Module, Scope, builtins, limits};
+use crate::{Error, Fields, Function, HostError, HostObject, Module, Scope, builtins, limits};
 
 /// Through these, Triton hands its compiler to plain Python functions, which hand it on.
 const COMPILER_PARAMETERS: [&str; 3] = ["_semantic", "_generator", "_builder"];
@@ -134,10 +134,16 @@ impl Evaluator {
             Object::Host { object, .. } if is_aggregate(&**object)? => {
                 self.instantiate(object, arguments)
             }
-            Object::Host { object, .. } => self.call_host(&**object, &arguments).or_else(|error| {
+            Object::Host { object, .. } => {
+                let error = match self.call_host(&**object, &arguments) {
+                    Ok(Ok(result)) => return Ok(result),
+                    Ok(Err(error)) if error.is::<Exhausted>() => return Err(Error::host(error)),
+                    Ok(Err(error)) => Error::host(error),
+                    Err(error) => error,
+                };
                 let function = object.function().map_err(Error::host)?.ok_or(error)?;
                 self.call(&Object::Function(function), arguments)
-            }),
+            }
             _ => {
                 let message = format!("cannot call {}", self.ir.describe(callee));
                 Err(Error::invalid(
@@ -209,7 +215,12 @@ impl Evaluator {
         })
     }
 
-    fn call_host(&mut self, callee: &dyn HostObject, arguments: &Arguments) -> Result<Object> {
+    /// The outer error is about the arguments, and the inner one is the host's.
+    fn call_host(
+        &mut self,
+        callee: &dyn HostObject,
+        arguments: &Arguments,
+    ) -> Result<Result<Object, HostError>> {
         let constant = |object: &Object| {
             object.to_constant().ok_or_else(|| {
                 let (callee, object) = (callee.describe(), self.ir.describe(object));
@@ -222,7 +233,10 @@ impl Evaluator {
             arguments.positional.iter().map(constant).collect::<Result<_>>()?;
         let keyword = |(name, value): &(String, Object)| Ok((name.clone(), constant(value)?));
         let keywords: Vec<_> = arguments.keywords.iter().map(keyword).collect::<Result<_>>()?;
-        Object::from_constant(&callee.call(&positional, &keywords).map_err(Error::host)?)
+        match callee.call(&positional, &keywords) {
+            Ok(value) => Object::from_constant(&value).map(Ok),
+            Err(error) => Ok(Err(error)),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use tilecall_ir::limits::HOST_STATEMENTS;
+use tilecall_ir::limits::{CALL_DEPTH as MAX_CALL_DEPTH, HOST_STATEMENTS};
 
 use super::bindings::{Bindings, Bound};
 use super::reader::{Reader, reason};
@@ -11,7 +11,6 @@ use crate::object::Object;
 use crate::{Constant, Function};
 
 const ITEMS_PER_STATEMENT: usize = 64;
-const MAX_CALL_DEPTH: usize = 32;
 
 thread_local! {
     static CALL_DEPTH: Cell<usize> = const { Cell::new(0) };

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ruff_python_ast as ast;
+use tilecall_ir::limits::CALL_DEPTH;
 
 use super::Script;
 use super::bindings::{Bindings, Bound, without_value};
@@ -16,8 +17,6 @@ use crate::{Constant, HostError, HostObject, Module, Scope};
 
 /// The text of the file at a path or why it cannot be read, or `None` if there is no such file.
 pub type ReadFile<'a> = &'a dyn Fn(&Path) -> Option<Result<String, String>>;
-
-const MAX_DEPTH: usize = 32;
 
 pub struct Importer<'a> {
     /// The first file's, which absolute imports start from.
@@ -131,8 +130,8 @@ impl<'a> Importer<'a> {
             return Some(Err(format!("{name} imports itself")));
         }
         let source = (self.read)(&path)?;
-        if self.open.borrow().len() > MAX_DEPTH {
-            return Some(Err(format!("imports are nested more than {MAX_DEPTH} deep")));
+        if self.open.borrow().len() > CALL_DEPTH {
+            return Some(Err(format!("imports are nested more than {CALL_DEPTH} deep")));
         }
         self.open.borrow_mut().push(path.clone());
         let script = source.and_then(|source| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::calls;
 use super::decorators::Decorated;
 use super::dictionary::{Dictionary, Items};
+use crate::error::Exhausted;
 use crate::object::Object;
 use crate::{Constant, Function, HostError, HostObject, fold, limits};
 
@@ -101,7 +102,10 @@ impl HostObject for Plain {
         args: &[Constant],
         keywords: &[(String, Constant)],
     ) -> Result<Constant, HostError> {
-        Ok(calls::call(&self.function, args, keywords)?)
+        calls::call(&self.function, args, keywords).map_err(|reason| match calls::is_exhausted() {
+            true => Exhausted(reason).into(),
+            false => reason.into(),
+        })
     }
 
     fn function(&self) -> Result<Option<Function>, HostError> {

@@ -129,7 +129,10 @@ fn a_name_that_host_code_may_have_changed_has_no_value() {
         ("X = 1\nfor i in range(60000):\n    for j in range(60000):\n        X = j", "more than"),
         ("X = 1\nfor i in range(16):\n    X = lambda a=X, b=X: 0", "a tuple may hold"),
         ("A = [0] * 60000\nfor i in range(30000):\n    X = Y = [1]\n    Y.append(i)", "more than"),
-        ("def f():\n    return f()\nX = f()", "nested more than 32 deep"),
+        ("def f():\n    return f()\nX = f()", "nested more than 100 deep"),
+        ("f = lambda n: n if n < 2 else f(n - 1) + f(n - 2)\nX = f(60)", "more than"),
+        ("f = lambda n: f(n + 1)\nX = f(0)", "more than"),
+        ("X = (lambda f: f(f))(lambda f: f(f))", "more than"),
         ("def f(n):\n    a = f(n)\n    b = f(n)\n    return a\nX = f(1)", "more than"),
         ("X = {}\nfor i in range(100):\n    X = {'a': X, 'b': X}", "a tuple may hold"),
     ] {
