@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import multiprocessing
+import os
 import signal
 
 import jax
@@ -194,6 +195,29 @@ def test_a_signal_stops_every_worker():
             wait_for_ever[(8,)](flag)
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_that_a_signal_handler_forks_gives_up_the_launch():
+    statuses = []
+
+    def fork(*_):
+        if child := os.fork():
+            statuses.append(os.waitpid(child, 0)[1])
+            raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(30)
+
+    previous, parent = signal.signal(signal.SIGALRM, fork), os.getpid()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        wait_for_ever[(8,)](np.zeros(1, np.int32))
+    except (KeyboardInterrupt, RuntimeError) as error:
+        if os.getpid() != parent:
+            os._exit(0 if "interrupted" in str(error) else 1)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert statuses == [0]
 
 
 @tc.jit

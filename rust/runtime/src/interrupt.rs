@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
+use crate::process::generation;
 use crate::threads::with_local;
 
 static DEFAULT: OnceLock<fn() -> bool> = OnceLock::new();
@@ -23,5 +24,8 @@ pub fn set_default_interruption(should_stop: fn() -> bool) {
 }
 
 pub(crate) fn should_stop() -> bool {
-    SHOULD_STOP.get().or_else(|| DEFAULT.get().copied()).is_some_and(|should_stop| should_stop())
+    let Some(ask) = SHOULD_STOP.get().or_else(|| DEFAULT.get().copied()) else { return false };
+    // Asking can run a signal handler. If that forks, the child has lost its helpers' work.
+    let process = generation();
+    ask() || generation() != process
 }

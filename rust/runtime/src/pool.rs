@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::Error;
@@ -77,17 +77,19 @@ fn own_pool() -> Option<&'static rayon::ThreadPool> {
 }
 
 /// Applies `work` to each item, on this thread and on those of our own pool that are free.
-pub fn map_in_parallel<T: Sync, R: Send + Sync>(
+pub fn map_in_parallel<T: Sync, R: Send>(
     items: &[T],
     work: impl Fn(&T) -> Result<R, Error> + Sync,
 ) -> Vec<Result<R, Error>> {
-    let results: Vec<_> = items.iter().map(|_| OnceLock::new()).collect();
+    // Only in a forked child is any left as it starts.
+    let results: Vec<_> = items.iter().map(|_| Mutex::new(Err(Error::Interrupted))).collect();
     let next = AtomicUsize::new(0);
     let take_work = || {
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(item) = items.get(index) else { break };
-            results[index].get_or_init(|| catch_panic(|| work(item)));
+            let result = catch_panic(|| work(item));
+            *lock(&results[index]) = result;
         }
     };
     let team = (items.len() > 1).then(own_pool).flatten().map(|pool| {
@@ -96,7 +98,7 @@ pub fn map_in_parallel<T: Sync, R: Send + Sync>(
     });
     take_work();
     drop(team);
-    results.into_iter().map(|result| result.into_inner().expect("every item was taken")).collect()
+    results.into_iter().map(|it| it.into_inner().unwrap_or_else(PoisonError::into_inner)).collect()
 }
 
 type Work<'a> = &'a (dyn Fn() + Sync);
@@ -110,7 +112,11 @@ struct Gate {
 }
 
 /// Helpers that were asked to do some work. Dropping it waits for those that have begun.
-pub struct Team(Arc<Gate>);
+pub struct Team {
+    gate: Arc<Gate>,
+    /// A forked child has none of the helpers.
+    process: u32,
+}
 
 impl Team {
     /// # Safety
@@ -118,9 +124,10 @@ impl Team {
     pub unsafe fn recruit(pool: &dyn Pool, helpers: usize, work: Work<'_>) -> Self {
         // SAFETY: the reference is used only by helpers that the team's drop waits for.
         let work = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
-        let team = Self(Arc::new(Gate { state: Mutex::new((Some(work), 0)), ..Gate::default() }));
+        let gate = Arc::new(Gate { state: Mutex::new((Some(work), 0)), ..Gate::default() });
+        let team = Self { gate, process: generation() };
         for _ in 0..helpers {
-            let gate = team.0.clone();
+            let gate = team.gate.clone();
             pool.spawn(Box::new(move || gate.pass()));
         }
         team
@@ -129,8 +136,8 @@ impl Team {
     /// Closes the gate and waits for the helpers inside, doing `meanwhile` now and then.
     pub fn dismiss(&self, mut meanwhile: impl FnMut()) {
         let start = Instant::now();
-        loop {
-            let mut state = lock(&self.0.state);
+        while generation() == self.process {
+            let mut state = lock(&self.gate.state);
             state.0 = None;
             if state.1 == 0 {
                 return;
@@ -138,7 +145,9 @@ impl Team {
                 drop(state);
                 std::thread::yield_now();
             } else {
-                drop(self.0.left.wait_timeout(state, NAP).unwrap_or_else(PoisonError::into_inner));
+                drop(
+                    self.gate.left.wait_timeout(state, NAP).unwrap_or_else(PoisonError::into_inner),
+                );
                 meanwhile();
             }
         }
