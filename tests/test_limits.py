@@ -1,6 +1,8 @@
 """Past a limit there is a clear error, by every way in, and on a thread with a small stack."""
 
 import ctypes
+import re
+import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -104,6 +106,19 @@ def test_a_boundless_argument_is_named_by_every_way_in(make, message):
             tc.call(x, n=value, kernel=each, **in_place)
         with pytest.raises(ValueError, match=f"argument `out_shape` .*{message}"):
             tc.call(x, kernel=each, out_shape=value, grid=1)
+
+
+def test_a_call_is_refused_before_all_of_too_many_kernels_are_made(tmp_path):
+    body = "for k in tl.static_range(20000):\n tl.store(p + k, n)"
+    decorator = '@tc.autotune([tc.Config({"n": n}) for n in range(150)], key=[])\n@tc.jit'
+    file, message = tmp_path / "k.py", r"its first \d\d kernels take \d+ bytes, and the limit is"
+    file.write_text(
+        file_with(body).replace("@tc.jit", decorator).replace("n):", "n: tl.constexpr):")
+    )
+    with pytest.raises(ValueError, match=message):
+        tc.call(kernel=runpy.run_path(file)["kernel"], out_shape=np.zeros(20000, np.int32), grid=1)
+    launch = ["-s", "*i32[20000]", "--grid", "1", "--emit", "call"]
+    assert re.search(message, run(built("tilecall"), "compile", file, *launch, check=False).stderr)
 
 
 def test_the_command_names_the_limit(tmp_path):

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use rustc_hash::FxHashSet;
@@ -66,6 +66,14 @@ fn buffer_types(slots: &[Bound<'_, PyAny>]) -> PyResult<Vec<BufferType>> {
         Ok(BufferType { dtype, elements: slot.getattr("size")?.extract()? })
     });
     types.collect()
+}
+
+/// Refuses a call's launches so far, if no description could hold them.
+#[pyfunction]
+pub fn check_room(name: &str, launches: Vec<Bound<'_, Prepared>>) -> PyResult<()> {
+    let programs = launches.iter().map(|launch| &launch.get().plan.specialization.program);
+    Call::check_room(programs)
+        .map_err(|error| PyValueError::new_err(format!("call `{name}`: {error}")))
 }
 
 /// The target, the description and the digest of a custom call.

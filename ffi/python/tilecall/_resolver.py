@@ -79,6 +79,7 @@ class Resolver:
             )
             launches.append((named, prepared))
             symbols[prepared] = found
+            _native.check_room(self.frame.name, list(symbols))
             return prepared
 
         try:

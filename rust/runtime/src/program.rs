@@ -1,5 +1,6 @@
 //! A kernel that is ready to launch.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use tilecall_ir::{Element, Kernel, Op};
@@ -21,6 +22,8 @@ struct Shared {
     keeps_to_its_arguments: bool,
     /// Found by the first launch that needs code.
     doubts: OnceLock<Doubts>,
+    /// 0 until it is measured.
+    stored_bytes: AtomicUsize,
 }
 
 /// What a launch needs to know about one parameter.
@@ -57,6 +60,7 @@ impl Program {
             digest,
             params,
             doubts: OnceLock::new(),
+            stored_bytes: AtomicUsize::new(0),
         })))
     }
 
@@ -92,6 +96,15 @@ impl Program {
             let _whole = hold_off_forks();
             self.0.doubts.get_or_init(|| Doubts::new(&self.0.kernel))
         })
+    }
+
+    /// What it takes in a call description.
+    pub(crate) fn stored_bytes(&self, measure: impl Fn(&Kernel) -> usize) -> usize {
+        let bytes = &self.0.stored_bytes;
+        if bytes.load(Ordering::Relaxed) == 0 {
+            bytes.store(measure(&self.0.kernel), Ordering::Relaxed);
+        }
+        bytes.load(Ordering::Relaxed)
     }
 
     /// Whether the kernel makes pointers from integers that cannot have come from its own

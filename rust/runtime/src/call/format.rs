@@ -4,8 +4,10 @@
 //! be optional and left out when unused: older calls then keep their bytes, and an older reader
 //! refuses a call that needs the field instead of running it wrongly.
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use tilecall_ir::DType;
+use tilecall_ir::limits::{DESCRIPTION_BYTES, DESCRIPTION_OBJECTS};
 
 use super::names::Named;
 use super::portable_kernel::PortableKernel;
@@ -260,8 +262,28 @@ impl StoredCandidate {
     }
 }
 
+/// Refuses programs that cannot fit in one description, so that a caller need not make them all.
+pub fn check_programs<'a>(programs: impl Iterator<Item = &'a Program>) -> Result<(), String> {
+    /// Fewer are not worth measuring twice.
+    const MANY_INSTRUCTIONS: usize = 100_000;
+    let mut seen = FxHashSet::default();
+    let distinct = Vec::from_iter(programs.filter(|program| seen.insert(program.digest())));
+    if distinct.iter().map(|it| it.kernel().inst_count()).sum::<usize>() < MANY_INSTRUCTIONS {
+        return Ok(());
+    }
+    let measure =
+        |kernel: &_| serde_json::to_vec(&PortableKernel::new(kernel)).map_or(0, |it| it.len());
+    match distinct.iter().map(|program| program.stored_bytes(measure)).sum() {
+        ..=DESCRIPTION_BYTES => Ok(()),
+        bytes => Err(format!(
+            "its first {} kernels take {bytes} bytes, and the limit is {DESCRIPTION_BYTES}; use \
+             fewer configurations, or unroll less",
+            distinct.len()
+        )),
+    }
+}
+
 fn check_size(bytes: &[u8]) -> Result<(), String> {
-    use tilecall_ir::limits::{DESCRIPTION_BYTES, DESCRIPTION_OBJECTS};
     if bytes.len() > DESCRIPTION_BYTES {
         return Err(format!("it has {} bytes, and the limit is {DESCRIPTION_BYTES}", bytes.len()));
     }

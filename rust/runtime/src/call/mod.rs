@@ -100,6 +100,11 @@ impl Candidate {
 }
 
 impl Call {
+    /// Refuses the programs of a call that is being put together, once they are too large for it.
+    pub fn check_room<'a>(programs: impl Iterator<Item = &'a Program>) -> Result<(), Error> {
+        format::check_programs(programs).map_err(Error::Invalid)
+    }
+
     /// Checks the call and writes its description. Equal calls give equal bytes.
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
         check::check(self).and_then(|()| format::write(self, &[])).map_err(Error::Description)

@@ -38,6 +38,8 @@ pub(crate) fn resolve(call: &Call, inputs: &[Shape]) -> Result<Resolved> {
                 continue;
             }
         }
+        runtime::Call::check_room(candidates.iter().map(|it| &it.program))
+            .map_err(Error::from_runtime)?;
         if outputs(call, &args)? != outputs(call, first.get_or_insert_with(|| args.clone()))? {
             return Err(Error::invalid("the shapes of its outputs depend on the configuration"));
         }
