@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 import re
+import runpy
 import sys
 
 import jax
@@ -52,6 +53,14 @@ def test_names_and_printed_text(name, tmp_path, capfd):
     kernel_in(tmp_path, name)[1](out, 7, TEXT)
     assert out[0] == 7
     assert capfd.readouterr().out == f"pid (0, 0, 0) idx () {TEXT}7\n"
+
+
+@pytest.mark.parametrize("name", ["गुणा", "கூட்டல்", "คำนวณ", "rms_\u00b5"], ids=range(4))
+def test_names_with_combining_marks_or_that_python_normalises(name, tmp_path):
+    path, out = tmp_path / os.fsdecode(b"caf\xe9.py"), np.zeros(1, np.int32)
+    path.write_text(f"{SOURCE.format(name=name)}kernel = {name}", encoding="utf-8")
+    runpy.run_path(path)["kernel"][1](out, 7, "")
+    assert out[0] == 7
 
 
 @on_the_host

@@ -50,7 +50,7 @@ class JITFunction(Kernel):
             _source.read_parameter(parameter, self._namespaces, names)
             for parameter in signature.parameters.values()
         ]
-        self._file = function.__code__.co_filename
+        self._file = function.__code__.co_filename.encode(errors="replace").decode()
         text, self._line = self._read_source(function)
         self.src = text
 

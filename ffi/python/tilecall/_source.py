@@ -50,6 +50,7 @@ def read_source(fn: FunctionType) -> tuple[str, int]:
     """The text of a function from its `def` on, and the number of that line."""
     import inspect
     import textwrap
+    import unicodedata
 
     from ._lambdas import read_lambda
 
@@ -63,7 +64,8 @@ def read_source(fn: FunctionType) -> tuple[str, int]:
             f"the source of `{name}` cannot be read; define kernels in a file or a notebook"
         ) from error
     for skipped, line in enumerate(lines):
-        if re.match(rf"\s*def\s+{re.escape(name)}\b", line):
+        # Python normalises names, and `\b` does not take a combining mark for part of one.
+        if re.match(rf"\s*def\s+{re.escape(name)}[\s(\[\\]", unicodedata.normalize("NFKC", line)):
             return textwrap.dedent("".join(lines[skipped:])), first + skipped
     raise ValueError(
         f"`def {name}` is not at {fn.__code__.co_filename}:{first}; "
