@@ -243,6 +243,20 @@ def test_a_descriptor_of_a_view_under_jax(platform, run, view, name):
     assert_array_equal(run(f, getattr(tc.TensorDescriptor, name)(view, [2, 2, 4])), view.ravel())
 
 
+def test_a_descriptor_of_a_view_keeps_its_memory_as_a_pytree():
+    view, out = CUBE[:, :2, :4], np.zeros(16, np.float32)
+    source = jax.tree.map(lambda leaf: leaf, tc.TensorDescriptor.from_array(view, [2, 2, 4]))
+    flatten_block[1](source, out)
+    assert source.base is view
+    assert_array_equal(out, view.ravel())
+
+
+def test_a_descriptor_of_one_padded_row():
+    out = np.ones((8, 16), np.float32)
+    copy_blocks[rows](*(tc.TensorDescriptor.from_tensor(x, [4, 16]) for x in (MATRIX[:1, :5], out)))
+    assert_array_equal(out, np.pad(MATRIX[:1, :5], [(0, 7), (0, 11)]))
+
+
 @pytest.mark.parametrize(
     ("base", "strides", "message"),
     [(CUBE[:, :1, :4], [32, 8, 1], "only the view"), (CUBE, [-32, 8, 1], "reach past")],

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from ._arrays import Slot, is_descriptor
-from ._descriptor import for_jax, with_base
+from ._descriptor import with_base
 from ._kernel import Kernel, Named
 from ._source import Parameter
 from ._symbolic import is_symbolic
@@ -110,7 +110,6 @@ class Binding:
             items = [self._place(name, item, arrays) for item in value]
             return value._make(items) if hasattr(value, "_make") else tuple(items)
         elif is_descriptor(value):
-            value = for_jax(value)
             return with_base(value, self._place(name, self._base(name, value), arrays))
         elif is_ref(getattr(value, "ref", None)):
             subject = self.about(f"argument `{name}`")
@@ -212,7 +211,7 @@ def _canonical(dtype: Any) -> Any:
 
 
 def _argument(output: Any, result: Slot) -> Any:
-    return with_base(for_jax(output), result) if is_descriptor(output) else result
+    return with_base(output, result) if is_descriptor(output) else result
 
 
 def _index(subject: str, index: Any, noun: str, count: int, hint: str = "") -> int:

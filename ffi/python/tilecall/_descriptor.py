@@ -1,6 +1,5 @@
 """Tensor descriptors made on the host."""
 
-import copy
 import dataclasses
 import functools
 import operator
@@ -52,23 +51,29 @@ class TensorDescriptor:
 
     @classmethod
     def from_array(cls, array: Any, block_shape: Sequence[int], *more: Any, **named: Any) -> Self:
-        """A descriptor of a whole array, by jax-triton's name."""
-        return cls(array, array.shape, _strides_of(array), block_shape, *more, **named)
+        """A descriptor of a whole array. It is row-major wherever that describes the array."""
+        is_dense = array.is_contiguous() if hasattr(array, "stride") else not _is_scattered(array)
+        strides = None if is_dense else _own_strides(array)
+        strides = strides or strides_from_shape(array.shape)
+        return cls(array, array.shape, strides, block_shape, *more, **named)
 
     @classmethod
     def from_tensor(cls, tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> Self:
-        """A descriptor of a whole array, by Triton's name."""
-        return cls.from_array(tensor, block_shape, padding)
+        """A descriptor of a whole array, with the strides that the array gives."""
+        strides = _own_strides(tensor)
+        if strides is None:
+            raise ValueError(f"the strides {tensor.strides} are not whole elements")
+        return cls(tensor, tensor.shape, strides, block_shape, padding)
 
 
-def _strides_of(array: Any) -> Sequence[int]:
-    """In elements."""
+def _own_strides(array: Any) -> Sequence[int] | None:
+    """In elements, if they are whole."""
     if hasattr(array, "stride"):
         return tuple(array.stride())
-    if not _is_scattered(array):
+    if getattr(array, "strides", None) is None:
         return strides_from_shape(array.shape)
     if any(step % array.itemsize for step in array.strides):
-        raise ValueError(f"the strides {array.strides} are not whole elements")
+        return None
     return tuple(step // array.itemsize for step in array.strides)
 
 
@@ -77,21 +82,21 @@ def _is_scattered(array: Any) -> bool:
     return not getattr(getattr(array, "flags", None), "c_contiguous", True)
 
 
-def for_jax(descriptor: Any) -> Any:
+class _OfACopy(tuple[int, ...]):
+    """Row-major strides that stand for a view's own."""
+
+
+def _strides_under_jax(descriptor: Any) -> tuple[int, ...]:
     """JAX makes a row-major copy of a NumPy view, which the view's own strides would misread."""
-    base = descriptor.base
-    if not _is_scattered(base):
-        return descriptor
-    if [step * base.itemsize for step in descriptor.strides] != list(base.strides):
-        return descriptor
+    base, strides = descriptor.base, tuple(descriptor.strides)
+    if not _is_scattered(base) or strides != _own_strides(base):
+        return strides
     if any(map(operator.gt, descriptor.shape, base.shape)):
         raise ValueError(
             f"a descriptor of shape {list(descriptor.shape)} reaches outside its base, a view of "
             f"shape {list(base.shape)}, and JAX copies only the view"
         )
-    dense = copy.copy(descriptor)
-    dense.base, dense.strides = base.copy("C"), strides_from_shape(base.shape)
-    return dense
+    return _OfACopy(strides_from_shape(base.shape))
 
 
 @functools.cache
@@ -99,17 +104,21 @@ def register_pytree() -> None:
     """Lets a descriptor cross JAX's transformations, with its base as the one leaf."""
 
     def flatten(it: TensorDescriptor) -> tuple[list[Any], tuple[Any, ...]]:
-        it = for_jax(it)
-        lengths = map(tuple, (it.shape, it.strides, it.block_shape))
+        lengths = tuple(it.shape), _strides_under_jax(it), tuple(it.block_shape)
         return [it.base], (*lengths, it.padding, it.round_f32_to_tf32)
 
-    sys.modules["jax"].tree_util.register_pytree_node(
-        TensorDescriptor, flatten, lambda fields, leaves: TensorDescriptor(*leaves, *fields)
-    )
+    def unflatten(fields: tuple[Any, ...], leaves: Sequence[Any]) -> TensorDescriptor:
+        it = TensorDescriptor(*leaves, *fields)
+        if isinstance(it.strides, _OfACopy) and _is_scattered(it.base):  # No copy was made.
+            it.strides = _own_strides(it.base) or it.strides
+        return it
+
+    sys.modules["jax"].tree_util.register_pytree_node(TensorDescriptor, flatten, unflatten)
 
 
 def with_base(descriptor: Any, base: Any) -> TensorDescriptor:
+    """`base` stands for XLA's buffer of the descriptor's own."""
     shape, strides, block = map(
-        list, (descriptor.shape, descriptor.strides, descriptor.block_shape)
+        list, (descriptor.shape, _strides_under_jax(descriptor), descriptor.block_shape)
     )
     return TensorDescriptor(base, shape, strides, block, descriptor.padding)
