@@ -48,13 +48,14 @@ def test_under_xla(backend):
 @on_the_host
 def test_a_kernel_that_is_compiled_and_launched_while_the_thread_flushes(backend):
     @tc.jit
-    def three_ways(x_ptr, out_ptr):
+    def four_ways(x_ptr, number, out_ptr):
         halve(x_ptr, out_ptr)
         tl.store(out_ptr + 1, 2.0**-130)
         tl.store(out_ptr + 2, tl.full((), 2.0**-120, tl.float32) * 2.0**-10)
+        tl.store(out_ptr + 3, number)
 
-    x, out = np.array([TINY], np.float32), np.zeros(3, np.float32)
+    x, out = np.array([TINY], np.float32), np.zeros(4, np.float32)
     with flushing():
-        three_ways[1](x, out)
+        four_ways[1](x, TINY, out)
         assert np.float32(2.0**-126) / 2 == 0
-    assert out.tolist() == [TINY / 2, TINY, TINY]
+    assert out.tolist() == [TINY / 2, TINY, TINY, TINY]

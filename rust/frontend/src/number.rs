@@ -1,7 +1,9 @@
 //! The type and bits of a host's number that a kernel receives at run time.
 
+use std::hint::black_box;
+
 use half::{bf16, f16};
-use tilecall_ir::DType;
+use tilecall_ir::{DType, ExactFloats};
 
 /// Each constructor takes the type that the parameter is annotated with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +30,9 @@ impl Number {
     }
 
     pub fn from_float(value: f64, annotation: Option<DType>) -> Result<Self, String> {
-        let dtype = annotation.unwrap_or(DType::F32);
+        // The boxes keep the conversion from being moved to where the mode is the caller's.
+        let _mode = ExactFloats::enter();
+        let (value, dtype) = (black_box(value), annotation.unwrap_or(DType::F32));
         let bits = match dtype {
             DType::F64 => value.to_bits(),
             DType::F32 => (value as f32).to_bits().into(),
@@ -40,7 +44,7 @@ impl Number {
                 ));
             }
         };
-        Ok(Self { dtype, bits })
+        Ok(Self { dtype, bits: black_box(bits) })
     }
 }
 

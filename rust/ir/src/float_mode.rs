@@ -2,19 +2,24 @@
 //! numbers to zero, and PyTorch's do on request.
 
 /// While this lives, the thread keeps subnormal numbers and rounds to nearest.
-pub struct ExactFloats(u64);
+pub struct ExactFloats {
+    /// The thread's own mode, if it is another.
+    replaced: Option<u64>,
+}
 
 impl ExactFloats {
+    #[inline]
     pub fn enter() -> Self {
         let (mode, departures) = float_mode();
-        set_float_mode(mode & !departures);
-        Self(mode)
+        let replaced = (mode & departures != 0).then_some(mode);
+        Self { replaced: replaced.inspect(|mode| set_float_mode(mode & !departures)) }
     }
 }
 
 impl Drop for ExactFloats {
+    #[inline]
     fn drop(&mut self) {
-        set_float_mode(self.0);
+        self.replaced.inspect(|&mode| set_float_mode(mode));
     }
 }
 

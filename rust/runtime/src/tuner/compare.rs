@@ -4,7 +4,7 @@
 //! may differ by the tolerance times their own size plus a typical element's.
 
 use tilecall_interp::{float_value, number_text};
-use tilecall_ir::DType;
+use tilecall_ir::{DType, ExactFloats};
 
 use super::Contest;
 use super::progress::Progress;
@@ -31,7 +31,7 @@ pub fn compare(
 ) -> Result<(), Error> {
     let field: Vec<_> = (0..outcomes.len()).filter(|&at| outcomes[at].is_ok()).collect();
     let [first, others @ ..] = &field[..] else { return Ok(()) };
-    let outputs = outputs(bench);
+    let (_mode, outputs) = (ExactFloats::enter(), outputs(bench));
     progress.begin("comparing", field.len());
     let run = |position| {
         time_unless_stopped(bench, &[position]).inspect(|_| progress.advance())?;
@@ -46,7 +46,11 @@ pub fn compare(
             };
             let offset =
                 at as i64 - (buffer.address - buffer.start) as i64 / i64::from(dtype.bytes());
-            let [expected, found] = bits.map(|bits| number_text(dtype, bits, false));
+            let [expected, found] = bits.map(|bits| match dtype {
+                DType::F64 => format!("{:?}", f64::from_bits(bits)),
+                _ if dtype.is_float() => format!("{:?}", float_value(dtype, bits) as f32),
+                _ => number_text(dtype, bits, false),
+            });
             let [first, other] = [*first, other].map(|at| contest.contenders[at].config);
             let message = format!(
                 "the configurations of kernel `{}` disagree beyond a tolerance of {tolerance}, on \
