@@ -108,6 +108,17 @@ def test_reset_to_zero_holds_for_trials_and_leaves_no_trace():
         accumulate[1](np.array([1], np.int64), np.zeros(0, np.int64))
 
 
+def test_reset_to_zero_spares_an_argument_between_the_elements():
+    @tc.autotune(blocks(16, 32), key=[], reset_to_zero=["sums_ptr"])
+    @tc.jit
+    def look_up(sums_ptr, places_ptr, table_ptr, BLOCK: tl.constexpr):
+        tl.atomic_add(sums_ptr, tl.load(table_ptr + tl.load(places_ptr) - 1))
+
+    pairs = np.array([[0, 1], [0, 1]], np.int32)
+    look_up[1](pairs[:, 0], pairs[:, 1], np.array([7], np.int32))
+    assert pairs.tolist() == [[7, 1], [0, 1]]
+
+
 @pytest.mark.parametrize("outside", [False, True])
 def test_heuristics_see_the_configuration_from_either_side(outside):
     tune = tc.autotune(blocks(16), key=["n"])

@@ -303,6 +303,24 @@ def test_jax_triton_takes_the_decorated_kernels(platform, x):
     assert_array_equal(f(x), 1)
 
 
+def test_jax_triton_warns_that_it_calls_no_hook_of_the_tuners(x):
+    kernel = triton.autotune(configs(8, 16), [], pre_hook=print)(bump)
+    with pytest.warns(UserWarning, match="`pre_hook` of kernel `bump` is not called under JAX"):
+        tc.call(x, 40, kernel=kernel, out_shape=x, grid=cover, input_output_aliases={0: 0})
+
+
+def test_reset_to_zero_opens_tuples_and_keeps_to_a_views_elements():
+    @triton.autotune(configs(8, 16), [], reset_to_zero=["sums"])
+    @triton.jit
+    def look_up(sums, places_ptr, table_ptr, BLOCK: tl.constexpr):
+        place = tl.load(places_ptr) - 1 + tl.load(sums[0])
+        tl.atomic_add(sums[0], tl.load(table_ptr + place))
+
+    pairs = np.array([[50, 1], [50, 1]], np.int32)
+    look_up[(1,)]((pairs[:, 0],), pairs[:, 1], np.array([7], np.int32))
+    assert pairs.tolist() == [[7, 1], [0, 1]]
+
+
 def test_do_bench_summarizes_the_calls(monkeypatch):
     from tilecall.compat import _testing
 

@@ -99,6 +99,18 @@ def test_reset_to_zero_spares_an_output_that_starts_as_its_input(convention):
     assert jt.triton_call(*args, kernel=count, convention=convention, **meta, **named) == 6
 
 
+def test_reset_to_zero_reaches_variadic_outputs():
+    @jt.autotune(blocks(8, 16), key=[], reset_to_zero=["outs"])
+    @jt.jit
+    def count(x_ptr, *outs, BLOCK: tl.constexpr):
+        tl.atomic_add(outs[1], tl.load(x_ptr))
+
+    def step(_, x):  # Each step's outputs are in the memory of the last one's.
+        return None, jt.triton_call(x, kernel=count, out_shape=(x, x), grid=1)[1]
+
+    assert jax.lax.scan(step, None, jnp.arange(1, 5))[1].tolist() == [1, 2, 3, 4]
+
+
 # Refs
 
 

@@ -101,6 +101,8 @@ def test_a_boundless_argument_is_named_by_every_way_in(make, message):
         with pytest.raises(ValueError, match=f"argument `n` of kernel `kernel`: .*{message}"):
             each[1](x, value)
         with pytest.raises(ValueError, match=f"argument `n` of kernel `kernel`: .*{message}"):
+            each.warmup(x, value, grid=1)
+        with pytest.raises(ValueError, match=f"argument `n` of kernel `kernel`: .*{message}"):
             tc.call(x, value, kernel=each, **in_place)
         with pytest.raises(ValueError, match=f"argument `n` of kernel `kernel`: .*{message}"):
             tc.call(x, n=value, kernel=each, **in_place)
@@ -115,6 +117,7 @@ def test_a_call_is_refused_before_all_of_too_many_kernels_are_made(tmp_path):
     file.write_text(
         file_with(body).replace("@tc.jit", decorator).replace("n):", "n: tl.constexpr):")
     )
+    tc.unpin_winners()
     with pytest.raises(ValueError, match=message):
         tc.call(kernel=runpy.run_path(file)["kernel"], out_shape=np.zeros(20000, np.int32), grid=1)
     launch = ["-s", "*i32[20000]", "--grid", "1", "--emit", "call"]

@@ -167,16 +167,20 @@ impl Plan {
         Ok(gpu.flatten().map(|gpu| gpu.target))
     }
 
-    /// The buffers that were passed for these parameters, in tuples too.
-    pub fn buffers(&self, names: &[String]) -> Vec<Buffer> {
+    /// The buffers that were passed for these parameters, in tuples too. One whose extent another
+    /// argument shares, as a matrix's columns do, is left out, since that would be zeroed with it.
+    pub fn buffers_to_zero(&self, names: &[String]) -> Vec<Buffer> {
         let params = self.specialization.program.kernel().params().iter().zip(&self.leaves);
-        let named = params.filter(|(param, _)| {
+        let (mut named, mut others) = (Vec::new(), Vec::new());
+        for (param, leaf) in params {
             let argument = param.name.split(['[', '.']).next();
-            names.iter().any(|name| Some(name.as_str()) == argument)
-        });
+            let is_named = names.iter().any(|name| Some(name.as_str()) == argument);
+            if let Leaf::Buffer(buffer) = leaf {
+                if is_named { &mut named } else { &mut others }.push(*buffer);
+            }
+        }
+        named.retain(|a| others.iter().all(|b| a.start.max(b.start) >= a.end.min(b.end)));
         named
-            .filter_map(|(_, leaf)| if let Leaf::Buffer(b) = leaf { Some(*b) } else { None })
-            .collect()
     }
 }
 

@@ -101,7 +101,7 @@ mod _native {
     #[pymodule_export]
     use super::launch::{Launcher, launch, launcher};
     #[pymodule_export]
-    use super::objects::check_size;
+    use super::objects::check_sizes;
     #[pymodule_export]
     use super::outline::{are_current, outline, plain_key};
     #[pymodule_export]

@@ -5,11 +5,12 @@ use std::sync::{Mutex, PoisonError};
 use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
 use tilecall_ir::limits::{TUPLE_DEPTH, TUPLE_ITEMS};
 
+use crate::errors::about;
 use crate::short_bytes::ShortBytes;
 
 const REMEMBERED_CLASSES: usize = 64;
@@ -150,10 +151,14 @@ impl<'py> View<'py> {
     }
 }
 
-/// Refuses a tuple or a list that is past the limits, before Python code walks it.
+/// Refuses an argument that is a tuple or a list past the limits, before Python code walks it.
 #[pyfunction]
-pub fn check_size(value: &Bound<'_, PyAny>) -> PyResult<()> {
-    as_tuple(value).map_or(Ok(()), |items| count_items(&items, 0, &mut 0))
+pub fn check_sizes(kernel: &str, named: &Bound<'_, PyDict>) -> PyResult<()> {
+    named.iter().try_for_each(|(name, value)| {
+        let counted = as_tuple(&value).map_or(Ok(()), |items| count_items(&items, 0, &mut 0));
+        counted
+            .map_err(|it| about(named.py(), &format!("argument `{name}` of kernel `{kernel}`"), it))
+    })
 }
 
 fn as_tuple<'py>(value: &Bound<'py, PyAny>) -> Option<Bound<'py, PyTuple>> {

@@ -6,8 +6,8 @@ use pyo3::types::{PyBytes, PyDict};
 use tilecall_runtime::Backend;
 
 use crate::arrays::{self, Memory, Place};
-use crate::errors::{about, from_runtime};
-use crate::objects::{View, check_size, deeper};
+use crate::errors::from_runtime;
+use crate::objects::{View, check_sizes, deeper};
 use crate::short_bytes::ShortBytes;
 use crate::shutdown::Visit;
 
@@ -17,14 +17,10 @@ use crate::shutdown::Visit;
 pub fn placement<'py>(kernel: &str, named: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyBytes>> {
     let py = named.py();
     let _visit = Visit::begin(py);
+    // This comes first in a tuned launch, whose key would take for ever to make.
+    check_sizes(kernel, named)?;
     let mut found = Found::default();
-    for (name, value) in named {
-        // This comes first in a tuned launch, whose key would take for ever to make.
-        check_size(&value).map_err(|error| {
-            about(py, &format!("argument `{name}` of kernel `{kernel}`"), error)
-        })?;
-        found.add(value, 0)?;
-    }
+    named.iter().try_for_each(|(_, value)| found.add(value, 0))?;
     Ok(PyBytes::new(py, found.bytes.as_slice()))
 }
 

@@ -18,7 +18,8 @@ fn with_contenders<T: Send>(
     work: impl Send + FnOnce(&[Contender]) -> Result<T, Error>,
 ) -> PyResult<T> {
     let plans: Vec<_> = candidates.iter().map(|(_, prepared)| &prepared.get().plan).collect();
-    let buffers: Vec<_> = plans.iter().map(|plan| (plan.args(), plan.buffers(zeroed))).collect();
+    let buffers: Vec<_> =
+        plans.iter().map(|plan| (plan.args(), plan.buffers_to_zero(zeroed))).collect();
     let contenders: Vec<_> = (candidates.iter().zip(&plans).zip(&buffers))
         .map(|(((config, _), plan), (args, zeroed))| Contender {
             config,

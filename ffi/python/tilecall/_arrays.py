@@ -190,3 +190,12 @@ def is_descriptor_class(cls: type) -> bool:
 
 def is_descriptor(value: object) -> bool:
     return hasattr(value, "block_shape") and is_descriptor_class(type(value))
+
+
+def arrays_in(value: Any) -> list[Any]:
+    """The arrays of an argument, which may be a tuple or a descriptor."""
+    if isinstance(value, tuple | list):
+        return [array for item in value for array in arrays_in(item)]
+    if is_descriptor(value):
+        return [value.base]
+    return [] if value is None or isinstance(value, numbers.Number) else [value]

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -157,7 +156,9 @@ def _bind(
     if not isinstance(aliases, Mapping):
         raise TypeError(f"`input_output_aliases` must be a dictionary, not {aliases!r}")
     _keywords.check_target(options.custom_call_target_name)
-    _check_sizes(jit.arg_names, args, meta | {"out_shape": out}, kernel.__name__)
+    # How they are bound depends on what they hold, so these names may be only near.
+    loose = dict(zip(jit.arg_names, args, strict=False)) | {"*": args[len(jit.arg_names) :]}
+    _native.check_sizes(kernel.__name__, loose | meta | {"out_shape": out})
 
     meta = _keywords.with_backend_options(meta, options.backend_options)
     if kernel._tuner:  # As in jax-triton, the configurations' options win over the caller's.
@@ -181,16 +182,6 @@ def _bind(
         _keywords.read_cost(options.cost_estimate),
     )
     return Resolver(binding, reading, frame, capability or _default_capability()), arrays
-
-
-def _check_sizes(names: list[str], args: tuple[Any, ...], meta: Named, kernel: str) -> None:
-    """Arguments past the last name are for the last parameter, if they are for any."""
-    positional = itertools.zip_longest(names[: len(args)], args, fillvalue="".join(names[-1:]))
-    for name, value in [*positional, *meta.items()]:
-        try:
-            _native.check_size(value)
-        except ValueError as error:
-            raise ValueError(f"argument `{name}` of kernel `{kernel}`: {error}") from None
 
 
 @functools.cache

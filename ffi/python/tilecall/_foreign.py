@@ -3,6 +3,7 @@
 import re
 import sys
 import types
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -130,6 +131,12 @@ def adopt(kernel: Any) -> Kernel:
     if "Autotuner" not in classes:
         raise TypeError(
             f"`kernel` must be a function decorated with `tilecall.jit`, not {kernel!r}"
+        )
+    if getattr(kernel, "user_defined_pre_hook", False):
+        warnings.warn(
+            f"the autotuner's `pre_hook` of kernel `{kernel.base_fn.__name__}` is not called under "
+            "JAX; to zero an output, name it in `reset_to_zero` or `zeroed_outputs`",
+            stacklevel=3,
         )
     pruning = {
         "early_config_prune": kernel.early_config_prune,

@@ -99,7 +99,9 @@ class Kernel:
         # A kernel may have a parameter called `target` too.
         is_gpu = isinstance(meta.get("target"), str) or "target" not in self.arg_names
         target = meta.pop("target", None) if is_gpu else None
-        named = mock_arrays(self._jit._parameters, self._jit._name_arguments(args, meta))
+        named = self._jit._name_arguments(args, meta)
+        _native.check_sizes(self.__name__, named)
+        named = mock_arrays(self._jit._parameters, named)
 
         def prepare(named: Named) -> _native.Prepared:
             return _native.prepare(self._jit, grid, named, target=target)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from . import _jitted, _native, _symbolic, _winners
-from ._arrays import Slot
+from ._arrays import Slot, arrays_in
 from ._autotune import Autotuner
 from ._binding import Binding
 from ._conventions import Reading
@@ -79,7 +79,8 @@ class Resolver:
             )
             launches.append((named, prepared))
             symbols[prepared] = found
-            _native.check_room(self.frame.name, list(symbols))
+            if not _winners.are_pinned:  # A pin keeps one launch, and so needs no room for all.
+                _native.check_room(self.frame.name, list(symbols))
             return prepared
 
         try:
@@ -110,7 +111,8 @@ class Resolver:
         if callable(indices):
             indices = indices(kernel._jit._namespaces.defaults | named)
         reset = [named.get(name) for name in tuner.reset_to_zero] if tuner else []
-        reset = [getattr(argument, "base", argument) for argument in reset]  # For descriptors.
-        results = [slot.index for slot in reset if isinstance(slot, Slot) and slot.is_result]
+        results = [
+            slot.index for slot in arrays_in(reset) if isinstance(slot, Slot) and slot.is_result
+        ]
         aliased = {result for _, result in self.binding.aliases}  # These start as their inputs.
         return self.binding.zeroed(indices, [index for index in results if index not in aliased])

@@ -17,6 +17,7 @@ Contender = tuple[str, _native.Prepared]
 
 epoch = 0
 """How often the pins have changed. Whatever remembers a choice of configuration keys it on this."""
+are_pinned = False
 
 _is_traced = False
 """Whether JAX may hold a trace that was made with the pins as they are."""
@@ -51,7 +52,7 @@ class Tuning(NamedTuple):
             listed = "".join(f"\n  {each}" for each in usable)
             raise ValueError(f"kernel `{self.kernel}` did not run with `{chosen}`, only:{listed}")
         _native.pin(self.kernel, self.key, self.device, self.code, chosen)
-        _note_change()
+        _note_change(pinned=True)
 
     def __str__(self) -> str:
         return _native.tabulate(self)
@@ -82,19 +83,19 @@ def load_winners(path: str | os.PathLike[str], *, device: str | None = None) -> 
     With `device`, that model's winners are pinned for every device.
     """
     count = _native.load_winners(path, device)
-    _note_change()
+    _note_change(pinned=True)
     return count
 
 
 def unpin_winners() -> None:
     """Forgets every pin."""
     _native.unpin_all()
-    _note_change()
+    _note_change(pinned=False)
 
 
-def _note_change() -> None:
-    global epoch, _is_traced
-    epoch += 1
+def _note_change(pinned: bool) -> None:
+    global epoch, are_pinned, _is_traced
+    epoch, are_pinned = epoch + 1, pinned
     # A trace holds the candidates and the XLA target that the pins of its time gave.
     if _is_traced:
         _is_traced = False
@@ -115,7 +116,7 @@ def find_pinned(kernel: str, key: str, contenders: Sequence[Contender]) -> int |
     global _is_traced
     first = contenders[0][1]
     _is_traced |= first.is_for_xla
-    if not epoch:
+    if not are_pinned:
         return None
     position, absent = _native.pinned(key, contenders, _device(first))
     if absent is not None:

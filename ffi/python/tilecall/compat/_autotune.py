@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 from .. import _autotune, _native
+from .._arrays import arrays_in
 from .._errors import Error, OutOfResources, StaticAssertionError
 from .._kernel import Candidate, Named
 from . import _driver, _knobs
@@ -109,8 +110,13 @@ class Autotuner(_Decorator):
         self._tuning: dict[int, threading.RLock] = {}
 
     def _reset(self, named: Named, reset_only: bool = False) -> None:
-        for array in [named[name] for name in self.reset_to_zero if named.get(name) is not None]:
-            array.zero_() if hasattr(array, "zero_") else array.fill(0)
+        for name in self.reset_to_zero:
+            for array in arrays_in(named.get(name)):
+                try:
+                    array.zero_() if hasattr(array, "zero_") else array.fill(0)
+                except (AttributeError, ValueError) as error:
+                    subject = f"argument `{name}` of kernel `{self.__name__}`"
+                    raise ValueError(f"{subject} cannot be zeroed: {error}") from None
 
     @property
     def do_bench(self) -> Any:
@@ -125,6 +131,7 @@ class Autotuner(_Decorator):
             return self._run_with(self.configs[0], args, kwargs)
         named = self._by_name(args)
         named.update([item for item in kwargs.items() if item[0] in self.arg_names])
+        _native.check_sizes(self.__name__, named)
         dtypes = [str(value.dtype) for value in named.values() if hasattr(value, "dtype")]
         key = (*[named[name] for name in self.keys if name in named], *dtypes)
         if key in self.cache:
@@ -197,6 +204,7 @@ class Autotuner(_Decorator):
         named, candidates = self.nargs | kwargs, list(field.values())
         values = {name: _autotune.stable_text(named[name]) for name in self.keys if name in named}
         key = _autotune.key_text(values, self.arg_names, named)
+        self._reset(named)  # The runtime does not zero memory that other arguments share.
         try:
             winner, seconds = _native.tune(
                 key, _autotune.contenders(candidates), self.reset_to_zero

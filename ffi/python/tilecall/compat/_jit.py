@@ -158,7 +158,9 @@ class JITFunction(KernelInterface, _jit.JITFunction):
             hook(*args, **kwargs)
         if not warmup:
             return CompiledKernel(self, _native.run(self, grid, args, kwargs))
-        named = mock_arrays(self._parameters, self._name_arguments(args, kwargs))
+        named = self._name_arguments(args, kwargs)
+        _native.check_sizes(self.__name__, named)
+        named = mock_arrays(self._parameters, named)
         prepared = _native.prepare(self, 1, named, device=_driver.current_gpu())
         prepared.compile()
         return CompiledKernel(self, prepared.without_arrays())
