@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import operator
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -89,14 +90,23 @@ class _OfACopy(tuple[int, ...]):
 def _strides_under_jax(descriptor: Any) -> tuple[int, ...]:
     """JAX makes a row-major copy of a NumPy view, which the view's own strides would misread."""
     base, strides = descriptor.base, tuple(descriptor.strides)
-    if not _is_scattered(base) or strides != _own_strides(base):
+    if not _is_scattered(base):
+        return strides
+    dense = tuple(strides_from_shape(base.shape))
+    if strides != _own_strides(base):
+        if strides != dense:
+            warnings.warn(
+                f"a descriptor's strides {list(strides)} count in JAX's row-major copy of its "
+                "base, and not in the memory of that NumPy view; pass a contiguous array",
+                stacklevel=2,
+            )
         return strides
     if any(map(operator.gt, descriptor.shape, base.shape)):
         raise ValueError(
             f"a descriptor of shape {list(descriptor.shape)} reaches outside its base, a view of "
             f"shape {list(base.shape)}, and JAX copies only the view"
         )
-    return _OfACopy(strides_from_shape(base.shape))
+    return _OfACopy(dense)
 
 
 @functools.cache
