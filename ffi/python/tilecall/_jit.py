@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any, overload
 
 from . import _native, _source
+from ._arrays import mock_arrays
 from ._kernel import Candidate, Grid, Kernel, Named, Prepare, is_torch_tracing, untraced
 
 Parameters = Iterable[str | int]
@@ -100,6 +101,11 @@ class JITFunction(Kernel):
 
     def _name_arguments(self, args: tuple[Any, ...], keywords: Named) -> Named:
         return self._function.name_arguments(args, keywords)
+
+    def _name_for_warmup(self, args: tuple[Any, ...], keywords: Named) -> Named:
+        named = self._name_arguments(args, keywords)
+        _native.check_sizes(self.__name__, named)
+        return mock_arrays(self._parameters, named)
 
     def _parameter_name(self, parameter: str | int) -> str:
         if isinstance(parameter, int) and 0 <= parameter < len(self.arg_names):

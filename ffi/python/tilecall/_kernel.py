@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
-from ._arrays import mock_arrays
 
 if TYPE_CHECKING:
     from ._autotune import Autotuner, Config
@@ -99,9 +98,7 @@ class Kernel:
         # A kernel may have a parameter called `target` too.
         is_gpu = isinstance(meta.get("target"), str) or "target" not in self.arg_names
         target = meta.pop("target", None) if is_gpu else None
-        named = self._jit._name_arguments(args, meta)
-        _native.check_sizes(self.__name__, named)
-        named = mock_arrays(self._jit._parameters, named)
+        named = self._jit._name_for_warmup(args, meta)
 
         def prepare(named: Named) -> _native.Prepared:
             return _native.prepare(self._jit, grid, named, target=target)

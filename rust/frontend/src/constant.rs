@@ -49,7 +49,9 @@ pub trait HostObject: Send + Sync + std::any::Any {
     fn describe(&self) -> String;
 
     /// `object.name`, or `None` if there is no such attribute.
-    fn attribute(&self, name: &str) -> Result<Option<Constant>, HostError>;
+    fn attribute(&self, _name: &str) -> Result<Option<Constant>, HostError> {
+        Ok(None)
+    }
 
     /// The attributes to suggest when one is misspelled.
     fn attribute_names(&self) -> Vec<String> {

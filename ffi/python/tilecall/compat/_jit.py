@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _jit, _native
-from .._arrays import mock_arrays
 from .._autotune import stable_text
 from .._kernel import Grid, Named, is_torch_tracing, untraced
 from ..language import constexpr, dtype
@@ -158,9 +157,7 @@ class JITFunction(KernelInterface, _jit.JITFunction):
             hook(*args, **kwargs)
         if not warmup:
             return CompiledKernel(self, _native.run(self, grid, args, kwargs))
-        named = self._name_arguments(args, kwargs)
-        _native.check_sizes(self.__name__, named)
-        named = mock_arrays(self._parameters, named)
+        named = self._name_for_warmup(args, kwargs)
         prepared = _native.prepare(self, 1, named, device=_driver.current_gpu())
         prepared.compile()
         return CompiledKernel(self, prepared.without_arrays())

@@ -49,10 +49,6 @@ impl HostObject for Known {
         format!("{self:?}").to_lowercase()
     }
 
-    fn attribute(&self, _: &str) -> Result<Option<Constant>, HostError> {
-        Ok(None)
-    }
-
     fn call(
         &self,
         args: &[Constant],

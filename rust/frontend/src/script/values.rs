@@ -93,10 +93,6 @@ impl HostObject for Plain {
         self.function.name()
     }
 
-    fn attribute(&self, _: &str) -> Result<Option<Constant>, HostError> {
-        Ok(None)
-    }
-
     fn call(
         &self,
         args: &[Constant],
@@ -120,10 +116,6 @@ impl HostObject for Plain {
 impl HostObject for Method {
     fn describe(&self) -> String {
         self.0.clone()
-    }
-
-    fn attribute(&self, _: &str) -> Result<Option<Constant>, HostError> {
-        Ok(None)
     }
 
     fn call(
