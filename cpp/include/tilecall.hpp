@@ -24,7 +24,7 @@ class Error : public std::runtime_error {
  public:
   Error(int code, const char* message) : std::runtime_error(message), code_(code) {}
 
-  // Such as TILECALL_COMPILE.
+  // The C API's error code, such as TILECALL_COMPILE.
   int code() const noexcept { return code_; }
 
  private:
@@ -122,7 +122,7 @@ struct CustomCall {
     return json;
   }
 
-  // These live as long as the call, or any copy of it.
+  // The arrays live as long as the call, or any copy of it.
   std::vector<const tilecall_array*> Operands() const {
     return detail::List<const tilecall_array*>(tilecall_custom_call_operand, call_.get());
   }
@@ -195,7 +195,7 @@ class Buffer {
     return *this;
   }
 
-  // It points into this object.
+  // The result points into this object.
   tilecall_buffer get() const {
     tilecall_buffer buffer = buffer_;
     if (buffer.rank) buffer.dims = lengths_, buffer.strides = is_strided_ ? strides_ : nullptr;
@@ -364,7 +364,7 @@ class Call {
     return *this;
   }
 
-  // These live as long as the call.
+  // The parameters live as long as the call.
   std::vector<const tilecall_parameter*> Parameters() const {
     return detail::List<const tilecall_parameter*, tilecall_call>(tilecall_call_parameter,
                                                                   call_.get());

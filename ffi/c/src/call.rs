@@ -11,7 +11,7 @@ use crate::boundary::{
 use crate::custom_call::CustomCall;
 use crate::source::Parameter;
 
-/// It is put together both as a call and as a signature, since it may become either.
+/// C's `tilecall_call`. It is built both as a call and as a signature, since it may become either.
 #[derive(Clone)]
 pub struct CallHandle {
     kernel: Kernel,

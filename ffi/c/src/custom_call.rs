@@ -124,7 +124,7 @@ pub extern "C" fn tilecall_custom_call_module(call: Option<&CustomCall>) -> Text
 #[unsafe(no_mangle)]
 pub extern "C" fn tilecall_custom_call_json(call: Option<&CustomCall>) -> Text {
     let Some(CustomCall { resolved: Some(resolved), json, .. }) = call else { return null() };
-    // It has only strings and integers, which cannot fail.
+    // A saved call has only strings and integers, so serialising it cannot fail.
     json.get_or_init(|| c_string(&serde_json::to_string(resolved).unwrap_or_default())).as_ptr()
 }
 

@@ -75,7 +75,7 @@ pub unsafe extern "C" fn tilecall_source_call(
 /// `tilecall_parameter`, followed by the strings that it points to.
 #[repr(C)]
 pub struct Parameter {
-    /// Its name, its dtype and its default.
+    /// The parameter's name, dtype and default.
     texts: [*const c_char; 3],
     is_constexpr: bool,
     is_computed: bool,

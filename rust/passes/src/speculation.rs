@@ -47,7 +47,7 @@ pub struct Speculations {
     /// What a launch tests. The one at position `n` decides bit `n % 63`, with any others there.
     tests: Vec<(Register, Bounds)>,
     speculations: Vec<Speculation>,
-    /// Their tests are numbered after the others.
+    /// The tests of hints, which are numbered after those in `tests`.
     hints: HintChecks,
     /// See [`Addressing::useful_zeros`]. One for each parameter.
     useful_zeros: Vec<u8>,

@@ -39,7 +39,7 @@ pub fn bytes() -> Option<&'static [u8]> {
     Some(FOUND.get_or_init(|| found))
 }
 
-/// Where it is now.
+/// Searches for libdevice anew.
 pub fn path() -> Option<PathBuf> {
     let roots = (ROOTS.lock().clone().into_iter())
         .chain(["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(path_setting))

@@ -28,7 +28,7 @@ struct Shared {
     /// Found by the first launch that needs code.
     speculations: OnceLock<Speculations>,
     trial_form: OnceLock<TrialForm>,
-    /// The same with 64-bit offsets, if it has others. Made by the first launch on a long array.
+    /// This program with 64-bit offsets, if that differs. Made by the first launch on a long array.
     widened: OnceLock<Option<Program>>,
     /// The digest of the program that this is the widened form of.
     narrow: OnceLock<Digest>,
@@ -237,7 +237,7 @@ impl Program {
         widened.as_ref().unwrap_or(self)
     }
 
-    /// What it takes in a call description.
+    /// The bytes that the kernel takes in a call description.
     pub(crate) fn stored_bytes(&self, measure: impl Fn(&Kernel) -> usize) -> usize {
         let bytes = &self.0.stored_bytes;
         if bytes.load(Ordering::Relaxed) == 0 {

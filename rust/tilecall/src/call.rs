@@ -239,7 +239,7 @@ impl Call {
             .map_err(|error| error.about(format_args!("call `{}`", self.name)))
     }
 
-    /// Whether it is computed, or is an output.
+    /// Whether the parameter `name` is computed, or is an output.
     pub(crate) fn has_step(&self, name: &str) -> bool {
         self.steps.iter().any(|(own, _)| own == name)
     }

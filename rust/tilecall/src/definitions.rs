@@ -109,7 +109,8 @@ pub enum Missing {
     Target,
     /// [`Definitions::name`], for this name.
     Name(String),
-    /// The same for a library's own decorator. If that only wraps `triton.autotune`, this is its value.
+    /// [`Definitions::name`], for a library's own decorator. One that only wraps `triton.autotune`
+    /// can be defined as that.
     Wrapper(String),
     /// [`Definitions::variable`], for this variable.
     Variable(String),

@@ -41,7 +41,7 @@ pub enum ErrorKind {
     NewerBundle,
 }
 
-/// It displays as a whole report, which quotes the kernel's source where that is to blame.
+/// Any failure. It displays as a report, which quotes the kernel's source where that is to blame.
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,

@@ -12,7 +12,7 @@ use crate::error::list;
 use crate::resolved::Array;
 use crate::{DType, Error, Resolved, Result, Trial, Tuning, descriptor};
 
-/// Those of a launch's inputs, and then of its outputs.
+/// The addresses of a launch's inputs, and then of its outputs.
 type Addresses = SmallVec<[u64; 16]>;
 
 /// A buffer, with as much as its giver knows about it.

@@ -27,7 +27,7 @@ use crate::{DType, Kernel, Result};
 pub struct Value {
     pub(crate) constant: Constant,
     pub(crate) dtype: Option<DType>,
-    /// Those that [`Value::tuple`] was given, if any has a dtype to keep.
+    /// The items that [`Value::tuple`] was given, if any has a dtype to keep.
     typed_items: Vec<Self>,
 }
 

@@ -62,9 +62,9 @@ pub struct Choice {
     winner: Py<PyAny>,
     /// For each configuration, what `bench` gave or else its milliseconds at three quantiles.
     timings: Py<PyList>,
-    /// Whether it came from a pin or a cache, without a trial.
+    /// Whether the winner came from a pin or a cache, without a trial.
     is_recalled: bool,
-    /// Whether it is worth remembering.
+    /// Whether the winner is worth remembering.
     lasts: bool,
 }
 

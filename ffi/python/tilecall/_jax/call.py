@@ -198,7 +198,7 @@ def _bind(
     if not isinstance(aliases, Mapping):
         raise TypeError(f"`input_output_aliases` must be a dictionary, not {aliases!r}")
     check_target(options.custom_call_target_name)
-    # How they are bound depends on what they hold, so these names may be only near.
+    # Binding depends on what the arguments hold, so the names in this check are approximate.
     loose = dict(zip(jit.arg_names, args, strict=False)) | {"*": args[len(jit.arg_names) :]}
     _native.check_sizes(kernel.__name__, loose | meta | {"out_shape": out})
 

@@ -296,7 +296,7 @@ def _saturates(dtype: Any) -> bool:
 
 
 def _name(op: Any) -> str:
-    """It is the same for an operator's form that works in place."""
+    """An operator's name, which its in-place form shares."""
     name: str = op.overloadpacket.__name__
     return name if name.endswith("__") else name.removesuffix("_")
 

@@ -23,7 +23,7 @@ _HOST = torch.device("cpu")
 _NEED_DATA = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__reduce_ex__)
 _TO_NUMBERS = (Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__complex__)
 _READ_UNSEEN = (torch.tensor_split, Tensor.tensor_split)
-"""These read a tensor's memory without going through the dispatcher."""
+"""Functions that read a tensor's memory without going through the dispatcher."""
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
 _MOVES = (*_FROM_DATA, Tensor.to)
 

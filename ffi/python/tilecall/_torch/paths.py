@@ -14,7 +14,7 @@ Attempt = Callable[[Sequence[bool]], tuple[list[Step], Exception | None]]
 """From the first answers, to a run's steps and the error that ended it, if any."""
 
 _MOST_BRANCHES = 16
-# These come of tracing, or of a faulty kernel, and not of an assertion.
+# Errors from tracing or from a faulty kernel, as opposed to the host code's own assertions.
 _FAULTS = (Untraceable, CompilationError, TypeError, AttributeError)
 
 

@@ -47,9 +47,9 @@ class Replay:
         self._is_taken: Any = True
         """False in a branch that runs only because `vmap` runs both."""
         self._checks: list[tuple[Any, str]] = []
-        """Those that nothing waits for yet."""
+        """The checks that nothing waits for yet."""
         self._last_product: set[int] = set()
-        """The storage that it was written to."""
+        """The storage that the last matrix product was written to."""
 
     def outputs(self, tape: Tape) -> list[Any]:
         return self._narrowed(lambda: self._run(tape, None))

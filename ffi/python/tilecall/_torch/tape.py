@@ -29,7 +29,7 @@ class Earlier:
     """Elements that an earlier run of the host code computed, and kept."""
 
     steps: "Tape"
-    """They have no inputs, and return the elements."""
+    """A tape that has no inputs, and returns the elements."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Pointer(NamedTuple):
 
     view: View
     is_number: bool
-    """Whether that is its one element, rather than its address."""
+    """Whether the kernel gets the view's one element, rather than its address."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Launch:
     written: frozenset[int]
     """Positions among the pointers."""
     reset: frozenset[int]
-    """Those that the tuner's `reset_to_zero` names."""
+    """The positions of the pointers that the tuner's `reset_to_zero` names."""
     variants: tuple[Variant, ...]
     tuning_key: str | None
 
@@ -125,7 +125,7 @@ class Check:
 
 @dataclasses.dataclass(frozen=True)
 class Branch:
-    """It ends a tape, which goes on in one of two ways."""
+    """The last step of a tape that goes on in one of two ways."""
 
     condition: View
     if_true: "Tape"

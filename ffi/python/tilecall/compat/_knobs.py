@@ -271,7 +271,7 @@ def add_options(options: Named, parameters: Collection[str] = ()) -> None:
 
 
 def refuse_other_code() -> None:
-    """These settings have Triton run other code than a kernel's source gives."""
+    """Refuses the settings that have Triton run other code than a kernel's source gives."""
     asked = {
         "compilation.instrumentation_mode": compilation.instrumentation_mode,
         "compilation.override": compilation.override,

@@ -20,7 +20,7 @@ impl Sizes {
         self.heads * self.head_width
     }
 
-    /// Those of the block's weights, in their order.
+    /// The shapes of the block's weights, in their order.
     pub fn shapes(self) -> [Vec<usize>; 9] {
         let (width, inner) = (self.width(), self.inner_width);
         let attention = [width, width / GROUP, width / GROUP, width].map(|it| vec![width, it]);

@@ -14,7 +14,7 @@ pub trait Operators {
     fn rms_norm(&self, x: &Tensor, gain: &Tensor) -> Result<Tensor>;
     /// Both are `[rows, width]`.
     fn swiglu(&self, gate: &Tensor, up: &Tensor) -> Result<Tensor>;
-    /// It is causal. Each is `[batch, length, heads, width]`, and queries may share heads of keys.
+    /// Causal attention on `[batch, length, heads, width]`. Queries may share heads of keys.
     fn attention(&self, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor>;
 }
 
@@ -37,7 +37,7 @@ impl Published {
     }
 }
 
-/// These say what the libraries' own Python says when it launches each kernel.
+/// Each signature says what the library's own Python says when it launches that kernel.
 #[rustfmt::skip]
 fn signatures(site: &Path, dtype: tilecall::DType, head_width: usize) -> tilecall::Result<[Signature; 3]> {
     let definitions = Definitions::new().name("transformers", "None").target("sm_90");

@@ -95,7 +95,7 @@ impl<'e> Lowering<'e> {
         Some((first, (counter - first_plain).below(plain_count)))
     }
 
-    /// Those of the arguments that `pointer` may come from.
+    /// The extents of the arguments that `pointer` may come from.
     fn extents_of(&self, pointer: Value) -> impl Iterator<Item = &Extent<'e>> {
         let origins = self.plan.origins.of(pointer);
         self.extents.iter().filter(|extent| origins.may_be(extent.param))

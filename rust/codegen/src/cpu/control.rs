@@ -46,7 +46,7 @@ impl<'e> Lowering<'e> {
         self.repeat_between(start..end, state, body)
     }
 
-    /// The same over any range, which may be empty.
+    /// A loop over any range, which may be empty.
     pub fn repeat_between(
         &mut self,
         Range { start, end }: Range<V<'e>>,
@@ -124,7 +124,7 @@ impl<'e> Lowering<'e> {
         merged
     }
 
-    /// The same, for arms that give nothing.
+    /// A branch whose arms give no values.
     pub fn branch(
         &mut self,
         condition: V<'e>,

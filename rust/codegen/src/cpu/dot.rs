@@ -44,9 +44,9 @@ enum Left<'e> {
     Ready,
     /// Its rows are put there as they are needed.
     Late,
-    /// The same, and with no checks if this load is plain.
+    /// As `Late`, with no checks if this load is plain.
     Loaded(InPlace<'e>),
-    /// The same, but the rows of a plain load stay where they are. Its table says where each is.
+    /// As `Loaded`, but the rows of a plain load stay where they are, and a table points to each.
     InPlace(InPlace<'e>),
 }
 

@@ -93,7 +93,7 @@ pub struct Import {
 }
 
 impl Import {
-    /// These are all that LLVM calls in place of an instruction that a level lacks.
+    /// Finds one of the C functions that LLVM calls in place of an instruction that a level lacks.
     pub fn named(name: &str) -> Option<Self> {
         macro_rules! find {
             ($($function:ident($($param:ty),*) -> $result:ty;)*) => {{
@@ -158,7 +158,7 @@ struct Mapping {
 }
 
 impl Mapping {
-    /// It is never writable and executable at once.
+    /// Maps a copy of `code`. The mapping is never writable and executable at once.
     fn executable(code: &[u8]) -> io::Result<Self> {
         use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
         let (bytes, flags) = (code.len(), MAP_PRIVATE | MAP_ANONYMOUS);

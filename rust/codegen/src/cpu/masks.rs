@@ -13,7 +13,7 @@ use super::cursor::Cursor;
 use super::lower::Lowering;
 use crate::llvm::simd::V;
 
-/// These keep the searches from taking quadratic time over a long kernel.
+/// These limits keep the searches from taking quadratic time over a long kernel.
 const MAX_FACTORS: usize = 16;
 const MAX_VISITS: usize = 256;
 
@@ -28,15 +28,15 @@ struct Bound<'e> {
 /// A mask along a row, as the factors of a conjunction.
 #[derive(Default)]
 pub struct Factors<'e> {
-    /// These do not change along the row.
+    /// The factors that do not change along the row.
     uniform: Vec<(Value, Cursor<'e>)>,
     bounds: Vec<Bound<'e>>,
-    /// There are others, of which nothing is known.
+    /// Whether the mask has other factors, of which nothing is known.
     pub is_partial: bool,
 }
 
 impl Factors<'_> {
-    /// Whether they can tell that the end of the row is off.
+    /// Whether the factors can tell that the end of the row is off.
     fn can_end_early(&self) -> bool {
         self.bounds.iter().any(|bound| matches!(bound.op, Comparison::Lt | Comparison::Le))
     }
@@ -46,7 +46,7 @@ impl Factors<'_> {
 pub struct Interval<'e> {
     pub start: V<'e>,
     pub end: V<'e>,
-    /// Whether it is on everywhere inside.
+    /// Whether the mask is on everywhere inside the interval.
     pub is_full: V<'e>,
 }
 

@@ -3,7 +3,7 @@
 //! Changes of shape and integer arithmetic are cheaper to repeat than to store. Anything else that
 //! is elementwise moves into its consumer if each element is wanted once, and so does a load from
 //! memory that the kernel never writes. A long row of such memory is read again by each of a few
-//! consumers, with the light arithmetic on it, since a copy would crowd it out of the first cache.
+//! consumers, with a few casts and sums on it, since a copy would crowd it out of the first cache.
 
 use rustc_hash::FxHashMap;
 use tilecall_interp::LibdeviceFunction;
@@ -99,13 +99,14 @@ impl<'k> Plan<'k> {
         }
     }
 
-    /// For each value that is one load of long rows and some light arithmetic, the steps of that.
+    /// The values that each consumer may compute again, with their number of steps: one load of
+    /// long rows, followed by a few casts, selects, sums or differences.
     ///
-    /// A product is never light: it could be fused into one consumer's sum and rounded for another.
+    /// A product is left out: it could be fused into one consumer's sum and rounded for another.
     fn light_values(&self, insts: &[Inst]) -> FxHashMap<Value, u32> {
         use BinaryOp::{Add, Sub};
         let (kernel, mut light) = (self.kernel, FxHashMap::default());
-        // These are made from scalars and ranges.
+        // Free tiles are made from scalars and ranges alone.
         let mut is_free = vec![false; kernel.value_count()];
         for inst in insts.iter().map(|&inst| &kernel[inst]) {
             let Some(&result) = inst.results.first().filter(|&&it| self.is_deferred(it)) else {
@@ -254,7 +255,7 @@ impl<'k> Plan<'k> {
         self.grain_of_result(inst)
     }
 
-    /// The same, for the result of an instruction that is being computed.
+    /// The grain of the result of an instruction that is being computed.
     pub fn grain_of_result(&self, inst: &InstData) -> Option<u32> {
         match (&inst.op, operand_map(self.kernel, inst)) {
             (Op::Load(_), _) => Some(lowest_bits(self.adjacent_axis(inst.access().pointer), 1)),

@@ -71,7 +71,7 @@ impl<'e> Lowering<'e> {
             Some(progress) => (progress.is_first, progress.is_last),
             None => (self.e.int(1, 0), self.e.int(1, 0)),
         };
-        // These last from one program to the next. A leap is from one run's start to the next's.
+        // The cells outlast a program. A leap is from one run's start to the next's.
         let (now, cells) = (self.scalar(pointer), self.allocate(DType::U64, 4));
         let cells = [0, 8, 16, 24].map(|offset| cells.offset(offset));
         let [latest, step, start, leap] = cells.map(|cell| cell.load(Kind::Int(64), 1));

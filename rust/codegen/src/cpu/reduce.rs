@@ -18,7 +18,7 @@ const ACCUMULATORS: u32 = 4;
 enum Rule {
     /// By the combining block.
     Any,
-    /// The same, for a sum of floats, which can start from -0.0.
+    /// By the combining block of a sum of floats, which can start from -0.0.
     Sum(DType),
     Extreme(Ranking),
 }
@@ -47,7 +47,7 @@ impl Ranking {
         if self.nan_wins { nans.wrapping_neg() } else { nans }
     }
 
-    /// Its own inverse, up to the reversal for a minimum.
+    /// Turns a float's bits into an integer that sorts as the float does, and back again.
     fn ordered(self, bits: V<'_>) -> V<'_> {
         bits ^ (bits.binary(Code::LLVMAShr, self.dtype.bits() - 1) & (self.dtype.mask() >> 1))
     }

@@ -97,7 +97,7 @@ pub enum Check {
 pub enum Request {
     /// Gives 1 to stop the program.
     Poll,
-    /// The same, from an iteration of a wait that changed nothing.
+    /// A poll from an iteration of a wait that changed nothing.
     Wait(Option<Span>),
     Clock,
     /// `lanes` addresses that no argument allows, or 0. Those that allow the access become 0.

@@ -24,7 +24,7 @@ pub struct Loaded {
 }
 
 impl Drop for Loaded {
-    /// It takes no lock, so neither a fork nor the process's end can catch it in LLVM.
+    /// Dropping takes no lock, so neither a fork nor the process's end can catch it in LLVM.
     fn drop(&mut self) {
         let _ = self.unused.send(self.library);
     }
@@ -69,7 +69,7 @@ impl Linker {
         Ok(loaded)
     }
 
-    /// It finds the process's own symbols, such as `memcpy`.
+    /// A library with no code yet, which finds the process's own symbols, such as `memcpy`.
     fn empty_library(&mut self) -> Result<LLVMOrcJITDylibRef, CompileError> {
         if let Ok(library) = self.unused.1.try_recv().map(|it| it as LLVMOrcJITDylibRef) {
             // SAFETY: its `Loaded` is gone, so its code is not running.

@@ -9,7 +9,7 @@ use crate::eval::Arguments;
 use crate::object::Object;
 use crate::{Error, Module, typing};
 
-/// It may exceed the tile, whose last group is then padded.
+/// The largest `pack` of inline assembly. A pack may exceed the tile, which is then padded.
 const MAX_ASM_PACK: usize = 1 << 10;
 
 pub const FUNCTIONS: Table = &[

@@ -33,7 +33,7 @@ pub const BUILTINS: Table = &[
     }),
     ("tuple(items=)", tuple),
     ("list(items=)", tuple),
-    // It takes the options of `tl.range`, since Triton lets them pass here.
+    // Python's `range` takes the options of `tl.range`, since Triton lets them pass here.
     ("range", |c| range(c, false)),
     ("zip(*iterables)", |c| {
         let iterables = c.get("iterables");

@@ -171,7 +171,7 @@ fn sorted(call: &mut BuiltinCall, descending: bool) -> Result<Value> {
     let ty = call.ir.ty(keys).clone();
     let keys = call.ir.value(Op::Sort { descending }, &[keys], ty);
     if dtype == DType::F8E5M2 {
-        // It is the upper byte of an fp16. A cast would turn its infinities into finite values.
+        // An e5m2 is the upper byte of an fp16. A cast would make its infinities finite.
         let bits = call.ir.bitcast(keys, DType::U16);
         let upper = call.ir.binary_with(BinaryOp::Shr, bits, 8);
         let upper = call.ir.cast(upper, DType::U8);

@@ -41,7 +41,7 @@ pub struct Guard {
     grid_limit: u32,
     apart: Vec<usize>,
     unused: Vec<usize>,
-    /// Those of parameters, which need no analysis.
+    /// The ranges and multiples of parameters, which need no analysis.
     ranges: Vec<StoredRange>,
     multiples: Vec<StoredMultiple>,
     others: Option<ClaimChecker>,

@@ -7,7 +7,7 @@ use tilecall_passes::Waits;
 
 /// If no program has started for this long, later ones get threads.
 const STALL: Duration = Duration::from_millis(20);
-/// The same, while every running program is stuck.
+/// Replaces `STALL` while every running program is stuck.
 const SHORT_STALL: Duration = Duration::from_millis(1);
 /// A lock is usually free again within this many turns, so they are taken without sleeping.
 const EAGER_TURNS: u32 = 100;

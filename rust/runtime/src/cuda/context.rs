@@ -11,7 +11,7 @@ use super::retired::Retired;
 use crate::Error;
 use crate::threads::lock;
 
-/// It is small and never freed: the driver does not say when a context goes.
+/// Our record of a CUDA context. It is never freed: the driver does not say when a context goes.
 pub struct Context {
     handle: usize,
     /// Unlike the handle, never reused for a later context.

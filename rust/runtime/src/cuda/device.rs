@@ -71,7 +71,7 @@ pub fn device_info(device: u32) -> Result<DeviceInfo, Error> {
     describe(with_ordinal(device)?)
 }
 
-/// It answers for a GPU that is too old to launch on, too.
+/// One of a GPU's attributes, even if the GPU is too old to launch on.
 pub fn device_attribute(device: u32, attribute: DeviceAttribute) -> Result<u32, Error> {
     read_attribute(with_ordinal(device)?, attribute)
 }

@@ -42,7 +42,7 @@ impl Meaning {
         Self(self.0.iter().filter(is_said).cloned().collect())
     }
 
-    /// Whether it says all that `part` does.
+    /// Whether this meaning says all that `part` does.
     pub fn includes(&self, part: &Self) -> bool {
         let is_unsaid = |name| self.0.iter().all(|(own, _)| own != name);
         part.0.iter().all(|it| self.0.contains(it) || it.1 == NONE && is_unsaid(&it.0))
@@ -56,7 +56,7 @@ impl Meaning {
         Self(self.0.iter().map(fill).collect())
     }
 
-    /// Whether it is the meaning of `key`, but for the values that `key` leaves undecided.
+    /// Whether this is the meaning of `key`, but for the values that `key` leaves undecided.
     pub fn decides(&self, key: &str) -> bool {
         let undecided = items(key).into_iter().filter(|item| item.ends_with(UNDECIDED));
         let names = Vec::from_iter(undecided.filter_map(|it| Some(it.split_once('=')?.0.trim())));
@@ -72,7 +72,7 @@ impl Meaning {
         self.0.iter().map(|(name, _)| name.as_str())
     }
 
-    /// Whether it has an array's shape, as the key of a call in Rust or C that names none does.
+    /// Whether this key has an array's shape, as it does for a call in Rust or C that names no key.
     pub fn has_shapes(&self) -> bool {
         self.0.iter().any(|(_, value)| value.starts_with("array["))
     }

@@ -15,7 +15,7 @@ macro_rules! functions {
     )*};
 }
 
-/// These are computed in `f32` at least.
+/// These functions are computed in `f32` at least.
 impl<T: Float> Tile<T> {
     functions! {
         /// e to the power of each element.

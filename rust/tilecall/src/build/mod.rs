@@ -58,7 +58,7 @@ use crate::{Error, Result};
 /// by zero gives some value.
 pub struct Tile<T> {
     var: Var,
-    /// It means something only on the thread that is building.
+    /// Not `Send`: a tile means something only on the thread that is building.
     item: PhantomData<*const T>,
 }
 

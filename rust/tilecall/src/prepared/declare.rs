@@ -56,7 +56,7 @@ fn check_names(signature: &Signature) -> Result<()> {
     Ok(())
 }
 
-/// Those of parameters come first, in the kernel's order.
+/// The numbers that a launch gives. Parameters come first, in the kernel's order.
 fn numbers(signature: &Signature, configs: &[Config]) -> Result<Vec<Number>> {
     let Signature { call, arrays, scalars, heuristics, .. } = signature;
     let settled = call.values.iter().map(|(name, _)| name);

@@ -62,7 +62,7 @@ pub struct Array {
     pub dtype: DType,
     pub role: Role,
     pub is_zeroed: bool,
-    /// If it is passed as a tensor descriptor.
+    /// Present if the array is passed as a tensor descriptor.
     pub padding: Option<Padding>,
     pub shape: Option<Vec<Formula>>,
     /// The slot of its first length.

@@ -54,7 +54,7 @@ impl Plan {
         self.guards.iter().all(|(formula, value)| formula.evaluate(slots) == Some(*value))
     }
 
-    /// Whether it serves a launch, whose arguments it then puts in `args`.
+    /// Whether this plan serves a launch. If so, `args` gets the launch's arguments.
     pub fn bind(&self, slots: &[i128], buffers: &[Buffer], args: &mut Arguments) -> bool {
         args.clear();
         if !self.passes_guards(slots) {

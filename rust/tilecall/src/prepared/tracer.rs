@@ -142,7 +142,7 @@ impl Tracer {
     }
 }
 
-/// That of a traced number. A float's is a slot.
+/// The formula of a traced number. A float's is a slot.
 pub fn formula_of(constant: &Constant) -> Option<(&Formula, Kind)> {
     let Constant::Host(object) = constant else { return None };
     (&**object as &dyn Any).downcast_ref::<Traced>().map(|it| (&it.formula, it.kind))
