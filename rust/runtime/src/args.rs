@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use tilecall_ir::Element;
-
 /// The value of one kernel parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arg {
@@ -13,14 +11,6 @@ pub enum Arg {
 }
 
 impl Arg {
-    /// What the kernel receives.
-    pub(crate) fn bits(&self, element: Element) -> u64 {
-        match self {
-            Self::Scalar(bits) => bits & element.storage().mask(),
-            Self::Buffer(buffer) => buffer.address,
-        }
-    }
-
     pub(crate) fn buffer(&self) -> Option<&Buffer> {
         match self {
             Self::Scalar(_) => None,

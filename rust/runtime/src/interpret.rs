@@ -23,7 +23,7 @@ pub unsafe fn run(launch: &Launch) -> Result<(), Error> {
     debugger.checks.overflow &= !launch.program.has_long_array(launch.args);
     kernels::admit_to_interpreter(launch.program)?;
     let args = launch.args.iter().zip(launch.program.params()).map(|(arg, param)| match arg {
-        Arg::Scalar(_) => Argument::Scalar(arg.bits(param.element)),
+        Arg::Scalar(_) => Argument::Scalar(param.bits(arg)),
         Arg::Buffer(buffer) => {
             let writable = match buffer.access {
                 Access::Input if !protects_inputs => {

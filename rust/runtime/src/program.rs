@@ -55,7 +55,7 @@ pub(crate) struct ParamUse {
 }
 
 impl ParamUse {
-    /// As [`Arg::bits`], with no look at the type.
+    /// What the kernel receives.
     #[inline]
     pub fn bits(&self, arg: &Arg) -> u64 {
         match arg {

@@ -111,7 +111,7 @@ impl Guard {
 
     /// The launch must have been checked, and be of the guard's kernel.
     pub fn check(&self, launch: &Launch) -> Result<(), Miss> {
-        let bits = |param: usize| launch.args[param].bits(launch.program.params()[param].element);
+        let bits = |param: usize| launch.bits(param);
         if let Some(&multiple) = self.multiples.iter().find(|it| bits(it.value) & (it.of - 1) != 0)
         {
             return Err(Miss::Multiple(multiple));
@@ -181,7 +181,7 @@ impl Miss {
 
 fn integer(launch: &Launch, param: usize) -> i128 {
     let element = launch.program.params()[param].element;
-    element.storage().int_value(launch.args[param].bits(element))
+    element.storage().int_value(launch.bits(param))
 }
 
 /// By their numbers.

@@ -37,7 +37,7 @@ pub fn facts(
     }
     let mut cases = vec![launch.args.to_vec()];
     for position in positions {
-        let bits = launch.args[position].bits(launch.program.params()[position].element);
+        let bits = launch.bits(position);
         let unit = 1 << ArgFacts::ALIGNED;
         let aligned = (bits & !(unit - 1)).max(unit);
         let values = (0..=ArgFacts::ALIGNED).map(|zeros| aligned + (1 << zeros) % unit);

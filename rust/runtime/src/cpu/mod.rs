@@ -64,7 +64,7 @@ pub unsafe fn run(
     unsafe { host::zero(launch) };
     let Some(code) = &code else { return Ok(()) };
     let args = launch.args.iter().zip(launch.program.params()).map(|(arg, param)| match arg {
-        Arg::Scalar(_) => CpuArgument::scalar(arg.bits(param.element)),
+        Arg::Scalar(_) => CpuArgument::scalar(param.bits(arg)),
         Arg::Buffer(it) => CpuArgument::buffer(it.address, it.extent(), it.access.is_writable()),
     });
     let (args, next, end) = (args.collect(), AtomicU64::new(0), AtomicU64::new(programs));

@@ -31,15 +31,47 @@ pub struct Shortcuts {
 struct Bundled {
     context: u64,
     offer: Offer,
-    functions: Vec<OnceLock<Arc<LoadedFunction>>>,
+    functions: Vec<OnceLock<Kept>>,
+}
+
+/// A function, with the tensor maps of its latest launch.
+struct Kept {
+    function: Arc<LoadedFunction>,
+    maps: Mutex<tensor_map::Latest>,
+}
+
+impl Kept {
+    fn new(function: Arc<LoadedFunction>) -> Self {
+        Self { function, maps: Mutex::default() }
+    }
+
+    /// Runs the launch, unless it lacks one of the function's tensor maps.
+    ///
+    /// # Safety
+    /// As for [`Queue::run`], and the function must be right for the launch.
+    #[inline]
+    unsafe fn run(&self, queue: &Queue, launch: &Launch) -> Option<Result<(), Error>> {
+        let function = &*self.function;
+        // SAFETY: the caller vouches for the launch and the function.
+        let run = |maps: &mut [_]| unsafe { queue.run_with(Some(function), launch, maps) };
+        if function.kernel.windows.is_empty() {
+            return Some(run(&mut []));
+        }
+        if function.are_maps_refused() {
+            return None;
+        }
+        // A thread does not wait for another's launch, which may be waiting for its stream.
+        let (mut kept, mut own) = (self.maps.try_lock().ok(), tensor_map::Latest::default());
+        let latest = kept.as_deref_mut().unwrap_or(&mut own);
+        latest.maps(launch, &function.kernel.windows).map(run)
+    }
 }
 
 struct Compiled {
     key: Key,
     /// Around the launch that it was first needed for.
     region: Region,
-    function: Arc<LoadedFunction>,
-    maps: Mutex<tensor_map::Latest>,
+    kept: Kept,
 }
 
 #[derive(PartialEq)]
@@ -67,22 +99,13 @@ impl Shortcuts {
         }
         let fitted = &launch.with_fitting_offsets();
         let all = self.compiled.read().unwrap_or_else(PoisonError::into_inner);
-        let Some(Compiled { function, maps, .. }) = find(&all, queue, fitted) else {
+        let Some(Compiled { kept, .. }) = find(&all, queue, fitted) else {
             drop(all);
             return in_full().and_then(|()| self.remember(queue, launch));
         };
         // SAFETY: the caller vouches for the launch, whose facts the function was compiled for.
-        let run = |maps: &mut [_]| unsafe { queue.run_with(Some(function), launch, maps) };
-        if function.kernel.windows.is_empty() {
-            return run(&mut []);
-        }
-        if !function.are_maps_refused() {
-            // A thread does not wait for another's launch, which may be waiting for its stream.
-            let (mut kept, mut own) = (maps.try_lock().ok(), tensor_map::Latest::default());
-            let latest = kept.as_deref_mut().unwrap_or(&mut own);
-            if let Some(maps) = latest.maps(launch, &function.kernel.windows) {
-                return run(maps);
-            }
+        if let Some(outcome) = unsafe { kept.run(queue, launch) } {
+            return outcome;
         }
         drop(all);
         in_full()
@@ -98,22 +121,18 @@ impl Shortcuts {
         // SAFETY: the caller vouches for the launch.
         let in_full = || unsafe { queue.run(launch) }.map(|()| true);
         let fitted = launch.with_fitting_offsets();
-        let (bundled, mut maps) = (self.bundled(queue, &fitted), tensor_map::Encoded::new());
+        let bundled = self.bundled(queue, &fitted);
         for (position, code) in bundled.offer.fitting(&fitted) {
             let kept = &bundled.functions[position];
-            match kept.get() {
-                Some(function) if encode_maps(function, launch, &mut maps) => {
-                    // SAFETY: the caller vouches for the launch, and the function's guard holds.
-                    return unsafe { queue.run_with(Some(function), launch, &mut maps) }
-                        .map(|()| true);
-                }
-                _ if tensor_maps(launch, &code.kernel).any(|map| map.is_none()) => maps.clear(),
-                _ => {
-                    in_full()?;
-                    let loaded = code.loaded.find(queue.context);
-                    loaded.into_iter().for_each(|function| drop(kept.set(function)));
-                    return Ok(true);
-                }
+            // SAFETY: the caller vouches for the launch, and the function's guard holds.
+            if let Some(outcome) = kept.get().and_then(|it| unsafe { it.run(queue, launch) }) {
+                return outcome.map(|()| true);
+            }
+            if tensor_maps(launch, &code.kernel).all(|map| map.is_some()) {
+                in_full()?;
+                let loaded = code.loaded.find(queue.context);
+                loaded.into_iter().for_each(|function| drop(kept.set(Kept::new(function))));
+                return Ok(true);
             }
         }
         if bundled.offer.may_compile { Ok(false) } else { in_full() }
@@ -129,7 +148,7 @@ impl Shortcuts {
         drop(all);
         let DeviceInfo { target, shared_limit, .. } = queue.context.device;
         let offer = Offer::new(fitted, target, shared_limit);
-        let functions = vec![OnceLock::new(); offer.variants()];
+        let functions = (0..offer.variants()).map(|_| OnceLock::new()).collect();
         let new = Arc::new(Bundled { context, offer, functions });
         let mut all = self.bundled.write().unwrap_or_else(PoisonError::into_inner);
         all.retain(|it| !is_it(&it) && !it.offer.is_outdated());
@@ -157,17 +176,9 @@ impl Shortcuts {
         if let Some(oldest) = own.next().filter(|_| own.count() + 1 >= CAPACITY) {
             all.remove(oldest);
         }
-        all.push(Compiled { key, region, function, maps: Mutex::default() });
+        all.push(Compiled { key, region, kept: Kept::new(function) });
         Ok(())
     }
-}
-
-/// Whether the launch has all the function's tensor maps, which are then in `maps`.
-#[inline]
-fn encode_maps(function: &LoadedFunction, launch: &Launch, maps: &mut tensor_map::Encoded) -> bool {
-    !function.are_maps_refused()
-        && tensor_map::encode_all(tensor_maps(launch, &function.kernel).flatten(), maps).is_ok()
-        && maps.len() == function.kernel.windows.len()
 }
 
 /// The code whose key a launch with fitting offsets has.
