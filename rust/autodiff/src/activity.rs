@@ -108,7 +108,7 @@ impl Activity {
             _ if subject.array_of(inst).is_some_and(is_recast) => {
                 Some("it accesses an array as another type, which has no derivative")
             }
-            Op::Bitcast if kernel.ty(inst.args[0]) != kernel.ty(inst.result()) => Some(BITS),
+            Op::Bitcast if kernel.ty(inst.operand()) != kernel.ty(inst.result()) => Some(BITS),
             Op::Libdevice(_) if !is_float(kernel, inst.result()) => Some(BITS),
             _ => None,
         }
@@ -189,7 +189,7 @@ fn add_edges(subject: &Subject, inst: &InstData, edges: &mut Vec<(usize, usize)>
     match &inst.op {
         Op::If => (0..2).for_each(|arm| link(&block(arm).yields, results)),
         Op::For { .. } => {
-            link(&args[3..], results);
+            link(inst.inits(), results);
             link(&block(0).yields, results);
             link(results, &block(0).params[1..]);
         }
@@ -204,10 +204,13 @@ fn add_edges(subject: &Subject, inst: &InstData, edges: &mut Vec<(usize, usize)>
             block(0).params.chunks(args.len()).for_each(|side| link(results, side));
         }
         Op::Load(_) => link(&[inst.access().value], results),
-        Op::Gather { .. } => link(&args[..1], results),
-        Op::Scatter { .. } => [args[0], args[2]].iter().for_each(|&it| link(&[it], results)),
+        Op::Gather { .. } | Op::Scatter { .. } => {
+            let lookup = inst.lookup();
+            link(&[lookup.table], results);
+            link(lookup.values.as_slice(), results);
+        }
         Op::Atomic { .. } | Op::Unary(UnaryOp::Floor | UnaryOp::Ceil) => {}
-        Op::Cast(_) if is_float(kernel, args[0]) && !is_float(kernel, results[0]) => {}
+        Op::Cast(_) if is_float(kernel, inst.operand()) && !is_float(kernel, results[0]) => {}
         Op::Libdevice(symbol) if slopes::is_step_function(kernel, inst, symbol) => {}
         _ => {
             for (&arg, &result) in args.iter().flat_map(|it| results.iter().map(move |to| (it, to)))

@@ -316,12 +316,12 @@ impl Draft {
         match self.kernel.producer(pointer).cloned() {
             None if pointer == base => self.zeros(&ty),
             Some(inst) if inst.op == Op::AddPtr => {
-                let (before, step) =
-                    (self.offset(inst.args[0], base), self.cast(inst.args[1], DType::I64));
+                let before = self.offset(inst.offset().pointer, base);
+                let step = self.cast(inst.offset().offset, DType::I64);
                 self.add(before, step)
             }
             Some(inst) if is_move(&inst) => {
-                let offsets = self.offset(inst.args[0], base);
+                let offsets = self.offset(inst.operand(), base);
                 self.value(inst.op, &[offsets], ty)
             }
             _ => self.distance(pointer, base),

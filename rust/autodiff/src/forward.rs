@@ -76,8 +76,9 @@ impl Forward<'_> {
                 if is_active && combining_op(kernel, inst).is_some_and(is_extreme) =>
             {
                 self.copier.copy(id);
-                let (x, extreme) = (self.copier.get(inst.args[0]), self.copier.get(inst.result()));
-                let (tangent, out) = (self.tangent(inst.args[0]), &mut self.copier.out);
+                let (x, extreme) =
+                    (self.copier.get(inst.combined()), self.copier.get(inst.result()));
+                let (tangent, out) = (self.tangent(inst.combined()), &mut self.copier.out);
                 let (is_extreme, share) = out.ties(x, extreme, axis.into());
                 let chosen = out.only_where(is_extreme, tangent);
                 let sum = out.sum(chosen, axis.into());
@@ -123,32 +124,39 @@ impl Forward<'_> {
     fn plain(&mut self, inst: &InstData) -> Result<Option<Value>> {
         let (mut args, result) = (self.copier.get_all(&inst.args), self.copier.get(inst.result()));
         let ty = wide_type(self.copier.out.ty(result));
-        let known = Vec::from_iter(inst.args.iter().map(|arg| self.tangents.get(arg).copied()));
+        let known = |arg: Value| self.tangents.get(&arg).copied();
         Ok(match inst.op {
             Op::Load(_) => {
+                let access = inst.access();
+                let (mask, other) = (self.copier.get(access.mask), known(access.value));
                 let (shadow, out) = (self.shadow(inst), &mut self.copier.out);
-                let loaded = shadow.map(|pointer| out.load(pointer, args[1]));
+                let loaded = shadow.map(|pointer| out.load(pointer, mask));
                 let loaded = loaded.map(|it| out.widen(it));
-                let other = known[2].map(|it| out.except_where(args[1], it));
+                let other = other.map(|it| out.except_where(mask, it));
                 out.add_some(loaded, other)
             }
             Op::Dot(precision) => {
-                let (out, mut sum) = (&mut self.copier.out, known[2]);
-                let dtype = out.dtype(args[0]);
-                let terms = [known[0].map(|a| [a, args[1]]), known[1].map(|b| [args[0], b])];
+                let dot = inst.dot();
+                let [a, b] = [dot.a, dot.b].map(|it| self.copier.get(it));
+                let terms = [known(dot.a).map(|da| [da, b]), known(dot.b).map(|db| [a, db])];
+                let mut sum = known(dot.acc);
+                let out = &mut self.copier.out;
+                let dtype = out.dtype(a);
                 for factors in terms.into_iter().flatten() {
                     sum = Some(out.product(factors, sum, dtype, precision));
                 }
                 sum
             }
             Op::Sort { descending } => {
-                let (tangent, out) = (self.tangent(inst.args[0]), &mut self.copier.out);
-                let order = out.sort_order(args[0], descending);
+                let x = self.copier.get(inst.operand());
+                let (tangent, out) = (self.tangent(inst.operand()), &mut self.copier.out);
+                let order = out.sort_order(x, descending);
                 Some(out.gather(tangent, order, ty.rank() - 1))
             }
             _ if inst.op.is_elementwise() => {
                 let (subject, direction) = (self.subject, Direction::Forward);
                 let site = Site { subject, inst, operands: &args, result, direction };
+                let known = Vec::from_iter(inst.args.iter().copied().map(known));
                 site.tangent(&mut self.copier.out, &known)?
             }
             // What is left only moves elements, and is linear in its floats.

@@ -88,7 +88,7 @@ impl<'a> Subject<'a> {
     fn pads_floats(&self, inst: &InstData) -> bool {
         let mask = match inst.op {
             Op::Load(_) => inst.access().mask,
-            Op::Select => inst.args[0],
+            Op::Select => inst.condition(),
             _ => return false,
         };
         is_float(&self.kernel, inst.result()) && self.kernel.constant(mask) != Some(1)
@@ -100,7 +100,7 @@ impl<'a> Subject<'a> {
         let loads = self.insts().filter(|inst| matches!(inst.op, Op::Load(_))).filter(of_floats);
         let loaded = FxHashSet::from_iter(loads.map(|inst| inst.access().mask));
         let masks = self.insts().filter_map(|inst| match inst.op {
-            Op::Select if is_float(kernel, inst.result()) => Some(inst.args[0]),
+            Op::Select if is_float(kernel, inst.result()) => Some(inst.condition()),
             Op::Store(_) | Op::Atomic { .. } => Some(inst.access().mask),
             _ => None,
         });

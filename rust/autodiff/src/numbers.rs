@@ -74,12 +74,13 @@ impl Subject<'_> {
                     }
                     Op::Cast(_) | Op::Select | Op::Dot(_) | Op::Fma => pending.extend(&inst.args),
                     Op::Binary(BinaryOp::Div | BinaryOp::DivExact)
-                        if self.sign(inst.args[1]) == Sign::Positive =>
+                        if let [_, divisor] = inst.sides()
+                            && self.sign(divisor) == Sign::Positive =>
                     {
                         pending.extend(&inst.args)
                     }
                     Op::Unary(UnaryOp::Sqrt | UnaryOp::SqrtExact | UnaryOp::Rsqrt)
-                        if self.sign(inst.args[0]) == Sign::Positive =>
+                        if self.sign(inst.operand()) == Sign::Positive =>
                     {
                         pending.extend(&inst.args)
                     }
@@ -123,7 +124,12 @@ impl Subject<'_> {
         };
         let arg = |position: usize| self.sign_within(inst.args[position], depth - 1);
         match inst.op {
-            Op::Binary(BinaryOp::Mul) if inst.args[0] == inst.args[1] => Sign::NotNegative,
+            Op::Binary(BinaryOp::Mul)
+                if let [a, b] = inst.sides()
+                    && a == b =>
+            {
+                Sign::NotNegative
+            }
             Op::Binary(BinaryOp::Add) => match [arg(0), arg(1)] {
                 [Sign::Unknown, _] | [_, Sign::Unknown] => Sign::Unknown,
                 [a, b] => a.max(b),

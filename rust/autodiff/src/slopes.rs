@@ -37,10 +37,10 @@ impl Site<'_> {
     /// Multiplies a derivative by the result's slope along one operand.
     pub fn scale(&self, out: &mut Draft, position: usize, derivative: Value) -> Result<Value> {
         let Self { subject, inst, operands, result, direction } = *self;
-        if inst.op == Op::Select {
+        if let (Op::Select, &[condition, ..]) = (&inst.op, operands) {
             return Ok(match position {
-                1 => out.only_where(operands[0], derivative),
-                _ => out.except_where(operands[0], derivative),
+                1 => out.only_where(condition, derivative),
+                _ => out.except_where(condition, derivative),
             });
         }
         let Some(slope) = slope(&inst.op, position) else {
@@ -89,7 +89,7 @@ impl Site<'_> {
         };
         match inst.op {
             _ if subject.drops_lanes || subject.has_steep_padding => false,
-            Op::Binary(BinaryOp::Mul) => subject.is_finite(inst.args[1 - position], bounded),
+            Op::Binary(BinaryOp::Mul) => subject.is_finite(inst.sides()[1 - position], bounded),
             Op::Binary(BinaryOp::Div | BinaryOp::DivExact) => {
                 subject.is_finite(inst.result(), bounded)
             }
@@ -103,15 +103,18 @@ impl Site<'_> {
         let Self { subject, inst, operands, direction: Direction::Reverse(_), .. } = *self else {
             return None;
         };
-        match inst.op {
+        match (&inst.op, operands) {
             _ if subject.drops_lanes || subject.has_steep_padding => None,
-            Op::Unary(Exp | UnaryOp::Exp2) if subject.is_weight(inst.result()) => {
-                let maximum = out.kernel.producer(operands[0])?.args[1];
+            (Op::Unary(Exp | UnaryOp::Exp2), &[difference]) if subject.is_weight(inst.result()) => {
+                let is_difference = |it: &&InstData| it.op == Op::Binary(BinaryOp::Sub);
+                let [_, maximum] = out.kernel.producer(difference).filter(is_difference)?.sides();
                 let lowest = out.float_like(maximum, f64::NEG_INFINITY);
                 Some(out.compare(Gt, maximum, lowest))
             }
-            Op::Binary(BinaryOp::Div | BinaryOp::DivExact) if subject.normalises_weights(inst) => {
-                Some(out.is(Gt, operands[1], 0))
+            (Op::Binary(BinaryOp::Div | BinaryOp::DivExact), &[_, sum])
+                if subject.normalises_weights(inst) =>
+            {
+                Some(out.is(Gt, sum, 0))
             }
             _ => None,
         }

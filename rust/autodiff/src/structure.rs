@@ -118,16 +118,19 @@ impl Structure {
         let (mut value, mut steps) = (it.yields[slot], Vec::new());
         while value != it.carried[slot] {
             let step = kernel.producer(value).filter(|_| !is_float(kernel, value))?;
-            let (op, sides): (_, &[usize]) = match step.op {
-                Op::AddPtr => (BinaryOp::Add, &[1]),
-                Op::Binary(op @ BinaryOp::Add) => (op, &[1, 0]),
-                Op::Binary(op @ BinaryOp::Sub) => (op, &[1]),
+            let is_step = |value| self.is_invariant(kernel, value, inst);
+            let (op, before, by) = match (&step.op, &step.args[..]) {
+                (Op::AddPtr, &[pointer, offset]) if is_step(offset) => {
+                    (BinaryOp::Add, pointer, offset)
+                }
+                (&Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)), &[a, b]) if is_step(b) => {
+                    (op, a, b)
+                }
+                (&Op::Binary(op @ BinaryOp::Add), &[a, b]) if is_step(a) => (op, b, a),
                 _ => return None,
             };
-            let is_step = |&&side: &&usize| self.is_invariant(kernel, step.args[side], inst);
-            let side = *sides.iter().find(is_step)?;
-            steps.push((op, step.args[side]));
-            value = step.args[1 - side];
+            steps.push((op, by));
+            value = before;
         }
         Some(Induction { steps })
     }

@@ -34,7 +34,7 @@ impl Machine<'_, '_> {
             Op::Scan { axis, reverse } => (axis, true, reverse),
             _ => unreachable!("{} has no combining block", inst.op),
         };
-        let around = Around::new(&self.kernel.ty(inst.args[0]).shape, axis);
+        let around = Around::new(&self.kernel.ty(inst.combined()).shape, axis);
         let Around { outer, length, inner } = around;
         let row = outer * inner;
         let size = around.size();

@@ -110,16 +110,16 @@ impl Machine<'_, '_> {
     /// The results hold the carried values between iterations, so a block may yield its own
     /// parameters in any order.
     fn run_for(&mut self, inst: &InstData) -> Outcome {
-        let dtype = self.kernel.ty(inst.args[0]).element.storage();
-        let [mut index, stop, step] =
-            [0, 1, 2].map(|at| dtype.int_value(self.scalar(inst.args[at])));
+        let bounds @ [start, ..] = inst.bounds();
+        let dtype = self.kernel.ty(start).element.storage();
+        let [mut index, stop, step] = bounds.map(|bound| dtype.int_value(self.scalar(bound)));
         let body = &self.kernel[inst.blocks[0]];
         if let Some(Resumption::For(current)) = self.path.pop() {
             index = current;
         } else {
-            self.assign(&inst.results, &inst.args[3..]);
+            self.assign(&inst.results, inst.inits());
             // The index inherits the marks of the start.
-            self.assign(&body.params[..1], &inst.args[..1]);
+            self.assign(&body.params[..1], &[start]);
         }
         while (step > 0 && index < stop) || (step < 0 && index > stop) {
             if self.path.is_empty() {

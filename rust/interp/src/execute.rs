@@ -7,7 +7,10 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use tilecall_ir::{AccessOperands, CacheModifier, DType, Inst, Kernel, Op, Value};
+use tilecall_ir::{
+    AccessOperands, CacheModifier, DType, DotOperands, HistogramOperands, Inst, Kernel,
+    LookupOperands, OffsetOperands, Op, Value,
+};
 
 use crate::float::float_value;
 use crate::lanes::{Lanes, NO_ORIGIN, Register, coordinates};
@@ -36,11 +39,11 @@ impl Machine<'_, '_> {
         let inst = &kernel[id];
         let args = &inst.args[..];
         let result = kernel.ty(inst.results[0]);
-        let arg = |at: usize| &registers[args[at].index()];
-        let data = |at: usize| &arg(at).data;
-        let ty = |at: usize| kernel.ty(args[at]);
-        let dtype = |at: usize| ty(at).element.storage();
-        let around = |at: usize, axis: u8| Around::new(&ty(at).shape, axis);
+        let arg = |value: Value| &registers[value.index()];
+        let data = |value: Value| &arg(value).data;
+        let ty = |value: Value| kernel.ty(value);
+        let dtype = |value: Value| ty(value).element.storage();
+        let around = |value: Value, axis: u8| Around::new(&ty(value).shape, axis);
         let storage = result.element.storage();
         let lanes = &mut out.data;
         match inst.op {
@@ -49,69 +52,110 @@ impl Machine<'_, '_> {
             Op::NumPrograms(axis) => lanes.reset(1)[0] = self.grid[usize::from(axis)],
             Op::Arange { start } => lanes.fill(result.size(), |at| start.wrapping_add(at as i32)),
 
-            Op::Unary(op) => arithmetic::unary(lanes, op, storage, data(0)),
-            Op::Binary(op) => arithmetic::binary(lanes, op, storage, data(0), data(1)),
-            Op::Compare(op) => arithmetic::compare(lanes, op, dtype(0), data(0), data(1)),
-            Op::Fma => arithmetic::fma(lanes, storage, [0, 1, 2].map(data)),
+            Op::Unary(op) => arithmetic::unary(lanes, op, storage, data(inst.operand())),
+            Op::Binary(op) => {
+                let [a, b] = inst.sides();
+                arithmetic::binary(lanes, op, storage, data(a), data(b));
+            }
+            Op::Compare(op) => {
+                let [a, b] = inst.sides();
+                arithmetic::compare(lanes, op, dtype(a), data(a), data(b));
+            }
+            Op::Fma => arithmetic::fma(lanes, storage, std::array::from_fn(|at| data(args[at]))),
             Op::Select => {
-                out.moved([arg(1), arg(2)], |out, [a, b]| arithmetic::select(out, data(0), a, b));
+                let [a, b] = inst.sides();
+                out.moved([arg(a), arg(b)], |out, [a, b]| {
+                    arithmetic::select(out, data(inst.condition()), a, b)
+                });
             }
             Op::Cast(rounding) => {
-                cast::cast(lanes, data(0), (dtype(0), storage), rounding, &mut self.cast_scratch);
+                cast::cast(
+                    lanes,
+                    data(inst.operand()),
+                    (dtype(inst.operand()), storage),
+                    rounding,
+                    &mut self.cast_scratch,
+                );
             }
             Op::Bitcast => {
-                lanes.copy(data(0));
-                match (ty(0).element.pointee(), result.element.pointee()) {
-                    (Some(_), Some(_)) => out.origin.copy(&arg(0).origin),
+                lanes.copy(data(inst.operand()));
+                match (ty(inst.operand()).element.pointee(), result.element.pointee()) {
+                    (Some(_), Some(_)) => out.origin.copy(&arg(inst.operand()).origin),
                     (None, Some(_)) => out.origin.reset(1)[0] = NO_ORIGIN,
                     (_, None) => {}
                 }
             }
             Op::AddPtr => {
+                let OffsetOperands { pointer, offset } = inst.offset();
                 let pointee = result.element.pointee().expect("AddPtr gives a pointer");
-                arithmetic::add_ptr(lanes, data(0), pointee, data(1), dtype(1));
-                out.origin.copy(&arg(0).origin);
+                arithmetic::add_ptr(lanes, data(pointer), pointee, data(offset), dtype(offset));
+                out.origin.copy(&arg(pointer).origin);
             }
             Op::Libdevice(_) => {
                 let function = self.plans[id.index()].function.expect("planning found it");
-                let operands: SmallVec<[&Lanes; 4]> = (0..args.len()).map(data).collect();
+                let operands: SmallVec<[&Lanes; 4]> = args.iter().copied().map(data).collect();
                 function.apply(lanes, &operands);
             }
 
-            Op::Reshape | Op::Hint(..) => out.copy(arg(0)),
+            Op::Reshape | Op::Hint(..) => out.copy(arg(inst.operand())),
             Op::Broadcast => {
-                out.moved([arg(0)], |out, [x]| {
-                    shape::broadcast(out, x, &ty(0).shape, &result.shape)
+                out.moved([arg(inst.operand())], |out, [x]| {
+                    shape::broadcast(out, x, &ty(inst.operand()).shape, &result.shape)
                 });
             }
             Op::Permute(ref order) => {
-                out.moved([arg(0)], |out, [x]| shape::permute(out, x, &ty(0).shape, order));
+                out.moved([arg(inst.operand())], |out, [x]| {
+                    shape::permute(out, x, &ty(inst.operand()).shape, order)
+                });
             }
             Op::Slice { axis, start } => {
                 let start = start as usize;
                 let length = result.shape[usize::from(axis)] as usize;
-                out.moved([arg(0)], |out, [x]| {
-                    shape::slice(out, x, around(0, axis), start, length)
+                out.moved([arg(inst.operand())], |out, [x]| {
+                    shape::slice(out, x, around(inst.operand(), axis), start, length)
                 });
             }
             Op::Concat { axis } => {
-                out.moved([arg(0), arg(1)], |out, [a, b]| {
-                    shape::concat(out, a, b, around(0, axis))
+                let [a, b] = inst.sides();
+                let around = around(a, axis);
+                out.moved([arg(a), arg(b)], |out, [a, b]| shape::concat(out, a, b, around));
+            }
+            Op::Gather { axis } => {
+                let LookupOperands { table, index, .. } = inst.lookup();
+                out.moved([arg(table)], |out, [source]| {
+                    shape::gather(
+                        out,
+                        source,
+                        around(table, axis),
+                        data(index),
+                        around(index, axis).length,
+                    );
                 });
             }
-            Op::Gather { axis } => out.moved([arg(0)], |out, [source]| {
-                shape::gather(out, source, around(0, axis), data(1), around(1, axis).length);
-            }),
-            Op::Scatter { axis } => out.moved([arg(0), arg(2)], |out, sources| {
-                shape::scatter(out, sources, around(0, axis), data(1), around(1, axis).length);
-            }),
+            Op::Scatter { axis } => {
+                let LookupOperands { table, index, values } = inst.lookup();
+                let values = values.expect("a scatter has values");
+                out.moved([arg(table), arg(values)], |out, sources| {
+                    shape::scatter(
+                        out,
+                        sources,
+                        around(table, axis),
+                        data(index),
+                        around(index, axis).length,
+                    );
+                });
+            }
             Op::Sort { descending } => {
                 let row = result.shape.last().map_or(1, |&length| length as usize);
-                shape::sort(lanes, data(0), storage, row, descending);
+                shape::sort(lanes, data(inst.operand()), storage, row, descending);
             }
-            Op::Histogram => shape::histogram(lanes, data(0), data(1), ty(0).size(), result.size()),
+            Op::Histogram => {
+                let HistogramOperands { values, mask } = inst.histogram();
+                shape::histogram(lanes, data(values), data(mask), ty(values).size(), result.size());
+            }
             Op::Dot(_) => {
-                dot::dot(lanes, [0, 1, 2].map(|at| (data(at), ty(at))), &mut self.dot_scratch);
+                let DotOperands { a, b, acc } = inst.dot();
+                dot::dot(lanes, [a, b, acc].map(|it| (data(it), ty(it))), &mut self.dot_scratch);
             }
 
             Op::Load(hints) => {
@@ -120,11 +164,17 @@ impl Machine<'_, '_> {
                     || hints.cache == Some(CacheModifier::Cv)
                     || self.waiting > 0
                     || self.plans[id.index()].steers;
-                self.memory.load(lanes, request, data(2), acquires)?;
+                self.memory.load(lanes, request, data(inst.access().value), acquires)?;
             }
             Op::Atomic { op, .. } => {
                 let request = request(kernel, registers, inst.access());
-                self.memory.atomic(lanes, op, request, data(1), args.get(3).map(|_| data(3)))?;
+                self.memory.atomic(
+                    lanes,
+                    op,
+                    request,
+                    data(inst.access().value),
+                    inst.access().expected.map(data),
+                )?;
             }
             // Both clocks count nanoseconds.
             Op::Clock(_) => {
@@ -152,18 +202,20 @@ impl Machine<'_, '_> {
     /// Runs an instruction that has no result.
     fn perform(&mut self, id: Inst) -> Outcome {
         let inst = &self.kernel[id];
-        let data = |at: usize| &self.registers[inst.args[at].index()].data;
+        let data = |value: Value| &self.registers[value.index()].data;
         match &inst.op {
             Op::Store(hints) => {
                 let request = request(self.kernel, &self.registers, inst.access());
-                self.memory.store(request, data(1), hints.volatile)?;
+                self.memory.store(request, data(inst.access().value), hints.volatile)?;
             }
             Op::Assert(message) => {
-                if let Some(lane) = data(0).slice::<u8>().iter().position(|&holds| holds == 0) {
+                if let Some(lane) =
+                    data(inst.condition()).slice::<u8>().iter().position(|&holds| holds == 0)
+                {
                     return Err((lane, FaultKind::Assertion(message.clone())));
                 }
             }
-            Op::Assume if self.debugger.checks.hints && data(0).bits(0) == 0 => {
+            Op::Assume if self.debugger.checks.hints && data(inst.condition()).bits(0) == 0 => {
                 let matters = || assumptions::matters(self.kernel, inst.condition());
                 if *self.plans[id.index()].matters.get_or_insert_with(matters) {
                     return Err((0, FaultKind::FalseAssumption));

@@ -26,6 +26,8 @@ pub use op::{
     AtomicOp, BinaryOp, CacheModifier, Clock, Comparison, DotPrecision, Eviction, Hint, InlineAsm,
     MemoryHints, MemoryOrder, MemoryScope, Op, Probe, Rounding, UnaryOp,
 };
-pub use operands::{AccessOperands, DotOperands, ForOperands, LookupOperands, OffsetOperands};
+pub use operands::{
+    AccessOperands, DotOperands, ForOperands, HistogramOperands, LookupOperands, OffsetOperands,
+};
 pub use types::{DType, Element, MAX_TILE_ELEMENTS, Shape, Type};
 pub use verify::{VerifyError, verify};

@@ -1,7 +1,7 @@
 //! An instruction's operands by name. For another kind of operation, an accessor that starts with
 //! `as_` gives nothing, and the others panic.
 
-use crate::{AtomicOp, Block, Inst, InstData, Kernel, Op, Value};
+use crate::{AtomicOp, Block, Inst, InstData, Kernel, Op, Value, Values};
 
 /// Of a load, a store or an atomic.
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +12,22 @@ pub struct AccessOperands {
     pub value: Value,
     /// What a compare-and-exchange compares with.
     pub expected: Option<Value>,
+}
+
+impl AccessOperands {
+    /// In the order that this load, store or atomic takes them.
+    pub fn args(self, op: &Op) -> Values {
+        let Self { pointer, mask, value, expected } = self;
+        match op {
+            Op::Load(_) => [pointer, mask, value].into_iter().collect(),
+            _ => [pointer, value, mask].into_iter().chain(expected).collect(),
+        }
+    }
+
+    pub fn map(self, mut new: impl FnMut(Value) -> Value) -> Self {
+        let [pointer, mask, value] = [self.pointer, self.mask, self.value].map(&mut new);
+        Self { pointer, mask, value, expected: self.expected.map(new) }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +51,12 @@ pub struct LookupOperands {
     pub index: Value,
     /// What a scatter writes.
     pub values: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct HistogramOperands {
+    pub values: Value,
+    pub mask: Value,
 }
 
 /// `inits`, `carried` and `yields` have one entry for each carried value.
@@ -100,6 +122,37 @@ impl InstData {
         }
     }
 
+    pub fn histogram(&self) -> HistogramOperands {
+        match (&self.op, &self.args[..]) {
+            (Op::Histogram, &[values, mask]) => HistogramOperands { values, mask },
+            (op, _) => panic!("{op} is no histogram"),
+        }
+    }
+
+    /// The start, the stop and the step of a `For`.
+    pub fn bounds(&self) -> [Value; 3] {
+        match (&self.op, &self.args[..]) {
+            (Op::For { .. }, &[start, stop, step, ..]) => [start, stop, step],
+            (op, _) => panic!("{op} has no bounds"),
+        }
+    }
+
+    /// What a loop's carried values start as.
+    pub fn inits(&self) -> &[Value] {
+        match (&self.op, &self.args[..]) {
+            (Op::For { .. }, [_, _, _, inits @ ..]) | (Op::While, inits) => inits,
+            (op, _) => panic!("{op} is no loop"),
+        }
+    }
+
+    /// The tile that a `Reduce` or a `Scan` combines, or the first of several, which have one shape.
+    pub fn combined(&self) -> Value {
+        match (&self.op, &self.args[..]) {
+            (Op::Reduce { .. } | Op::Scan { .. }, &[first, ..]) => first,
+            (op, _) => panic!("{op} combines nothing"),
+        }
+    }
+
     /// What an `If`, a `Select`, an `Assume` or an `Assert` tests.
     pub fn condition(&self) -> Value {
         match self.op {
@@ -116,6 +169,17 @@ impl InstData {
             | (Op::Select, &[_, left, right]) => [left, right],
             (op, _) => panic!("{op} has no two sides"),
         }
+    }
+
+    /// The side opposite `side`, if that is one of the two.
+    pub fn other_side(&self, side: Value) -> Option<Value> {
+        let [left, right] = self.sides();
+        (left == side).then_some(right).or((right == side).then_some(left))
+    }
+
+    /// What a `Select` gives where its condition is `holds`.
+    pub fn chosen(&self, holds: bool) -> Value {
+        self.sides()[usize::from(!holds)]
     }
 
     /// The only operand.

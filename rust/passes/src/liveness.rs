@@ -60,7 +60,7 @@ impl<'a> Liveness<'a> {
         }
         let data = &self.kernel[inst];
         match data.op {
-            Op::For { .. } => self.pending.extend(&data.args[..3]),
+            Op::For { .. } => self.pending.extend(data.bounds()),
             Op::While => self.pending.extend(&self.kernel[data.blocks[0]].yields),
             Op::Reduce { .. } | Op::Scan { .. } => {
                 self.pending.extend(data.args.iter().chain(&self.kernel[data.blocks[0]].yields));

@@ -134,7 +134,7 @@ fn flows(kernel: &Kernel, inst: &InstData) -> Vec<(Value, Value)> {
         Op::If => (0..2).for_each(|arm| link(&block(arm).yields, &inst.results)),
         Op::For { .. } => {
             let carried = &block(0).params[1..];
-            link(&inst.args[3..], carried);
+            link(inst.inits(), carried);
             link(&block(0).yields, carried);
             link(carried, &inst.results);
         }

@@ -122,8 +122,6 @@ fn dependents(kernel: &Kernel, insts: &[Inst], mut found: FxHashSet<Value>) -> F
 }
 
 fn with_switch(kernel: &Kernel, insts: &[Inst], writes: &FxHashSet<Inst>) -> Kernel {
-    /// Of a store's operands, and of an atomic's.
-    const MASK: usize = 2;
     let mut out = Builder::new(kernel.clone());
     let switch = out.kernel.add_param("trial.writes", Type::scalar(DType::Bool), false);
     let inner = insts.iter().flat_map(|&inst| kernel[inst].blocks.iter().copied());
@@ -132,10 +130,11 @@ fn with_switch(kernel: &Kernel, insts: &[Inst], writes: &FxHashSet<Inst>) -> Ker
         for &inst in &kernel[block].insts {
             if writes.contains(&inst) {
                 // The builder appends to the body, which comes last and is listed afresh.
-                let mask = kernel[inst].args[MASK];
+                let mut access = kernel[inst].access();
                 let end = out.kernel[Kernel::BODY].insts.len();
-                let is_on = out.broadcast(switch, &kernel.ty(mask).shape);
-                out.kernel[inst].args[MASK] = out.binary(BinaryOp::And, mask, is_on);
+                let is_on = out.broadcast(switch, &kernel.ty(access.mask).shape);
+                access.mask = out.binary(BinaryOp::And, access.mask, is_on);
+                out.kernel[inst].args = access.args(&kernel[inst].op);
                 listed.extend(out.kernel[Kernel::BODY].insts.drain(end..));
             }
             listed.push(inst);

@@ -196,7 +196,7 @@ pub fn tested_operands(prepared: &Prepared) -> Vec<usize> {
     let (mut tested, mut used) = (FxHashSet::default(), FxHashSet::<Value>::default());
     for inst in kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]) {
         if inst.op == Op::Bitcast && kernel.ty(inst.results[0]).element.pointee().is_none() {
-            tested.insert(inst.args[0]);
+            tested.insert(inst.operand());
         } else {
             used.extend(&inst.args);
             used.extend(inst.blocks.iter().flat_map(|&block| &kernel[block].yields));

@@ -283,7 +283,7 @@ impl Run<'_> {
     }
 
     fn branch(&mut self, inst: &InstData) -> Option<()> {
-        let Some(holds) = self.truth(inst.args[0]) else {
+        let Some(holds) = self.truth(inst.condition()) else {
             self.forget(&inst.results);
             return inst
                 .blocks

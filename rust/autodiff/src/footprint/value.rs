@@ -1,6 +1,9 @@
 //! The integers, pointers and masks of one program, in closed form.
 
-use tilecall_ir::{BinaryOp, Comparison, DType, Element, InstData, Kernel, Op, Type, UnaryOp};
+use tilecall_ir::{
+    BinaryOp, Comparison, DType, Element, InstData, Kernel, OffsetOperands, Op, Type, UnaryOp,
+    Value,
+};
 
 /// Tiles with more axes are not followed. Those with fewer get trailing axes of length 1.
 pub(crate) const RANK: usize = 4;
@@ -163,7 +166,8 @@ impl Known {
 pub(crate) fn evaluate(kernel: &Kernel, inst: &InstData, values: &[Known]) -> Option<Known> {
     let ty = kernel.ty(inst.result());
     let (lengths, dtype) = (lengths(ty)?, ty.element.storage());
-    let arg = |position: usize| values[inst.args[position].index()];
+    let of = |value: Value| values[value.index()];
+    let arg = |position: usize| of(inst.args[position]);
     let known = match &inst.op {
         Op::Const(bits) => Known::of_bits(dtype, *bits),
         Op::Arange { start } => {
@@ -171,7 +175,7 @@ pub(crate) fn evaluate(kernel: &Kernel, inst: &InstData, values: &[Known]) -> Op
             Known::Affine(Affine { base: (*start).into(), strides })
         }
         Op::Broadcast | Op::Reshape | Op::Permute(_) => {
-            let old = self::lengths(kernel.ty(inst.args[0]))?;
+            let old = self::lengths(kernel.ty(inst.operand()))?;
             arg(0).moved(source_axes(&inst.op, old, lengths)?, lengths)
         }
         Op::Hint(..) => arg(0),
@@ -182,13 +186,16 @@ pub(crate) fn evaluate(kernel: &Kernel, inst: &InstData, values: &[Known]) -> Op
             (Known::Mask(_), DType::Bool) | (Known::Affine(_), _) => arg(0),
             (mask, _) => Known::Affine(Affine::uniform(mask.mask(lengths).truth(lengths)?.into())),
         },
-        Op::Bitcast if kernel.ty(inst.args[0]) == ty => arg(0),
+        Op::Bitcast if kernel.ty(inst.operand()) == ty => arg(0),
         Op::Bitcast if dtype.is_int() && ty.element.number().is_some() => {
-            kernel.ty(inst.args[0]).element.number().map(|_| arg(0))?
+            kernel.ty(inst.operand()).element.number().map(|_| arg(0))?
         }
-        Op::AddPtr => Known::Affine(arg(0).affine()?.zip(arg(1).affine()?, i64::checked_add)?),
-        Op::Select => arg(if arg(0).mask(lengths).truth(lengths)? { 1 } else { 2 }),
-        Op::Compare(comparison) if kernel.ty(inst.args[0]).element.number().is_some() => {
+        Op::AddPtr => {
+            let OffsetOperands { pointer, offset } = inst.offset();
+            Known::Affine(of(pointer).affine()?.zip(of(offset).affine()?, i64::checked_add)?)
+        }
+        Op::Select => of(inst.chosen(of(inst.condition()).mask(lengths).truth(lengths)?)),
+        Op::Compare(comparison) if kernel.ty(inst.sides()[0]).element.number().is_some() => {
             Known::Mask(compare(*comparison, arg(0).affine()?, arg(1).affine()?, lengths)?)
         }
         Op::Unary(UnaryOp::Not) if dtype == DType::Bool => {

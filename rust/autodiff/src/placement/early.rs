@@ -35,7 +35,7 @@ fn reordered(kernel: &Kernel, run: &[Inst], is_constant: impl Fn(&InstData) -> b
         return run.to_vec();
     };
     let (before, after) = run.split_at(first);
-    let mut room = MOST_TILES * kernel.ty(kernel[run[first]].args[0]).size();
+    let mut room = MOST_TILES * kernel.ty(kernel[run[first]].combined()).size();
     let mut late = FxHashSet::default();
     let mut needed = FxHashSet::default();
     for inst in after.iter().map(|&inst| &kernel[inst]) {

@@ -83,7 +83,7 @@ impl Merge<'_> {
         }
         match inst.op {
             _ if is_on(self, result) => Some(self.constant(kernel.ty(result), 1)),
-            Op::Select if is_on(self, inst.args[0]) => Some(self.copier.get(inst.args[1])),
+            Op::Select if is_on(self, inst.condition()) => Some(self.copier.get(inst.chosen(true))),
             _ => None,
         }
     }
@@ -113,9 +113,14 @@ impl<'a> Rewrite<'a> for Merge<'a> {
         }
         let args = self.copier.get_all(&inst.args);
         let is_constant = subject.array_of(inst).is_some_and(|array| !subject.written[array]);
+        let constant =
+            inst.as_access().filter(|_| is_constant).map(|it| it.map(|it| self.copier.get(it)));
         let (op, key) = match inst.op {
-            Op::Load(hints) if is_constant && !hints.volatile => {
-                (Op::Load(Default::default()), args[..2].into())
+            Op::Load(hints)
+                if let Some(load) = constant
+                    && !hints.volatile =>
+            {
+                (Op::Load(Default::default()), [load.pointer, load.mask][..].into())
             }
             _ if inst.op.is_pure() && inst.blocks.is_empty() && inst.results.len() == 1 => {
                 (inst.op.clone(), args.clone())
@@ -129,9 +134,11 @@ impl<'a> Rewrite<'a> for Merge<'a> {
             return;
         };
         let out = &mut self.copier.out;
-        let pads = is_constant && out.kernel.constant(args[1]) != Some(1);
-        if pads && out.kernel.producer(earlier).is_some_and(|it| it.args != args) {
-            earlier = out.select(args[1], earlier, args[2]);
+        if let Some(load) = constant
+            && out.kernel.constant(load.mask) != Some(1)
+            && out.kernel.producer(earlier).is_some_and(|it| it.args != args)
+        {
+            earlier = out.select(load.mask, earlier, load.value);
         }
         self.copier.bind(inst.result(), earlier);
     }

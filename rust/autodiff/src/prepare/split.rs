@@ -140,23 +140,24 @@ impl Split<'_> {
             let reason = "there is no telling which of several arrays it accesses, and as what";
             return Err(Refusal::at(&subject.kernel, inst, reason));
         }
-        let (tag, mut args) = (self.tag(access.pointer), self.copier.get_all(&inst.args));
-        let (pointer, mask) = (args[0], self.copier.get(access.mask));
+        let tag = self.tag(access.pointer);
+        let mut part = access.map(|it| self.copier.get(it));
+        let (pointer, mask) = (part.pointer, part.mask);
         let out = &mut self.copier.out;
         let (shape, types) = (out.shape(pointer), out.types(&inst.results));
         for array in subject.arrays_behind(access.pointer) {
             let is_chosen = out.is(Comparison::Eq, tag, array as i64);
             let distance = out.distance(pointer, subject.base(array));
             let start = out.broadcast(subject.base(array), &shape);
-            args[0] = out.add_ptr(start, distance);
-            args[if is_load { 1 } else { 2 }] = out.binary(BinaryOp::And, mask, is_chosen);
-            let results = out.inst(inst.op.clone(), &args, &[], &types);
+            part.pointer = out.add_ptr(start, distance);
+            part.mask = out.binary(BinaryOp::And, mask, is_chosen);
+            let results = out.inst(inst.op.clone(), &part.args(&inst.op), &[], &types);
             if is_load {
-                args[2] = results[0];
+                part.value = results[0];
             }
         }
         if is_load {
-            self.copier.bind(inst.result(), args[2]);
+            self.copier.bind(inst.result(), part.value);
         }
         Ok(())
     }

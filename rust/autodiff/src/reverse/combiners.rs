@@ -26,7 +26,7 @@ impl Reverse<'_> {
         if !op.is_some_and(|op| op == BinaryOp::Add || (is_reduction && is_extreme(op))) {
             return self.any_combiner(inst, axis);
         }
-        let (x, result) = (self.copier.get(inst.args[0]), self.copier.get(inst.result()));
+        let (x, result) = (self.copier.get(inst.combined()), self.copier.get(inst.result()));
         let (adjoint, out) = (self.take_or_zeros(inst.result()), &mut self.copier.out);
         let shape = out.shape(x);
         let term = match inst.op {
@@ -39,7 +39,7 @@ impl Reverse<'_> {
                 out.only_where(is_extreme, each)
             }
         };
-        self.add_adjoint(inst.args[0], term);
+        self.add_adjoint(inst.combined(), term);
         Ok(())
     }
 
@@ -128,14 +128,14 @@ impl Reverse<'_> {
         for inst in kernel[block].insts.iter().map(|&inst| &kernel[inst]) {
             let (operands, tangents): (Values, Vec<_>) =
                 self.duals(&inst.args, block, shape, duals)?.into_iter().unzip();
-            if inst.op == Op::If {
+            if let (Op::If, &[condition]) = (&inst.op, &operands[..]) {
                 let then = self.lift(inst.blocks[0], shape, duals)?;
                 let otherwise = self.lift(inst.blocks[1], shape, duals)?;
                 let out = &mut self.copier.out;
                 for ((&result, a), b) in inst.results.iter().zip(then).zip(otherwise) {
-                    let of_then = a.1.map(|it| out.only_where(operands[0], it));
-                    let of_otherwise = b.1.map(|it| out.except_where(operands[0], it));
-                    let value = out.select(operands[0], a.0, b.0);
+                    let of_then = a.1.map(|it| out.only_where(condition, it));
+                    let of_otherwise = b.1.map(|it| out.except_where(condition, it));
+                    let value = out.select(condition, a.0, b.0);
                     duals.insert(result, (value, out.add_some(of_then, of_otherwise)));
                 }
                 continue;

@@ -16,9 +16,10 @@ impl Reverse<'_> {
             return Ok(());
         }
         let (operands, result) = (&self.copier.get_all(&inst.args), self.copier.get(inst.result()));
+        let is_lookup = matches!(inst.op, Op::Gather { .. } | Op::Scatter { .. });
+        let index = is_lookup.then(|| self.copier.get(inst.lookup().index));
         for (position, &arg) in inst.args.iter().enumerate() {
-            let is_index =
-                matches!(inst.op, Op::Gather { .. } | Op::Scatter { .. }) && position == 1;
+            let is_index = is_lookup && position == 1;
             if is_index || !self.is_active(arg) {
                 continue;
             }
@@ -38,16 +39,19 @@ impl Reverse<'_> {
                     let length = shape[usize::from(axis)];
                     out.slice(adjoint, axis.into(), position as u32 * length, length)
                 }
-                Op::Gather { axis } => {
-                    out.scatter_add(operands[1], adjoint, axis.into(), shape[usize::from(axis)])
+                Op::Gather { axis } if let Some(index) = index => {
+                    out.scatter_add(index, adjoint, axis.into(), shape[usize::from(axis)])
                 }
-                Op::Scatter { axis } if position == 0 => {
-                    let (dtype, shape) = (out.dtype(adjoint), out.shape(operands[1]));
+                Op::Scatter { axis }
+                    if let Some(index) = index
+                        && position == 0 =>
+                {
+                    let (dtype, shape) = (out.dtype(adjoint), out.shape(index));
                     let zeros = out.full(dtype, 0, &shape);
-                    out.scatter(adjoint, operands[1], zeros, axis.into())
+                    out.scatter(adjoint, index, zeros, axis.into())
                 }
-                Op::Scatter { axis } => {
-                    let (axis, index, whole) = (axis.into(), operands[1], out.shape(adjoint));
+                Op::Scatter { axis } if let Some(index) = index => {
+                    let (axis, whole) = (axis.into(), out.shape(adjoint));
                     let (lanes, target) = (out.positions(shape, axis), out.positions(&whole, axis));
                     let winners = out.scatter(target, index, lanes, axis);
                     let [winners, term] = [winners, adjoint].map(|it| out.gather(it, index, axis));
@@ -55,7 +59,7 @@ impl Reverse<'_> {
                     out.only_where(has_won, term)
                 }
                 Op::Sort { descending } => {
-                    let order = out.sort_order(operands[0], descending);
+                    let order = out.sort_order(operands[position], descending);
                     let zeros = out.zeros_like(adjoint);
                     out.scatter(zeros, order, adjoint, shape.len() - 1)
                 }
@@ -111,7 +115,8 @@ impl Reverse<'_> {
         let Definition::Result(inst, _) = kernel.definition(operand) else { return None };
         let Op::Permute(order) = &kernel[inst].op else { return None };
         let is_transpose = matches!(order[..], [1, 0] | [0, 2, 1]);
-        (is_transpose && structure.home(inst) == structure.home(dot)).then(|| kernel[inst].args[0])
+        (is_transpose && structure.home(inst) == structure.home(dot))
+            .then(|| kernel[inst].operand())
     }
 
     /// A factor of a dot, with zeros for the infinities and NaNs that masked lanes may hold. The

@@ -24,7 +24,7 @@ impl<'a> Rewrite<'a> for Reverse<'a> {
         // The sum of a loop's partial sums is smaller to save than they are.
         if matches!(inst.op, Op::Reduce { .. })
             && combining_op(source, inst) == Some(BinaryOp::Add)
-            && source.producer(inst.args[0]).is_some_and(|it| matches!(it.op, Op::For { .. }))
+            && source.producer(inst.combined()).is_some_and(|it| matches!(it.op, Op::For { .. }))
         {
             self.prefer_saved(id, inst.result());
         }

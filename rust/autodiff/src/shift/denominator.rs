@@ -28,8 +28,8 @@ impl Subject<'_> {
             let [scores, shift] = self.exponent(value)?;
             let (of, axis) = self.reduced(shift, BinaryOp::Max)?;
             let [_, spread] =
-                self.either_order(kernel.producer(value)?.args[0], BinaryOp::Sub).next()?;
-            let column = kernel.producer(spread).filter(|it| it.op == Op::Broadcast)?.args[0];
+                self.either_order(kernel.producer(value)?.operand(), BinaryOp::Sub).next()?;
+            let column = kernel.producer(spread).filter(|it| it.op == Op::Broadcast)?.operand();
             let shape = &kernel.ty(scores).shape;
             let is_by_row =
                 shape.len() == 1 || kernel.ty(column).shape == with_length(shape, axis.into(), 1);
@@ -40,7 +40,8 @@ impl Subject<'_> {
 
     /// Whether a division is of such weights by their sum.
     pub(crate) fn normalises_weights(&self, division: &InstData) -> bool {
-        let (weights, sum) = (division.args[0], self.unmoved(division.args[1]));
+        let [weights, sum] = division.sides();
+        let sum = self.unmoved(sum);
         self.is_denominator(sum)
             && self.reduced(sum, BinaryOp::Add).is_some_and(|(terms, _)| terms == weights)
             && self.is_weight(weights)
@@ -69,7 +70,7 @@ impl Subject<'_> {
                     pending.extend(yields.chain([for_loop(kernel, id).inits[slot]]))
                 }
                 Some(Op::If) => pending.extend(yields),
-                Some(Op::Select) => pending.extend(&inst.args[1..]),
+                Some(Op::Select) => pending.extend(inst.sides()),
                 Some(Op::Binary(BinaryOp::Add | BinaryOp::Mul | BinaryOp::Div) | Op::Cast(_)) => {
                     pending.extend(&inst.args)
                 }
@@ -86,10 +87,8 @@ impl Subject<'_> {
     fn is_score(&self, value: Value) -> bool {
         let is_masked_score = || match self.kernel.producer(value) {
             Some(inst) if matches!(inst.op, Op::Load(_)) => self.is_score(inst.access().value),
-            Some(inst) if matches!(inst.op, Op::Cast(_)) => self.is_score(inst.args[0]),
-            Some(inst) if inst.op == Op::Select => {
-                inst.args[1..].iter().all(|&it| self.is_score(it))
-            }
+            Some(inst) if matches!(inst.op, Op::Cast(_)) => self.is_score(inst.operand()),
+            Some(inst) if inst.op == Op::Select => inst.sides().iter().all(|&it| self.is_score(it)),
             _ => self.multiple(value).is_some_and(|(it, _)| self.is_score(it)),
         };
         self.is_masked(value) || self.is_finite(value, &Default::default()) || is_masked_score()
@@ -123,13 +122,14 @@ impl Subject<'_> {
     fn weights(&self, sum: Value) -> Option<Weights> {
         let (mut terms, axis) = self.reduced(sum, BinaryOp::Add)?;
         let choice = |value| self.kernel.producer(value).filter(|it| it.op == Op::Select);
-        let zeroing = choice(terms).filter(|it| self.number(it.args[2]) == Some(0.0));
-        zeroing.iter().for_each(|it| terms = it.args[1]);
+        let zeroing = choice(terms).filter(|it| self.number(it.chosen(false)) == Some(0.0));
+        zeroing.iter().for_each(|it| terms = it.chosen(true));
         let [scores, shift] = self.exponent(terms)?;
         // A weight may be zeroed only where its score was masked.
         let has_same_mask = |zeroing: &InstData| {
-            choice(scores)
-                .is_some_and(|it| it.args[0] == zeroing.args[0] && self.is_masked(it.args[2]))
+            choice(scores).is_some_and(|it| {
+                it.condition() == zeroing.condition() && self.is_masked(it.chosen(false))
+            })
         };
         zeroing.is_none_or(has_same_mask).then_some(Weights { scores, shift, axis })
     }
@@ -146,7 +146,7 @@ impl Subject<'_> {
     fn exponent(&self, value: Value) -> Option<[Value; 2]> {
         let inst = self.kernel.producer(value)?;
         matches!(own_operation(&inst.op)?, Op::Unary(UnaryOp::Exp | UnaryOp::Exp2)).then_some(())?;
-        let difference = self.multiple(inst.args[0]).map_or(inst.args[0], |(it, _)| it);
+        let difference = self.multiple(inst.operand()).map_or(inst.operand(), |(it, _)| it);
         let [a, b] = self.either_order(difference, BinaryOp::Sub).next()?;
         Some([a, self.unguarded(self.unmoved(b))])
     }
@@ -155,10 +155,10 @@ impl Subject<'_> {
     fn unguarded(&self, value: Value) -> Value {
         let guarded = || {
             let choice = self.kernel.producer(value).filter(|it| it.op == Op::Select)?;
-            let test = self.kernel.producer(choice.args[0])?;
+            let test = self.kernel.producer(choice.condition())?;
             let holds = super::dependence::holds_at_bound(test)?;
-            (self.number(test.args[1])? == f64::NEG_INFINITY)
-                .then(|| choice.args[1 + usize::from(holds)])
+            let [_, bound] = test.sides();
+            (self.number(bound)? == f64::NEG_INFINITY).then(|| choice.chosen(!holds))
         };
         guarded().unwrap_or(value)
     }
@@ -172,7 +172,7 @@ impl Subject<'_> {
     fn reduced(&self, value: Value, op: BinaryOp) -> Option<(Value, u8)> {
         let inst = self.kernel.producer(value)?;
         let Op::Reduce { axis } = inst.op else { return None };
-        (plain(combining_op(&self.kernel, inst)?) == op).then_some((inst.args[0], axis))
+        (plain(combining_op(&self.kernel, inst)?) == op).then_some((inst.combined(), axis))
     }
 
     /// The operands if `op` makes this value, and then the same swapped.
@@ -183,12 +183,12 @@ impl Subject<'_> {
     ) -> impl Iterator<Item = [Value; 2]> {
         let is_op = |inst: &&InstData| matches!(inst.op, Op::Binary(it) if plain(it) == op);
         let inst = self.kernel.producer(value).filter(is_op);
-        inst.into_iter().flat_map(|it| [[it.args[0], it.args[1]], [it.args[1], it.args[0]]])
+        inst.into_iter().map(InstData::sides).flat_map(|[a, b]| [[a, b], [b, a]])
     }
 
     pub(super) fn unmoved(&self, mut value: Value) -> Value {
         while let Some(inst) = self.kernel.producer(value).filter(|it| is_move(it)) {
-            value = inst.args[0];
+            value = inst.operand();
         }
         value
     }

@@ -147,7 +147,7 @@ impl Analysis<'_> {
     }
 
     fn branch(&mut self, inst: &InstData) -> Option<Vec<Dependence>> {
-        self.of(inst.args[0]).is_none().then_some(())?;
+        self.of(inst.condition()).is_none().then_some(())?;
         let (then, otherwise) = (self.yields(inst.blocks[0])?, self.yields(inst.blocks[1])?);
         let join = |(a, b)| {
             if self.agree(a, b) { a.map(|it| Some(it.impure())) } else { Dependence::Other }
@@ -234,7 +234,7 @@ impl Analysis<'_> {
         fits.then(|| own.map(|it| Some(it.impure())))
     }
 
-    fn either_of(&self, a: Value, b: Value) -> Option<Dependence> {
+    fn either_of(&self, [a, b]: [Value; 2]) -> Option<Dependence> {
         self.either(self.of(a), b).or_else(|| self.either(self.of(b), a))
     }
 
@@ -243,7 +243,7 @@ impl Analysis<'_> {
     fn finds_empty_rows(&self, test: &InstData) -> Option<bool> {
         let kernel = &self.subject.kernel;
         let holds = holds_at_bound(test)?;
-        let (x, bound) = (test.args[0], test.args[1]);
+        let [x, bound] = test.sides();
         let is_bound = match self.of(x) {
             Dependence::Shifted(term) if term.is_pure => {
                 self.subject.number(bound)? == f64::NEG_INFINITY
@@ -256,16 +256,17 @@ impl Analysis<'_> {
 
     /// The dependence of a choice that gives an empty row a stand-in, if that only keeps NaNs away.
     fn guarded(&self, inst: &InstData, rows: Option<&Term>) -> Option<Dependence> {
-        let test = self.subject.kernel.producer(self.subject.unmoved(inst.args[0]))?;
-        let (tested, holds) = (*test.args.first()?, usize::from(self.finds_empty_rows(test)?));
-        let (usual, stand_in) = (inst.args[1 + holds], inst.args[2 - holds]);
+        let test = self.subject.kernel.producer(self.subject.unmoved(inst.condition()))?;
+        let holds = self.finds_empty_rows(test)?;
+        let [tested, _] = test.sides();
+        let [usual, stand_in] = [!holds, holds].map(|it| inst.chosen(it));
         let number = self.subject.number(stand_in)?;
         // A test that has been moved may have been moved to other rows.
         let is_of_own_rows = match (rows, self.of(usual)) {
             (Some(rows), Dependence::Shifted(own) | Dependence::Scaled(own)) => {
                 rows.axes == own.axes
             }
-            _ => rows.is_none() && inst.args[0] == test.result(),
+            _ => rows.is_none() && inst.condition() == test.result(),
         };
         match (self.of(tested), self.of(usual)) {
             _ if !is_of_own_rows => None,
@@ -303,8 +304,8 @@ impl Analysis<'_> {
     fn kept_finite(&self, inst: &InstData) -> Option<Dependence> {
         const FLOOR: f64 = -1e19;
         matches!(inst.op, Op::Binary(BinaryOp::Max | BinaryOp::MaxNan)).then_some(())?;
-        [[0, 1], [1, 0]].into_iter().find_map(|order| {
-            let [maximum, floor] = order.map(|it| inst.args[it]);
+        let [a, b] = inst.sides();
+        [[a, b], [b, a]].into_iter().find_map(|[maximum, floor]| {
             let is_pure = matches!(self.of(maximum), Dependence::Shifted(term) if term.is_pure);
             (is_pure && self.subject.number(floor)? <= FLOOR).then(|| self.of(maximum).clone())
         })
@@ -320,8 +321,8 @@ impl Analysis<'_> {
             Op::Binary(BinaryOp::Add) => 1e-6,
             _ => return None,
         };
-        [[0, 1], [1, 0]].into_iter().find_map(|order| {
-            let [denominator, floor] = order.map(|it| inst.args[it]);
+        let [a, b] = inst.sides();
+        [[a, b], [b, a]].into_iter().find_map(|[denominator, floor]| {
             let Dependence::Scaled(term) = self.of(denominator) else { return None };
             ((0.0..=most).contains(&self.subject.number(floor)?)
                 && self.subject.is_denominator(denominator))
@@ -346,7 +347,7 @@ impl Analysis<'_> {
             })?,
             (Op::Select, Dependence::Empty(rows)) => self.guarded(inst, Some(rows))?,
             (Op::Select, Dependence::None) => {
-                self.guarded(inst, None).or_else(|| self.either_of(inst.args[1], inst.args[2]))?
+                self.guarded(inst, None).or_else(|| self.either_of(inst.sides()))?
             }
             (Op::Unary(UnaryOp::Exp), Shifted(term)) => Scaled(term.clone()),
             (Op::Unary(UnaryOp::Exp2), Shifted(term)) => Scaled(term.times(LN_2)),
@@ -362,7 +363,7 @@ impl Analysis<'_> {
                     [Some(a), Some(b)] => {
                         self.joined([a, b], if *op == BinaryOp::Add { 1.0 } else { -1.0 }, Shifted)?
                     }
-                    _ => self.either_of(inst.args[0], inst.args[1])?,
+                    _ => self.either_of(inst.sides())?,
                 }
             }
             (Op::Binary(BinaryOp::Mul), own) => match (own, arg(1)) {
@@ -395,7 +396,8 @@ impl Analysis<'_> {
     }
 
     fn moved(&self, inst: &InstData, term: &Term) -> Option<Term> {
-        let [old, new] = [inst.args[0], inst.result()].map(|it| &self.subject.kernel.ty(it).shape);
+        let [old, new] =
+            [inst.operand(), inst.result()].map(|it| &self.subject.kernel.ty(it).shape);
         let (old_axes, new_axes) = (long_axes(old), long_axes(new));
         let keeps_axes = old_axes.iter().map(|&it| old[it]).eq(new_axes.iter().map(|&it| new[it]));
         let axes = term.axes.iter().map(|&axis| match &inst.op {

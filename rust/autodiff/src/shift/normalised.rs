@@ -65,8 +65,7 @@ impl Search<'_> {
             let products = body.iter().map(|&inst| &kernel[inst]);
             let term =
                 products.filter(|it| it.op == Op::Binary(BinaryOp::Mul)).find_map(|inst| {
-                    match analysis.of(inst.args[1 - inst.args.iter().position(|&arg| arg == mean)?])
-                    {
+                    match analysis.of(inst.other_side(mean)?) {
                         Dependence::Scaled(term) if term.rates == [1.0, -1.0] => Some(term.clone()),
                         _ => None,
                     }
@@ -177,14 +176,15 @@ impl Normalised<'_> {
         for &id in
             kernel[it.body].insts.iter().filter(|&&id| kernel[id].results.iter().any(depends))
         {
-            let (inst, args) = (&kernel[id], copier.get_all(&kernel[id].args));
-            let is_one =
-                |position: usize| number(launch, &copier.out.kernel, args[position]) == Some(1.0);
-            match inst.op {
-                Op::Binary(BinaryOp::Mul | BinaryOp::Div | BinaryOp::DivExact) if is_one(1) => {
-                    copier.bind(inst.result(), args[0])
+            let inst = &kernel[id];
+            let is_one = |&it: &Value| number(launch, &copier.out.kernel, it) == Some(1.0);
+            match (&inst.op, &copier.get_all(&inst.args)[..]) {
+                (Op::Binary(BinaryOp::Mul | BinaryOp::Div | BinaryOp::DivExact), [x, one])
+                | (Op::Binary(BinaryOp::Mul), [one, x])
+                    if is_one(one) =>
+                {
+                    copier.bind(inst.result(), *x)
                 }
-                Op::Binary(BinaryOp::Mul) if is_one(0) => copier.bind(inst.result(), args[1]),
                 _ => copier.copy(id),
             }
         }

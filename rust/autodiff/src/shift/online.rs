@@ -89,9 +89,7 @@ impl Search<'_> {
         let ones = FxHashSet::from_iter(ones.copied());
         let sums = it.carried.iter().enumerate().filter_map(|(slot, &sum)| {
             let mut products = body.iter().filter(|inst| inst.op == Op::Binary(BinaryOp::Mul));
-            let term = products.find_map(|inst| {
-                correction(inst.args[1 - inst.args.iter().position(|&arg| arg == sum)?])
-            })?;
+            let term = products.find_map(|inst| correction(inst.other_side(sum)?))?;
             let fits = term.axes.is_sorted() && kernel.ty(sum).element == element;
             fits.then(|| (slot, Term { rates: [0.0, term.rates[1]], is_pure: false, ..term }))
         });
@@ -206,10 +204,12 @@ impl Online {
         let sums_weights = |mut value: Value| {
             while let Some(inst) = kernel.producer(value).filter(|_| !self.weights.contains(&value))
             {
-                if !(is_move(inst) || matches!(inst.op, Op::Reduce { .. } | Op::Cast(_))) {
-                    break;
-                }
-                value = inst.args[0];
+                value = match inst.op {
+                    Op::Reduce { .. } => inst.combined(),
+                    Op::Cast(_) => inst.operand(),
+                    _ if is_move(inst) => inst.operand(),
+                    _ => break,
+                };
             }
             self.weights.contains(&value)
         };
@@ -269,10 +269,10 @@ impl<'a> Rewrite<'a> for FixedShift<'a> {
         {
             return self.copier.bind(result, value);
         }
-        match inst.args.iter().position(|arg| self.ones.contains(arg)) {
-            Some(correction) if inst.op == Op::Binary(BinaryOp::Mul) => {
-                self.copier.bind(inst.result(), self.copier.get(inst.args[1 - correction]))
-            }
+        let is_product = inst.op == Op::Binary(BinaryOp::Mul);
+        let correction = inst.args.iter().find(|arg| is_product && self.ones.contains(arg));
+        match correction.and_then(|&it| inst.other_side(it)) {
+            Some(sum) => self.copier.bind(inst.result(), self.copier.get(sum)),
             _ => self.copy(id),
         }
     }

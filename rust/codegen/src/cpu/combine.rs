@@ -12,9 +12,9 @@ use crate::llvm::simd::V;
 
 impl<'e> Lowering<'e> {
     pub fn scan(&mut self, inst: &InstData, axis: usize, reverse: bool) {
-        let (e, shape) = (self.e, self.shape(inst.args[0]));
+        let (e, shape) = (self.e, self.shape(inst.combined()));
         let (along, lanes) = (axis_bits(shape, axis), self.combining_lanes(inst));
-        let (steps, kept) = (along & !lanes, (self.size(inst.args[0]) - 1) & !along & !lanes);
+        let (steps, kept) = (along & !lanes, (self.size(inst.combined()) - 1) & !along & !lanes);
         let (count, width) = (1_u32 << steps.count_ones(), lanes + 1);
         let buffers: Vec<V> = inst.results.iter().map(|&it| self.destination(it)).collect();
         let zeros: Vec<V> =
@@ -51,7 +51,7 @@ impl<'e> Lowering<'e> {
 
     pub fn combining_lanes(&self, inst: &InstData) -> u32 {
         let is_arithmetic = self.plan.is_arithmetic(inst.blocks[0]);
-        if is_arithmetic { self.lanes_in(self.shape(inst.args[0])) } else { 0 }
+        if is_arithmetic { self.lanes_in(self.shape(inst.combined())) } else { 0 }
     }
 
     pub fn operands(&mut self, inst: &InstData, at: &Cursor<'e>) -> Vec<V<'e>> {

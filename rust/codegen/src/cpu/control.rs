@@ -170,7 +170,7 @@ impl<'e> Lowering<'e> {
         let inst = &self.kernel[id];
         let (e, body) = (self.e, inst.blocks[0]);
         let (index, params) = self.kernel[body].params.split_first().expect("an index");
-        let [start, stop, step] = [0, 1, 2].map(|at| self.scalar(inst.args[at]));
+        let [start, stop, step] = inst.bounds().map(|bound| self.scalar(bound));
         // Counting the distance that is left cannot overflow, as stepping past `stop` could.
         let signed = self.dtype(*index).is_signed();
         let before = |a: V<'e>, b| if signed { a.less(b) } else { a.below(b) };
@@ -179,7 +179,7 @@ impl<'e> Lowering<'e> {
         let stride = descends.select(step.like(0) - step, step);
         let distance = (before(low, high) & step.differs(0)).select(high - low, 0);
 
-        let state = self.enter_loop(&inst.args[3..]);
+        let state = self.enter_loop(inst.inits());
         let (entry, top, inside, after) = (e.here(), e.label(), e.label(), e.label());
         e.jump(top);
         e.enter(top);

@@ -80,6 +80,6 @@ fn can_wait(plan: &Plan<'_>, inst: &InstData) -> bool {
 
 fn walks_along_rows(plan: &Plan<'_>, inst: &InstData) -> bool {
     let Op::Reduce { axis } = inst.op else { return false };
-    let shape = &plan.kernel.ty(inst.args[0]).shape;
+    let shape = &plan.kernel.ty(inst.combined()).shape;
     axis_bits(shape, axis.into()) == row_bits(shape) && plan.is_arithmetic(inst.blocks[0])
 }

@@ -49,8 +49,9 @@ impl<'e> Lowering<'e> {
         let (buffer, bins) = (self.destination(result), self.size(result));
         let lanes = self.lanes_in(self.shape(result));
         self.each(result, lanes, &mut |this, at| this.write(buffer, at, e.index(0)));
-        self.each(inst.args[0], 0, &mut |this, at| {
-            let [value, mask] = [0, 1].map(|arg| this.value(inst.args[arg], at));
+        let operands = inst.histogram();
+        self.each(operands.values, 0, &mut |this, at| {
+            let [value, mask] = [operands.values, operands.mask].map(|it| this.value(it, at));
             let count = buffer.offset((value & (bins - 1)) * 4);
             count
                 .store(count.load(Kind::Int(32), 1) + (mask & value.below(bins)).resize(32, false));

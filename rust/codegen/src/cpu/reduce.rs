@@ -75,10 +75,10 @@ struct Reduction<'e> {
 impl<'e> Lowering<'e> {
     pub fn reduce(&mut self, id: Inst, axis: usize, forecasts: &[Forecast<'e>]) {
         let (inst, plan) = (&self.kernel[id], self.plan);
-        let (shape, arity) = (self.shape(inst.args[0]), inst.args.len());
+        let (shape, arity) = (self.shape(inst.combined()), inst.args.len());
         let (along, lanes) = (axis_bits(shape, axis), self.combining_lanes(inst));
-        let (steps, kept) = (along & !lanes, (self.size(inst.args[0]) - 1) & !along & !lanes);
-        let to_result = BitMatrix::dropping(bits_of(self.kernel, inst.args[0]), along);
+        let (steps, kept) = (along & !lanes, (self.size(inst.combined()) - 1) & !along & !lanes);
+        let to_result = BitMatrix::dropping(bits_of(self.kernel, inst.combined()), along);
         let buffers: Vec<V> = inst.results.iter().map(|&it| self.destination(it)).collect();
         let fused = plan.fusion.tiles_of(id).iter().map(|&it| (it, self.destination(it))).collect();
         let reduction = Reduction { inst, rule: self.rule(inst), fused };
@@ -111,7 +111,7 @@ impl<'e> Lowering<'e> {
 
     fn rule(&self, inst: &InstData) -> Rule {
         use BinaryOp::*;
-        let (block, dtype) = (&self.kernel[inst.blocks[0]], self.dtype(inst.args[0]));
+        let (block, dtype) = (&self.kernel[inst.blocks[0]], self.dtype(inst.combined()));
         let (&[only], &[a, b]) = (&block.insts[..], &block.params[..]) else { return Rule::Any };
         let only = &self.kernel[only];
         let joins_both = only.args[..] == [a, b] && only.results[..] == block.yields[..];

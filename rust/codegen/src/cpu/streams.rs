@@ -89,7 +89,8 @@ impl Streams {
                 accesses.push((id, loops.len()));
             }
             let tile = match inst.op {
-                Op::Store(_) | Op::Reduce { .. } => inst.args[0],
+                Op::Store(_) => inst.access().pointer,
+                Op::Reduce { .. } => inst.combined(),
                 _ if inst.op.is_elementwise() || matches!(inst.op, Op::Load(_)) => inst.results[0],
                 _ => continue,
             };

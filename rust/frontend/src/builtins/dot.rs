@@ -112,7 +112,8 @@ fn dot(call: &mut BuiltinCall) -> Result<Object> {
         [(a, [rows, depth]), (b, [depth, columns]), (acc, [rows, columns])].map(|(x, matrix)| {
             call.ir.reshape(x, &batches.into_iter().chain(matrix).collect::<Vec<_>>())
         });
-    let flat = call.ir.ty(args[2]).clone();
+    let [.., acc] = args;
+    let flat = call.ir.ty(acc).clone();
     let product = call.ir.value(op, &args, flat);
     Ok(call.ir.reshape(product, &shape).into())
 }

@@ -61,18 +61,18 @@ impl Lifter<'_> {
             // A promise made on one path need not hold for the elements that take another.
             Op::Hint(..) => Ok(args),
             Op::Assume => Ok(Vec::new()),
-            Op::Assert(_) => {
+            Op::Assert(_) if let [condition] = args[..] => {
                 let idle = active.map(|active| self.ir.invert(active)).transpose()?;
                 let holds =
-                    idle.map_or(args[0], |idle| self.ir.binary(BinaryOp::Or, args[0], idle));
+                    idle.map_or(condition, |idle| self.ir.binary(BinaryOp::Or, condition, idle));
                 Ok(self.ir.inst(inst.op.clone(), &[holds], &[], &[]).to_vec())
             }
-            Op::If => {
-                let otherwise = self.ir.invert(args[0])?;
-                let [first, second] = [args[0], otherwise].map(|taken| self.among(active, taken));
+            Op::If if let [condition] = args[..] => {
+                let otherwise = self.ir.invert(condition)?;
+                let [first, second] = [condition, otherwise].map(|taken| self.among(active, taken));
                 let first = self.block(inst.blocks[0], &[], Some(first))?;
                 let second = self.block(inst.blocks[1], &[], Some(second))?;
-                Ok(self.choose(args[0], &first, &second))
+                Ok(self.choose(condition, &first, &second))
             }
             Op::While if !self.shape.is_empty() => self.repeat(inst, &args, active),
             op if op.is_elementwise() => {

@@ -187,8 +187,8 @@ impl Solver<'_> {
             }
             Op::For { .. } => {
                 let params = &kernel[inst.blocks[0]].params;
-                self.set(params[0], self.loop_index(&inst.args));
-                self.fixed_point(inst.blocks[0], &params[1..], &inst.args[3..])
+                self.set(params[0], self.loop_index(inst.bounds()));
+                self.fixed_point(inst.blocks[0], &params[1..], inst.inits())
             }
             Op::While => {
                 let (test, body) = (inst.blocks[0], inst.blocks[1]);
@@ -216,8 +216,8 @@ impl Solver<'_> {
         }
     }
 
-    fn loop_index(&self, bounds: &[Value]) -> Fact {
-        let [start, stop, step] = [0, 1, 2].map(|position| self.get(bounds[position]));
+    fn loop_index(&self, bounds: [Value; 3]) -> Fact {
+        let [start, stop, step] = bounds.map(|bound| self.get(bound));
         let up = Interval::new(start.range.low, stop.range.high - 1);
         let down = Interval::new(stop.range.low + 1, start.range.high);
         let ways = [(up, step.range.high > 0), (down, step.range.low < 0)];

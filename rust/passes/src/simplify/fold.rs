@@ -104,9 +104,9 @@ impl Fold<'_> {
     }
 
     /// How often a `for` loop runs, if that is never or once.
-    fn short_trip_count(&self, bounds: &[Value]) -> Option<u32> {
-        let (start, stop) = (self.ranges.of(bounds[0]), self.ranges.of(bounds[1]));
-        let step = self.constant(bounds[2])?;
+    fn short_trip_count(&self, [start, stop, step]: [Value; 3]) -> Option<u32> {
+        let (start, stop) = (self.ranges.of(start), self.ranges.of(stop));
+        let step = self.constant(step)?;
         let before = if step > 0 { Comparison::Lt } else { Comparison::Gt };
         if step == 0 || !start.decide(before, stop)? {
             return Some(0);
@@ -123,22 +123,24 @@ impl<'a> Rewrite<'a> for Fold<'a> {
     fn inst(&mut self, inst: Inst) {
         let source = self.copier.source;
         let inst = &source[inst];
-        let constant = |position: usize| self.constant(inst.args[position]);
+        let condition = || self.constant(inst.condition());
+        let is_masked_off = || self.constant(inst.access().mask) == Some(0);
         match inst.op {
-            Op::If if let Some(taken) = constant(0) => {
+            Op::If if let Some(taken) = condition() => {
                 self.run_once(inst, inst.blocks[usize::from(taken == 0)]);
             }
-            Op::For { .. } if let Some(count) = self.short_trip_count(&inst.args) => {
-                let (body, carried) = (inst.blocks[0], &inst.args[3..]);
+            Op::For { .. } if let Some(count) = self.short_trip_count(inst.bounds()) => {
+                let (body, carried) = (inst.blocks[0], inst.inits());
                 if count == 0 {
                     return self.forward(carried, &inst.results);
                 }
-                self.forward(&[&inst.args[..1], carried].concat(), &source[body].params);
+                let [start, ..] = inst.bounds();
+                self.forward(&[&[start], carried].concat(), &source[body].params);
                 self.run_once(inst, body);
             }
-            Op::Load(_) if constant(1) == Some(0) => self.forward(&inst.args[2..], &inst.results),
-            Op::Store(_) if constant(2) == Some(0) => {}
-            Op::Assume | Op::Assert(_) if constant(0) == Some(1) => {}
+            Op::Load(_) if is_masked_off() => self.forward(&[inst.access().value], &inst.results),
+            Op::Store(_) if is_masked_off() => {}
+            Op::Assume | Op::Assert(_) if condition() == Some(1) => {}
             _ if inst.op.is_pure() && inst.blocks.is_empty() && inst.results.len() == 1 => {
                 let result = inst.results[0];
                 if self.bind_constant(result) {

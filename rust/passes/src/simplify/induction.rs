@@ -38,14 +38,11 @@ fn can_advance(ty: &Type) -> bool {
 }
 
 fn advance(kernel: &Kernel, inst: &InstData) -> Option<Advance> {
-    let by = |tile: usize, op| {
-        let step = splat(kernel, inst.args[1 - tile])?;
-        Some(Advance { tile: inst.args[tile], op, step })
-    };
-    let found = match inst.op {
-        Op::AddPtr => by(0, BinaryOp::Add),
-        Op::Binary(op @ BinaryOp::Add) => by(0, op).or_else(|| by(1, op)),
-        Op::Binary(op @ BinaryOp::Sub) => by(0, op),
+    let by = |tile, step, op| Some(Advance { tile, op, step: splat(kernel, step)? });
+    let found = match (&inst.op, &inst.args[..]) {
+        (Op::AddPtr, &[pointer, offset]) => by(pointer, offset, BinaryOp::Add),
+        (&Op::Binary(op @ BinaryOp::Add), &[a, b]) => by(a, b, op).or_else(|| by(b, a, op)),
+        (&Op::Binary(op @ BinaryOp::Sub), &[a, b]) => by(a, b, op),
         _ => None,
     };
     found.filter(|advance| can_advance(kernel.ty(advance.tile)))

@@ -34,7 +34,7 @@ pub(super) fn splat(kernel: &Kernel, tile: Value) -> Option<Value> {
 }
 
 fn operand_of(kernel: &Kernel, value: Value, op: &Op) -> Option<Value> {
-    kernel.producer(value).filter(|inst| inst.op == *op).map(|inst| inst.args[0])
+    kernel.producer(value).filter(|inst| inst.op == *op).map(|inst| inst.operand())
 }
 
 pub(super) struct Peephole<'a> {
@@ -70,10 +70,10 @@ impl Peephole<'_> {
 
     fn identity(&mut self, op: &Op, args: &[Value], ty: &Type) -> Option<Value> {
         let kernel = &self.out.kernel;
-        let is = |position: usize, bits: u64| kernel.constant(args[position]) == Some(bits);
+        let is = |value: Value, bits: u64| kernel.constant(value) == Some(bits);
         let is_exact = !ty.element.storage().is_float();
-        match *op {
-            Op::Binary(op) if is_exact => {
+        match (op, args) {
+            (&Op::Binary(op), &[a, b]) if is_exact => {
                 use BinaryOp::*;
                 let (neutral, commutes) = match op {
                     Add | Or | Xor => (Some(0), true),
@@ -84,31 +84,31 @@ impl Peephole<'_> {
                     _ => (None, false),
                 };
                 match op {
-                    _ if neutral.is_some_and(|bits| is(1, bits)) => Some(args[0]),
-                    _ if commutes && neutral.is_some_and(|bits| is(0, bits)) => Some(args[1]),
-                    And | Or | Min | Max if args[0] == args[1] => Some(args[0]),
-                    Sub | Xor if args[0] == args[1] => Some(self.full(0, ty)),
+                    _ if neutral.is_some_and(|bits| is(b, bits)) => Some(a),
+                    _ if commutes && neutral.is_some_and(|bits| is(a, bits)) => Some(b),
+                    And | Or | Min | Max if a == b => Some(a),
+                    Sub | Xor if a == b => Some(self.full(0, ty)),
                     _ => None,
                 }
             }
-            Op::Unary(UnaryOp::Not) => operand_of(kernel, args[0], op),
-            Op::AddPtr if is(1, 0) => Some(args[0]),
-            Op::Select if is(0, 1) || args[1] == args[2] => Some(args[1]),
-            Op::Select if is(0, 0) => Some(args[2]),
-            Op::Cast(_) | Op::Bitcast if is_exact && kernel.ty(args[0]) == ty => Some(args[0]),
+            (Op::Unary(UnaryOp::Not), &[x]) => operand_of(kernel, x, op),
+            (Op::AddPtr, &[pointer, offset]) if is(offset, 0) => Some(pointer),
+            (Op::Select, &[condition, a, b]) if is(condition, 1) || a == b => Some(a),
+            (Op::Select, &[condition, _, b]) if is(condition, 0) => Some(b),
+            (Op::Cast(_) | Op::Bitcast, &[x]) if is_exact && kernel.ty(x) == ty => Some(x),
             // `where(c, 1, 0).to(int1)`, as many kernels write their masks.
-            Op::Cast(_) if ty.element.storage() == DType::Bool && !is(0, 0) => {
-                let choice = kernel.producer(args[0]).filter(|it| it.op == Op::Select)?;
-                let arms = [1, 2].map(|arm| kernel.constant(choice.args[arm]));
-                (arms == [Some(1), Some(0)] && kernel.ty(args[0]).element.storage().is_int())
-                    .then_some(choice.args[0])
+            (Op::Cast(_), &[x]) if ty.element.storage() == DType::Bool && !is(x, 0) => {
+                let choice = kernel.producer(x).filter(|it| it.op == Op::Select)?;
+                let arms = choice.sides().map(|arm| kernel.constant(arm));
+                (arms == [Some(1), Some(0)] && kernel.ty(x).element.storage().is_int())
+                    .then_some(choice.condition())
             }
             // Back ends look for a literal zero in `other` and in an accumulator.
-            Op::Cast(_) if is(0, 0) => Some(self.full(0, ty)),
-            Op::Bitcast if ty.element.number().is_some() => {
-                kernel.constant(args[0]).map(|bits| self.full(bits, ty))
+            (Op::Cast(_), &[x]) if is(x, 0) => Some(self.full(0, ty)),
+            (Op::Bitcast, &[x]) if ty.element.number().is_some() => {
+                kernel.constant(x).map(|bits| self.full(bits, ty))
             }
-            Op::Hint(..) => kernel.constant(args[0]).map(|_| args[0]),
+            (Op::Hint(..), &[x]) => kernel.constant(x).map(|_| x),
             _ => None,
         }
     }
@@ -139,9 +139,10 @@ impl Peephole<'_> {
     /// Simplifies an operation that only moves elements.
     fn movement(&mut self, op: &Op, args: &[Value], ty: &Type) -> Option<Value> {
         use Op::*;
-        let x = match op {
-            Broadcast | Reshape | Permute(_) | Slice { .. } | Gather { .. } => args[0],
-            Concat { .. } if args[0] == args[1] => args[0],
+        let x = match (op, args) {
+            (Broadcast | Reshape | Permute(_) | Slice { .. }, &[x]) => x,
+            (Gather { .. }, &[table, _]) => table,
+            (Concat { .. }, &[a, b]) if a == b => a,
             _ => return None,
         };
         let kernel = &self.out.kernel;

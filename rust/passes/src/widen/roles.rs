@@ -158,7 +158,7 @@ impl<'a> Roles<'a> {
         let kernel = self.kernel;
         let args = &inst.args[..];
         if let Op::For { .. } = inst.op {
-            self.add(kernel[inst.blocks[0]].params[0], Rule::Copies, &args[..3]);
+            self.add(kernel[inst.blocks[0]].params[0], Rule::Copies, &inst.bounds());
         }
         for slot in slots(kernel, inst) {
             let entering: Values = slot.initial.into_iter().chain(slot.yields).collect();
@@ -172,11 +172,12 @@ impl<'a> Roles<'a> {
                 (Rule::Picks, args)
             }
             Op::Binary(Div | Rem | Shr | And | Or | Xor) => (Rule::Cuts, args),
-            Op::Select => (Rule::Picks, &args[1..]),
+            Op::Select => (Rule::Picks, &inst.sides()[..]),
             Op::Broadcast | Op::Reshape | Op::Permute(_) | Op::Slice { .. } | Op::Concat { .. } => {
                 (Rule::Copies, args)
             }
-            Op::Hint(..) | Op::Gather { .. } => (Rule::Copies, &args[..1]),
+            Op::Hint(..) => (Rule::Copies, args),
+            Op::Gather { .. } => (Rule::Copies, &[inst.lookup().table][..]),
             Op::Cast(_) if self.dtype(inst.result()).bits() == 64 => (Rule::Copies, args),
             Op::Cast(_) => (Rule::Grows, args),
             Op::Reduce { .. } | Op::Scan { .. } => match combiner(kernel, inst) {
@@ -197,7 +198,7 @@ impl<'a> Roles<'a> {
                 Op::Compare(_) => pending.extend(&inst.args),
                 Op::For { .. } => {
                     self.needed[self.kernel[inst.blocks[0]].params[0].index()] = true;
-                    pending.extend(&inst.args[..3]);
+                    pending.extend(inst.bounds());
                 }
                 _ => {}
             }

@@ -56,7 +56,7 @@ impl Regrid<'_> {
             _ if self.is_stashed(id, value) => return self.stashed(id, value, None),
             Op::Permute(ref order) if order[..] == [1, 0] => {
                 return self
-                    .view(source[id].args[0], View { is_transposed: true, ..View::default() });
+                    .view(source[id].operand(), View { is_transposed: true, ..View::default() });
             }
             _ => {}
         }
@@ -79,9 +79,10 @@ impl Regrid<'_> {
         length: u32,
         sum: Value,
     ) -> Option<Value> {
-        let [a, b] = [0, 1].map(|side| {
+        let factors = dot.dot();
+        let [a, b] = [(0, factors.a), (1, factors.b)].map(|(side, factor)| {
             let view = view.of_operand(self.copier.source, dot, side)?;
-            self.view(dot.args[side], View { cut: Some((1 - side, length)), ..view })
+            self.view(factor, View { cut: Some((1 - side, length)), ..view })
         });
         let ty = self.copier.out.ty(sum).clone();
         Some(self.copier.out.value(dot.op.clone(), &[a?, b?, sum], ty))

@@ -303,7 +303,7 @@ fn are_padded_with_zeros(kernel: &Kernel, a: Value, b: Value) -> bool {
     let padding = |load| {
         let mut inst = kernel.producer(kernel.producer(load)?.as_access()?.value)?;
         while matches!(inst.op, Op::Broadcast | Op::Cast(_)) {
-            inst = kernel.producer(inst.args[0])?;
+            inst = kernel.producer(inst.operand())?;
         }
         (inst.op == Op::Const(0)).then_some(())
     };

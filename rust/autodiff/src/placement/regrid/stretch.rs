@@ -112,8 +112,8 @@ impl Stretch<'_> {
             }
             (Op::AddPtr | Op::Binary(BinaryOp::Add), &[a, b]) => a.checked_add(b),
             (Op::Binary(BinaryOp::Sub), &[a, b]) => a.checked_sub(b),
-            (Op::Binary(BinaryOp::Mul), &[a, 0]) => a.checked_mul(self.integer(inst.args[1])?),
-            (Op::Binary(BinaryOp::Mul), &[0, b]) => b.checked_mul(self.integer(inst.args[0])?),
+            (Op::Binary(BinaryOp::Mul), &[a, 0]) => a.checked_mul(self.integer(inst.sides()[1])?),
+            (Op::Binary(BinaryOp::Mul), &[0, b]) => b.checked_mul(self.integer(inst.sides()[0])?),
             (Op::Binary(BinaryOp::Div), _) if self.is_trip(inst) => Some(1),
             _ => None,
         }
@@ -127,10 +127,11 @@ impl Stretch<'_> {
     fn is_trip(&self, division: &InstData) -> bool {
         let block = self.structure.block_of(self.kernel, division.result());
         let it = self.structure.around(block).find_map(|inst| self.kernel.as_for(inst));
-        it.zip(self.kernel.producer(division.args[0])).is_some_and(|(it, distance)| {
+        let [dividend, divisor] = division.sides();
+        it.zip(self.kernel.producer(dividend)).is_some_and(|(it, distance)| {
             distance.op == Op::Binary(BinaryOp::Sub)
-                && distance.args[..] == [it.index, it.start]
-                && division.args[1] == it.step
+                && distance.sides() == [it.index, it.start]
+                && divisor == it.step
         })
     }
 }

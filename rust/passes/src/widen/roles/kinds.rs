@@ -70,7 +70,7 @@ impl Roles<'_> {
             (Op::Binary(BinaryOp::Shl | BinaryOp::Or), _) => latest.max(Kind::Data),
             // A bucket is as good a row as any.
             (Op::Binary(BinaryOp::And), _) => latest.min(Kind::Data),
-            (_, Rule::Cuts) => self.kind(inst.args[0]).min(Kind::Data),
+            (_, Rule::Cuts) => self.kind(inst.sides()[0]).min(Kind::Data),
             // Data that is made unsigned is wanted for its low bits.
             (Op::Cast(_), Rule::Grows)
                 if latest >= Kind::Data && self.dtype(node.value) == DType::U32 =>
