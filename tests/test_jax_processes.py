@@ -96,6 +96,31 @@ def test_a_symbolic_size_must_fit_its_parameter(platform):
         exported.call(np.zeros(128, "i")).block_until_ready()
 
 
+@pytest.mark.parametrize(
+    ("size", "last"),
+    [
+        (lambda n: n * n, 46340),
+        (lambda n: n**3 // 4096 % 1000, 1290),
+        (lambda n: jax.core.max_dim(n * 32768 - n // 2, 0), 65535),
+    ],
+)
+def test_a_symbolic_size_that_jax_would_wrap_is_an_error(platform, size, last):
+    @tc.jit
+    def store(value, out_ptr):
+        tl.store(out_ptr, value)
+
+    def f(x):
+        return tc.call(size(x.size), kernel=store, out_shape=jnp.int32(0), grid=1)
+
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("in"), jnp.int8)
+    stored = tc.export(jax.jit(f), platforms=[platform])(x).serialize()
+    exported = jax.export.deserialize(stored)
+    assert exported.call(np.zeros(last, "i1")) == size(last)
+    with pytest.raises(ValueError, match=r"Error refining shapes|overflows") as caught:
+        exported.call(np.zeros(2**17 + 8, "i1"))
+    assert "of kernel `store` overflows" in str(caught.getrepr(style="short"))
+
+
 def test_an_export_for_cuda_needs_no_gpu():
     exported = tc.export(jax.jit(model), platforms=["cuda"])(np.ones(5, np.float32), 1.0)
     assert exported.platforms == ("cuda",) and "@tilecall_tune(" in exported.mlir_module()

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import jax
 from jax._src import config, core, dispatch, effects
 from jax._src.array import ArrayImpl as ArrayImpl
-from jax._src.export import _export
+from jax._src.export import _export, shape_poly
 from jax._src.interpreters.mlir import lower_per_platform, lower_with_sharding_in_types
 from jax.core import ShapedArray
 from jax.extend.core import Effect, Primitive
@@ -19,7 +19,7 @@ from jax.interpreters import batching, mlir
 from jax.sharding import AxisType, ManualAxisType, NamedSharding, PartitionSpec
 
 from .. import _native
-from . import partitioning
+from . import overflow, partitioning
 from .custom_call import JAX_TRITON_TARGET, TARGETS, CustomCall, Declared, batched, without_lines
 from .sharding import mesh_of
 
@@ -185,7 +185,25 @@ def _lower(platform: str, context: Any, *operands: Any, call: CustomCall) -> Any
     return _with_typed_shardings(context, results, context.avals_out)
 
 
+def _assert_sizes_fit(context: Any, call: CustomCall) -> None:
+    """Has the program fail, once its shapes are known, where JAX would wrap a symbolic size."""
+    sizes = [size for aval in context.avals_in for size in aval.shape if overflow.is_compound(size)]
+
+    def check() -> tuple[()]:
+        for size in dict.fromkeys(sizes):
+            message = (
+                f"the symbolic size {size} of kernel `{call.name}` overflows the integers in which "
+                "JAX computes sizes; compute it in the kernel, or export with `jax_enable_x64`"
+            )
+            shape_poly.shape_assertion(overflow.fits(size), error_message=message)
+        return ()
+
+    if sizes:
+        mlir.lower_fun(check)(context.replace(avals_in=[], avals_out=[]))
+
+
 def _lower_for_each_platform(context: Any, *operands: Any, call: CustomCall) -> Any:
+    _assert_sizes_fit(context, call)
     rules: Any = {name: functools.partial(_lower, name) for name in ("cpu", "cuda")}
     # JAX 0.10 gives an uncached lowering a tuple here, and then needs a list.
     context = context.replace(avals_out=list(context.avals_out))
