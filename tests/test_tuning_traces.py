@@ -152,6 +152,58 @@ def test_winners_hook_takes_effect_once(front, arrays):
     assert out.tolist() == [201]
 
 
+def bump_columns(x, stride, WIDTH: tl.constexpr, B: tl.constexpr):
+    at = x + tl.program_id(0) * stride + tl.arange(0, WIDTH)
+    tl.store(at, tl.load(at) + 1)
+
+
+def test_undoing_a_hook_keeps_what_others_wrote_beside_a_view(front, arrays):
+    whole, calls = arrays.of(np.zeros((3, 4, 6), "f4")), []
+
+    def hook(args):
+        args["x"][...] += 10
+        whole[:, :, 3] += 1
+        whole[:, 1, 0] += 1
+        calls.append(None)
+
+    configs = [front.Config({"B": n}, pre_hook=hook) for n in (1, 2)]
+    front.autotune(configs, key=[])(front.jit(bump_columns))[(3,)](whole[:, ::2, :2], 24, 2)
+    expected = np.zeros((3, 4, 6))
+    expected[:, ::2, :2] = 10
+    expected[:, 0, :2] = 11
+    expected[:, :, 3] = expected[:, 1, 0] = len(calls)
+    assert len(calls) > 1 and whole.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("width", [2, 4], ids=["own", "gaps_too"])
+def test_do_bench_keeps_what_others_wrote_beside_a_view(arrays, width):
+    whole, seen = arrays.of(np.zeros((3, 6), "f4")), []
+
+    def do_bench(launch, quantiles):
+        launch(), launch()
+        whole[:, 5] += 1
+        seen.append(whole[:, :2].tolist())
+        return [1.0] * len(quantiles)
+
+    two_sizes(THEIRS, do_bench=do_bench)(THEIRS.jit(bump_columns))[(2,)](whole[:, :2], 6, width)
+    written = [1] * width + [0] * (5 - width) + [2]
+    assert whole.tolist() == [written, written, [0] * 5 + [2]]
+    assert seen == [[[2, 2], [2, 2], [0, 0]]] * 2
+
+
+def test_kernel_that_rereads_an_argument_through_a_table_has_no_trials(front, arrays):
+    @two_sizes(front)
+    @front.jit
+    def count(table, counter, out, B: tl.constexpr):
+        tl.store(counter, 1)
+        tl.debug_barrier()
+        tl.store(out + tl.load(tl.load(table).to(tl.pointer_type(tl.int32))), 7.0)
+
+    counter, out = arrays.of(np.full(1, 1 << 30, "i4")), arrays.of(np.zeros(2, "f4"))
+    count[(1,)](table_of(arrays, counter), counter, out)
+    assert (out.tolist(), was_timed()) == ([0, 7], False)
+
+
 def test_tuners_own_hooks_leave_no_trace():
     def spoil(args, reset_only=False, exception=None):
         args["unread"][:] += not reset_only

@@ -11,6 +11,7 @@ from typing import Any
 from . import _native, language
 from ._arrays.libraries import any_stream as any_stream
 from ._arrays.libraries import array_dtype as array_dtype
+from ._arrays.libraries import axes_of as axes_of
 from ._arrays.libraries import element_type as element_type
 from ._arrays.libraries import exported_stream as exported_stream
 from ._arrays.libraries import is_descriptor_class, library

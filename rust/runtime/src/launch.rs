@@ -7,6 +7,7 @@ use tilecall_ir::{DEFAULT_STAGES, DEFAULT_WARPS, Element, limits};
 use tilecall_passes::Waits;
 
 use crate::cuda::{Queue, Staging};
+use crate::tuner::Diversion;
 use crate::{Access, Arg, Backend, Buffer, Error, Program, cpu, interpret, kernels};
 
 /// How to compile and launch for a GPU.
@@ -98,6 +99,9 @@ impl<'a> Launch<'a> {
         self.check()?;
         // SAFETY: the caller vouches for the buffers and the stream.
         unsafe {
+            if let Some(diversion) = Diversion::of(self, backend) {
+                return diversion.run(self, backend);
+            }
             match backend {
                 Backend::Cuda(stream) => Queue::enter(stream)?.run(self),
                 Backend::CudaOnHost { device } => Staging::run(device, self),

@@ -84,9 +84,9 @@ pub use tilecall_formats::Digest;
 pub use tilecall_formats::winners::Winner;
 pub use tilecall_interp::{Event, Tile};
 pub use tuner::{
-    CandidateLaunch, Choice, Pinned, Search, Trial, Tuner, Tuning, device_name, epoch, has_pins,
-    load_all, load_winners, pin, recall_own_trials, record_own_trials, save_winners, time,
-    total_time, tune, tunings, undoing, unpin_all, with_buffers_kept,
+    CandidateLaunch, Choice, Elements, Pinned, Search, Trial, Tuner, Tuning, device_name, epoch,
+    has_pins, load_all, load_winners, pin, recall_own_trials, record_own_trials, save_winners,
+    time, total_time, tune, tunings, undoing, unpin_all, with_elements_kept, with_gaps_untouched,
 };
 pub use warnings::collect_warnings;
 

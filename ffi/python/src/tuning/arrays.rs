@@ -4,7 +4,9 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use tilecall_ir::DType;
-use tilecall_runtime::{Backend, Buffer, Stream, pinned_on, with_buffers_kept};
+use tilecall_runtime::{
+    Backend, Buffer, Elements, Stream, pinned_on, with_elements_kept, with_gaps_untouched,
+};
 
 use crate::boundary::Object;
 use crate::boundary::errors::from_runtime;
@@ -80,11 +82,29 @@ fn host_backend() -> PyResult<u32> {
     })
 }
 
-/// Does `work`, and then undoes what it wrote to the arrays.
+/// Does `work`, and then undoes what it wrote to the arrays' elements.
 pub fn with_arrays_kept<T>(
     named: &Bound<'_, PyDict>,
     work: impl FnOnce() -> PyResult<T>,
 ) -> PyResult<T> {
+    let (arrays, backend) = locate(named)?;
+    // SAFETY: the caller holds the arrays, which are where the back end works, and the stream is their
+    // library's current one.
+    unsafe { with_elements_kept(&arrays, backend, work) }.map_err(from_runtime)?
+}
+
+/// Does `work`, whose launches write nothing between the arrays' elements.
+pub fn with_gaps_kept<T>(
+    named: &Bound<'_, PyDict>,
+    work: impl FnOnce() -> PyResult<T>,
+) -> PyResult<T> {
+    let (arrays, backend) = locate(named)?;
+    // SAFETY: as in `with_arrays_kept`.
+    unsafe { with_gaps_untouched(&arrays, backend, work) }.map_err(from_runtime)?
+}
+
+/// The arrays that a launch can reach, and a back end that works where they are.
+fn locate(named: &Bound<'_, PyDict>) -> PyResult<(Vec<Elements>, Backend)> {
     let (mut buffers, mut stream) = (Vec::new(), None);
     walk_all(named, |part| {
         let Some((array, library, (_, buffer, place))) = part.array() else { return Ok(()) };
@@ -93,19 +113,21 @@ pub fn with_arrays_kept<T>(
                 Order::of(array, library)?.map(|it| it.stream(array.py(), device)).transpose()?;
             stream = Some(Stream { handle: handle.unwrap_or(0), device: Some(device) });
         }
-        buffers.extend((!buffer.is_empty()).then_some((buffer, place)));
+        if !buffer.is_empty() {
+            buffers.push((buffer, place, arrays::axes_of_bytes(array, library)?));
+        }
         Ok(())
     })?;
-    let reached = |(buffer, place)| match (stream.and_then(|it| it.device), place) {
+    let reached = |buffer, place| match (stream.and_then(|it| it.device), place) {
         (Some(device), Place::Host) => pinned_on(device, buffer),
         (device, Place::Gpu(own)) => (device == Some(own)).then_some(buffer),
         (None, Place::Host) => Some(buffer),
     };
-    let buffers = Vec::from_iter(buffers.into_iter().filter_map(reached));
-    // SAFETY: the caller holds the arrays, which are where the back end works, and the stream is their
-    // library's current one.
-    unsafe { with_buffers_kept(&buffers, stream.map_or(Backend::Interpret, Backend::Cuda), work) }
-        .map_err(from_runtime)?
+    let arrays = buffers.into_iter().filter_map(|(buffer, place, axes)| {
+        let buffer = reached(buffer, place)?;
+        Some(axes.map_or(Elements::dense(buffer), |axes| Elements::strided(buffer, 1, &axes)))
+    });
+    Ok((arrays.collect(), stream.map_or(Backend::Interpret, Backend::Cuda)))
 }
 
 /// Does `work`, and then undoes what it did to the descriptors' fields.

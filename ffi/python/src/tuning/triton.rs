@@ -9,7 +9,7 @@ use pyo3::types::{PyDict, PyFloat, PyList};
 use tilecall_runtime::policy::{self, Passing, Rules};
 use tilecall_runtime::{CandidateLaunch, Search, Trial, recall_own_trials, record_own_trials};
 
-use super::arrays::{with_arrays_kept, with_descriptors_kept};
+use super::arrays::{with_arrays_kept, with_descriptors_kept, with_gaps_kept};
 use super::field::{Field, is_unfit};
 use super::front::{Launching, Pruners, keywords_of};
 use crate::boundary::Object;
@@ -91,6 +91,7 @@ pub fn choose<'py>(
             Field::new(&front, front.key(tuner, &[])?, (configs.clone(), Vec::new()), prepare)?;
         Choosing { tuner, configs: &configs, field }.choose(bench.as_ref())
     };
+    let choose = || if bench.is_some() { with_gaps_kept(named, choose) } else { choose() };
     if has_hooks {
         with_arrays_kept(named, || with_descriptors_kept(named, choose))
     } else {

@@ -45,6 +45,18 @@ pub fn read(array: &Bound<'_, PyAny>, library: Library) -> PyResult<(DType, Memo
     Ok((dtype, read_memory(array, dtype)?))
 }
 
+/// The lengths and strides of an array's bytes. A wrapper may not tell.
+pub fn axes_of_bytes(
+    array: &Bound<'_, PyAny>,
+    library: Library,
+) -> PyResult<Option<Vec<(u64, i64)>>> {
+    if matches!(library, Library::Exported) && !array.hasattr("__cuda_array_interface__")? {
+        let ((dtype, ..), axes) = dlpack::read_exported(array)?;
+        return Ok(Some([axes, vec![(dtype.bytes().into(), 1)]].concat()));
+    }
+    helpers(array.py())?.call_method1("axes_of", (array,))?.extract()
+}
+
 fn dtype_of(array: &Bound<'_, PyAny>) -> PyResult<DType> {
     element_type(&array.getattr(intern!(array.py(), "dtype"))?)
 }
@@ -186,7 +198,7 @@ fn cupy(array: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Memory> {
 fn exported(array: &Bound<'_, PyAny>) -> PyResult<(DType, Memory)> {
     let py = array.py();
     let Some(interface) = array.getattr_opt(intern!(py, "__cuda_array_interface__"))? else {
-        let (dtype, buffer, place) = dlpack::read_exported(array)?;
+        let ((dtype, buffer, place), _) = dlpack::read_exported(array)?;
         return Ok((dtype, Memory::Real(buffer, place)));
     };
     let found = helpers(py)?.call_method1("read_cuda_interface", (interface,))?;

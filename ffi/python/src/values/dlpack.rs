@@ -108,7 +108,9 @@ pub fn read_torch(tensor: &Bound<'_, PyAny>) -> Option<Array> {
 }
 
 /// An array's own memory. On a GPU, its library orders its work before the default stream's.
-pub fn read_exported(array: &Bound<'_, PyAny>) -> PyResult<Array> {
+///
+/// It comes with the length of each axis, and its stride in bytes.
+pub fn read_exported(array: &Bound<'_, PyAny>) -> PyResult<(Array, Vec<(u64, i64)>)> {
     let (py, too_old) = (array.py(), || PyTypeError::new_err("it does not support DLPack 1"));
     let request = PyDict::new(py);
     request.set_item("max_version", (MAJOR_VERSION, 0))?;
@@ -142,11 +144,16 @@ pub fn read_exported(array: &Bound<'_, PyAny>) -> PyResult<Array> {
         PyValueError::new_err(format!("kernels do not run on DLPack's device type {kind}"))
     })?;
     let access = if flags & READ_ONLY != 0 { Access::ReadOnly } else { Access::ReadWrite };
-    let buffer = match strides {
-        Some(strides) => view.extent(dtype, shape, strides, access),
-        None => view.extent(dtype, &[shape.iter().product()], &[1], access),
-    };
-    Ok((dtype, buffer, place))
+    let flat = [shape.iter().product()];
+    let (shape, strides) = strides.map_or((&flat[..], &[1][..]), |strides| (shape, strides));
+    let buffer = view.extent(dtype, shape, strides, access);
+    Ok(((dtype, buffer, place), axes(dtype, shape, strides).collect()))
+}
+
+#[inline(always)]
+fn axes(dtype: DType, shape: &[i64], strides: &[i64]) -> impl Iterator<Item = (u64, i64)> {
+    let bytes = dtype.bytes().into();
+    shape.iter().zip(strides).map(move |(&n, stride)| (n as u64, stride.saturating_mul(bytes)))
 }
 
 impl Tensor {
@@ -159,10 +166,8 @@ impl Tensor {
 
     #[inline(always)]
     fn extent(&self, dtype: DType, shape: &[i64], strides: &[i64], access: Access) -> Buffer {
-        let bytes = dtype.bytes();
-        let axis = |(&n, stride): (&i64, &i64)| (n as u64, stride.saturating_mul(bytes.into()));
         let address = self.data as u64 + self.byte_offset;
-        Buffer::strided(address, bytes.into(), shape.iter().zip(strides).map(axis), access)
+        Buffer::strided(address, dtype.bytes().into(), axes(dtype, shape, strides), access)
     }
 
     fn place(&self) -> Option<Place> {

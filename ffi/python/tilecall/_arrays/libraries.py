@@ -185,6 +185,22 @@ def read_cuda_interface(interface: Mapping[str, Any]) -> tuple[str, int, bool, l
     return name, address or 0, bool(is_read_only), list(zip(shape, strides, strict=True))
 
 
+def axes_of(array: Any) -> list[tuple[int, int]] | None:
+    """The lengths and strides of the array's bytes, unless it is a wrapper that hides them."""
+    if hasattr(array, "data_ptr"):
+        tensor = array if hasattr(array, "stride") else owner(array)
+        needed = ("shape", "stride", "element_size")
+        if not all(hasattr(tensor, it) for it in needed) or tensor.data_ptr() != array.data_ptr():
+            return None
+        size = tensor.element_size()
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        return [(length, stride * size) for length, stride in axes] + [(size, 1)]
+    if hasattr(array, "__cuda_array_interface__"):
+        interface = array.__cuda_array_interface__
+        return read_cuda_interface(interface)[3] + [(int(interface["typestr"][2:]), 1)]
+    return [*zip(array.shape, array.strides, strict=True), (array.itemsize, 1)]
+
+
 def exported_stream(array: Any) -> int | None:
     """The `CUstream` that an exported array's work is on, if any. DLPack's is the default one."""
     interface = getattr(array, "__cuda_array_interface__", {"stream": _DEFAULT_STREAM})

@@ -27,6 +27,32 @@ pub type CUstream = *mut c_void;
 #[repr(C, align(128))]
 pub struct CUtensorMap(pub [u64; 16]);
 
+/// One side of a [`Copy2D`].
+#[derive(Default)]
+#[repr(C)]
+pub struct Side {
+    pub x_bytes: usize,
+    pub y: usize,
+    /// A `CUmemorytype`.
+    pub memory: u32,
+    pub host: usize,
+    pub device: u64,
+    pub array: usize,
+    pub pitch: usize,
+}
+
+pub const HOST_MEMORY: u32 = 1;
+pub const DEVICE_MEMORY: u32 = 2;
+
+/// A `CUDA_MEMCPY2D`.
+#[repr(C)]
+pub struct Copy2D {
+    pub from: Side,
+    pub to: Side,
+    pub width_bytes: usize,
+    pub height: usize,
+}
+
 macro_rules! entry_points {
     ($($name:ident($($param:ty),*);)*) => {
         /// An entry is `None` if the driver is too old to have it.
@@ -80,6 +106,7 @@ entry_points! {
     cuMemAllocAsync(*mut u64, usize, CUstream);
     cuMemFree_v2(u64);
     cuMemFreeAsync(u64, CUstream);
+    cuMemcpy2DAsync_v2(*const Copy2D, CUstream);
     cuMemcpyDtoDAsync_v2(u64, u64, usize, CUstream);
     cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, CUstream);
     cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, CUstream);

@@ -26,7 +26,7 @@ pub use device::{
 pub(crate) use driver::Relaxed;
 pub(crate) use function::Loaded;
 pub(crate) use memory::Memory;
-pub(crate) use queue::{Event, Queue};
+pub(crate) use queue::{Event, Queue, Source};
 pub use recording::Recordings;
 pub(crate) use retired::Executing;
 pub use shortcuts::Shortcuts;

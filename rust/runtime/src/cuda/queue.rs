@@ -10,8 +10,8 @@ use tilecall_codegen::LaunchParam;
 use tilecall_codegen::ResourceUsage;
 
 use super::api::{
-    COOPERATIVE_LAUNCH_TOO_LARGE, CUevent, CUstream, CUtensorMap, INVALID_CLUSTER_SIZE,
-    LAUNCH_OUT_OF_RESOURCES,
+    COOPERATIVE_LAUNCH_TOO_LARGE, CUevent, CUstream, CUtensorMap, Copy2D, DEVICE_MEMORY,
+    HOST_MEMORY, INVALID_CLUSTER_SIZE, LAUNCH_OUT_OF_RESOURCES, Side,
 };
 use super::context::{self, Context, Current};
 use super::device::DeviceInfo;
@@ -22,7 +22,7 @@ use super::scratch::Scratch;
 use super::tensor_map;
 use crate::kernels::GpuCode;
 use crate::parts::{Part, parts, tensor_maps};
-use crate::tuner::foreign;
+use crate::tuner::{Rows, foreign};
 use crate::{Error, Launch, Stream, kernels};
 
 /// A live stream, whose context is current on this thread for as long as this exists.
@@ -272,6 +272,50 @@ impl Queue {
         // SAFETY: the stream is alive, and the caller vouches for the memory.
         unsafe { cu!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream)) }
     }
+
+    /// Copies rows that lie as far apart in the source as they do in `to`. It waits for a copy from
+    /// the host.
+    ///
+    /// # Safety
+    /// The rows must be device memory, and the source must have as many and not overlap them.
+    pub(crate) unsafe fn copy_rows(&self, from: Source, to: Rows) -> Result<(), Error> {
+        /// Of every GPU, as `CU_DEVICE_ATTRIBUTE_MAX_PITCH` gives it.
+        const MOST_PITCH: u64 = i32::MAX as u64;
+        let (width_bytes, pitch) = (to.bytes as usize, to.pitch as usize);
+        if to.count == 1 || to.pitch > MOST_PITCH {
+            return to.starts().try_for_each(|start| {
+                let offset = start - to.start;
+                // SAFETY: the caller vouches for both.
+                unsafe {
+                    match from {
+                        Source::Gpu(address) => self.copy(address + offset, start, width_bytes),
+                        Source::Host(all) => {
+                            self.upload(&all[offset as usize..][..width_bytes], start)
+                        }
+                    }
+                }
+            });
+        }
+        let on_gpu = |device| Side { memory: DEVICE_MEMORY, device, pitch, ..Side::default() };
+        let source = match from {
+            Source::Gpu(address) => on_gpu(address),
+            Source::Host(all) => {
+                Side { memory: HOST_MEMORY, host: all.as_ptr() as usize, ..on_gpu(0) }
+            }
+        };
+        let copy =
+            Copy2D { from: source, to: on_gpu(to.start), width_bytes, height: to.count as usize };
+        // SAFETY: the stream is alive, and the caller vouches for the memory.
+        unsafe { cu!(cuMemcpy2DAsync_v2(&copy, self.stream)) }?;
+        if let Source::Host(_) = from { self.wait() } else { Ok(()) }
+    }
+}
+
+/// Where a copy's first byte is.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Gpu(u64),
+    Host(&'a [u8]),
 }
 
 /// # Safety

@@ -28,6 +28,21 @@ const MOST_FLUSHES: u32 = 128;
 /// memory, and must not fault here.
 const MARGIN_BYTES: u64 = 64 << 10;
 
+/// Room for a copy of some GPU memory.
+pub struct Workspace<'a> {
+    /// An aligned address in `_memory`.
+    pub base: u64,
+    _memory: Memory<'a>,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn new(queue: &'a Queue, layout: &Layout) -> Result<Self, Error> {
+        let bytes = (layout.bytes + 2 * MARGIN_BYTES) as usize;
+        let memory = Memory::new(queue, bytes).map_err(|error| explain(error, bytes))?;
+        Ok(Self { base: memory.address + MARGIN_BYTES, _memory: memory })
+    }
+}
+
 pub struct DeviceBench<'a> {
     queue: &'a Queue,
     launches: &'a [Launch<'a>],
@@ -52,9 +67,8 @@ impl DeviceBench<'_> {
     ) -> Result<T, Error> {
         // Nothing here keeps a kernel from writing to an input.
         let layout = &Layout::of_written(launches, |access| access != Access::ReadOnly);
-        let bytes = (layout.bytes + 2 * MARGIN_BYTES) as usize;
-        let copy = Memory::new(queue, bytes).map_err(|error| explain(error, bytes))?;
-        let base = copy.address + MARGIN_BYTES;
+        let copy = Workspace::new(queue, layout)?;
+        let base = copy.base;
         let moved = Vec::from_iter(launches.iter().map(|launch| layout.relocate(launch, base)));
         let launches = &Vec::from_iter(moved.iter().zip(launches).map(|(it, own)| it.launch(own)));
         let flush_bytes = LEAST_FLUSH_BYTES.max(2 * queue.context.device.l2_bytes as usize);

@@ -111,9 +111,18 @@ pub fn predicated<T>(
                 launch.args.iter().copied().chain([Arg::Scalar(0)]).collect();
             work(&Launch { program, args: &args, ..*launch })
         }
-        TrialForm::None => Err(Error::Resources {
-            kernel: launch.program.name().to_owned(),
-            reason: "a trial of it would leave traces through addresses of its own making".into(),
-        }),
+        TrialForm::None => Err(no_trial(launch)),
+    }
+}
+
+/// Fails if the launch could go astray on a copy of its arguments.
+pub fn refuse_a_copy(launch: &Launch) -> Result<(), Error> {
+    if launch.program.needs_its_own_arguments() { Err(no_trial(launch)) } else { Ok(()) }
+}
+
+fn no_trial(launch: &Launch) -> Error {
+    Error::Resources {
+        kernel: launch.program.name().to_owned(),
+        reason: "a trial of it would leave traces through addresses of its own making".into(),
     }
 }

@@ -7,60 +7,24 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::foreign::Journal;
+use super::foreign::{Journal, refuse_a_copy};
 use super::race::{Bench, within};
-use crate::args::covered;
 use crate::relocation::{ALIGNMENT, Layout};
 use crate::{Access, Backend, Buffer, Error, Launch};
 
-/// A copy of the memory that some launches may write.
+/// Room for a copy of some memory.
 pub struct HostCopy {
-    layout: Layout,
     /// An aligned address in `_memory`.
-    base: u64,
+    pub base: u64,
     _memory: Vec<u8>,
 }
 
 impl HostCopy {
-    /// # Safety
-    /// As for [`Launch::run`], for each launch, while the copy lives.
-    pub unsafe fn new(launches: &[Launch]) -> Result<Self, Error> {
-        let layout = Layout::of_written(launches, Access::is_writable);
+    pub fn room_for(layout: &Layout) -> Result<Self, Error> {
         let mut memory = reserve((layout.bytes + ALIGNMENT) as usize)?;
         let base = (memory.as_mut_ptr() as u64).next_multiple_of(ALIGNMENT);
-        let copy = Self { layout, base, _memory: memory };
-        copy.refresh();
-        Ok(copy)
+        Ok(Self { base, _memory: memory })
     }
-
-    /// Each piece's original, its copy and its length.
-    fn pieces(&self) -> impl Iterator<Item = (*mut u8, *mut u8, usize)> {
-        self.layout.pieces.iter().map(|(Range { start, end }, offset)| {
-            (*start as *mut u8, (self.base + offset) as *mut u8, (end - start) as usize)
-        })
-    }
-
-    fn refresh(&self) {
-        for (original, copy, bytes) in self.pieces() {
-            // SAFETY: the caller of `new` vouched for the originals, and the layout fits the memory.
-            unsafe { copy.copy_from_nonoverlapping(original, bytes) };
-        }
-    }
-
-    /// Writes the copy over those of the originals that the launches may write.
-    pub fn put_back(&self, launches: &[Launch]) {
-        for range in covered(written(launches)) {
-            let copy = self.base + self.layout.offset_of(range.start).expect("a copied buffer");
-            let bytes = (range.end - range.start) as usize;
-            // SAFETY: the caller of `new` vouched that these are writable.
-            unsafe { (range.start as *mut u8).copy_from_nonoverlapping(copy as *const u8, bytes) };
-        }
-    }
-}
-
-/// These back ends refuse a write to any other buffer.
-fn written<'a>(launches: &[Launch<'a>]) -> impl Iterator<Item = &'a Buffer> {
-    launches.iter().flat_map(|launch| launch.written()).filter(|it| it.access.is_writable())
 }
 
 pub fn reserve(bytes: usize) -> Result<Vec<u8>, Error> {
@@ -80,8 +44,7 @@ pub struct HostBench<'a> {
 }
 
 impl HostBench<'_> {
-    /// Does `work` on a bench for these launches. Their buffers are as they were once it has
-    /// restored them.
+    /// Does `work` on a bench for these launches. It never writes their buffers.
     ///
     /// # Safety
     /// As for [`Launch::run`], for each launch.
@@ -91,21 +54,21 @@ impl HostBench<'_> {
         journal: &Journal,
         work: impl FnOnce(&dyn Bench) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        // SAFETY: the caller vouches for the launches.
-        let copy = unsafe { HostCopy::new(launches) }?;
-        if launches.iter().any(|launch| launch.program.needs_its_own_arguments()) {
-            let reset = &|| {
-                journal.put_back();
-                copy.put_back(launches);
-            };
-            return work(&HostBench { launches, backend, reset });
-        }
-        let moved: Vec<_> = launches.iter().map(|it| copy.layout.relocate(it, copy.base)).collect();
+        launches.iter().try_for_each(refuse_a_copy)?;
+        // These back ends refuse a write to any other buffer.
+        let layout = Layout::of_written(launches, Access::is_writable);
+        let copy = HostCopy::room_for(&layout)?;
+        let moved: Vec<_> = launches.iter().map(|it| layout.relocate(it, copy.base)).collect();
         let launches: Vec<_> = moved.iter().zip(launches).map(|(it, own)| it.launch(own)).collect();
         let reset = &|| {
             journal.put_back();
-            copy.refresh();
+            for (Range { start, end }, offset) in &layout.pieces {
+                let to = (copy.base + offset) as *mut u8;
+                // SAFETY: the caller vouches for the originals, and the layout fits the copy.
+                unsafe { to.copy_from_nonoverlapping(*start as *const u8, (end - start) as usize) };
+            }
         };
+        reset();
         work(&HostBench { launches: &launches, backend, reset })
     }
 }

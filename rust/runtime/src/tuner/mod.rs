@@ -6,7 +6,9 @@
 mod choice;
 mod compare;
 mod device;
+mod elements;
 pub(crate) mod foreign;
+mod gaps;
 mod host;
 mod pins;
 mod progress;
@@ -25,7 +27,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub(crate) use self::choice::Place;
 pub use self::choice::{Choice, epoch};
 use self::device::DeviceBench;
+pub use self::elements::Elements;
+pub(crate) use self::elements::Rows;
 use self::foreign::Trials;
+pub(crate) use self::gaps::Diversion;
+pub use self::gaps::with_gaps_untouched;
 use self::host::HostBench;
 pub use self::pins::{Pinned, has_pins, pin, unpin_all};
 pub(crate) use self::pins::{find_among, has_key};
@@ -38,7 +44,7 @@ pub use self::results::tunings;
 pub use self::search::{CandidateLaunch, Search};
 pub(crate) use self::site::Site;
 pub use self::site::device_name;
-pub use self::snapshot::with_buffers_kept;
+pub use self::snapshot::with_elements_kept;
 pub use self::trial::{recall_own_trials, record_own_trials, time, total_time, undoing};
 pub(crate) use self::winners_file::all_winners;
 pub use self::winners_file::{load_winners, save_winners};
@@ -142,9 +148,11 @@ impl Tuner {
             if let Some(known) = results.recall()? {
                 return Ok(known);
             }
-            let has_no_trial = |it: &Launch| matches!(it.program.trial_form(), TrialForm::None);
-            if site.queue.is_some()
-                && launches.iter().any(has_no_trial)
+            let has_no_trial = |it: &Launch| match site.queue {
+                Some(_) => matches!(it.program.trial_form(), TrialForm::None),
+                None => it.program.needs_its_own_arguments(),
+            };
+            if launches.iter().any(has_no_trial)
                 && let Some(first) = loaded.iter().position(Result::is_ok)
             {
                 tracing::warn!(kernel = search.kernel(), "trials would leave traces, so none ran");

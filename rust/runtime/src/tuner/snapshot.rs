@@ -2,27 +2,28 @@
 
 use std::ops::Range;
 
+use super::elements::Elements;
 use super::host::reserve;
 use crate::args::covered;
-use crate::cuda::{Memory, Queue, Relaxed};
-use crate::{Backend, Buffer, Error};
+use crate::cuda::{Memory, Queue, Relaxed, Source};
+use crate::{Backend, Error};
 
-/// Does `work`, and then puts back what the writable buffers held.
+/// Does `work`, and then puts back what the elements of the writable arrays held.
 ///
 /// # Safety
-/// Until `work` returns the stream must be alive, and the buffers usable as their access says: on
+/// Until `work` returns the stream must be alive, and the arrays usable as their access says: on
 /// the GPU if the back end is `Cuda`, and otherwise on the host.
-pub unsafe fn with_buffers_kept<T>(
-    buffers: &[Buffer],
+pub unsafe fn with_elements_kept<T>(
+    arrays: &[Elements],
     backend: Backend,
     work: impl FnOnce() -> T,
 ) -> Result<T, Error> {
-    let ranges = covered(buffers.iter().filter(|buffer| buffer.access.is_writable()));
-    // SAFETY: the caller vouches for the stream and the buffers.
+    let arrays = Vec::from_iter(arrays.iter().filter(|it| it.buffer.access.is_writable()));
+    // SAFETY: the caller vouches for the stream and the arrays.
     unsafe {
         match backend {
-            Backend::Cuda(stream) => on_gpu(&Queue::enter(stream)?, ranges, work),
-            _ => on_host(ranges, work),
+            Backend::Cuda(stream) => on_gpu(&Queue::enter(stream)?, &arrays, work),
+            _ => on_host(&arrays, work),
         }
     }
 }
@@ -34,11 +35,19 @@ enum Saved<'a> {
     OnHost(Vec<u8>),
 }
 
+fn extents(arrays: &[&Elements]) -> Vec<Range<u64>> {
+    covered(arrays.iter().map(|array| &array.buffer))
+}
+
+fn within<'a>(arrays: &[&'a Elements], range: &Range<u64>) -> impl Iterator<Item = &'a Elements> {
+    arrays.iter().copied().filter(|it| !it.buffer.is_empty() && range.contains(&it.buffer.start))
+}
+
 /// # Safety
-/// The ranges must be memory that the queue's GPU can write.
+/// The arrays must be memory that the queue's GPU can write.
 pub(super) unsafe fn on_gpu<T>(
     queue: &Queue,
-    mut ranges: Vec<Range<u64>>,
+    arrays: &[&Elements],
     work: impl FnOnce() -> T,
 ) -> Result<T, Error> {
     // No trial runs under capture, and the graph must not hold these copies.
@@ -47,56 +56,79 @@ pub(super) unsafe fn on_gpu<T>(
     }
     let _relaxed = Relaxed::new()?;
     let mut saved = Vec::new();
+    let mut ranges = extents(arrays);
     ranges.sort_by_key(|range| range.end - range.start);
-    for Range { start, end } in ranges {
-        let bytes = (end - start) as usize;
+    for range in ranges {
+        let bytes = (range.end - range.start) as usize;
         let copy = if let Ok(copy) = Memory::new(queue, bytes) {
             // SAFETY: the caller vouches for the range, and the copy is new.
-            unsafe { queue.copy(start, copy.address, bytes) }?;
+            unsafe { queue.copy(range.start, copy.address, bytes) }?;
             Saved::OnGpu(copy)
         } else {
             let mut copy = reserve(bytes)?;
             copy.resize(bytes, 0);
             // SAFETY: the caller vouches for the range.
-            unsafe { queue.download(start, &mut copy) }?;
+            unsafe { queue.download(range.start, &mut copy) }?;
             Saved::OnHost(copy)
         };
-        saved.push((start, copy));
+        saved.push((range, copy));
     }
     let result = work();
-    for (address, copy) in &saved {
-        match copy {
-            // SAFETY: as above.
-            Saved::OnGpu(copy) => unsafe { queue.copy(copy.address, *address, copy.bytes) }?,
-            // SAFETY: as above.
-            Saved::OnHost(copy) => unsafe { queue.upload(copy, *address) }?,
+    for (range, copy) in &saved {
+        for rows in within(arrays, range).flat_map(Elements::rows) {
+            let offset = rows.start - range.start;
+            let from = match copy {
+                Saved::OnGpu(copy) => Source::Gpu(copy.address + offset),
+                Saved::OnHost(copy) => Source::Host(&copy[offset as usize..]),
+            };
+            // SAFETY: as above, and the copy holds the whole range.
+            unsafe { queue.copy_rows(from, rows) }?;
         }
     }
     Ok(result)
 }
 
 /// # Safety
-/// The ranges must be readable, and writable wherever `work` changes them.
-unsafe fn on_host<T>(ranges: Vec<Range<u64>>, work: impl FnOnce() -> T) -> Result<T, Error> {
-    /// What has not changed is not written, since it may be a mapped file.
-    const CHUNK: usize = 64;
-    // SAFETY: the caller vouches for the ranges, and no slice outlives a statement.
-    let bytes =
-        |start: u64, length| unsafe { std::slice::from_raw_parts(start as *const u8, length) };
+/// The arrays' extents must be readable, and their elements writable wherever `work` changes them.
+pub(super) unsafe fn on_host<T>(
+    arrays: &[&Elements],
+    work: impl FnOnce() -> T,
+) -> Result<T, Error> {
     let mut saved = Vec::new();
-    for Range { start, end } in ranges {
-        let mut copy = reserve((end - start) as usize)?;
-        copy.extend(bytes(start, (end - start) as usize));
-        saved.push((start, copy));
+    for range in extents(arrays) {
+        let bytes = (range.end - range.start) as usize;
+        let mut copy = reserve(bytes)?;
+        // SAFETY: the caller vouches for the range.
+        copy.extend(unsafe { std::slice::from_raw_parts(range.start as *const u8, bytes) });
+        saved.push((range, copy));
     }
     let result = work();
-    for (start, copy) in &saved {
-        for (address, old) in (*start..).step_by(CHUNK).zip(copy.chunks(CHUNK)) {
-            if bytes(address, old.len()) != old {
-                // SAFETY: the caller vouches for what has changed.
-                unsafe { (address as *mut u8).copy_from_nonoverlapping(old.as_ptr(), old.len()) };
+    for (range, copy) in &saved {
+        // SAFETY: as above, and the copy holds the whole range.
+        within(arrays, range).for_each(|it| unsafe { put_back(it, copy.as_ptr(), range.start) });
+    }
+    Ok(result)
+}
+
+/// Gives a host array the elements of `copy`, which stands for the memory from `original` on.
+///
+/// # Safety
+/// The copy must hold the array's extent, and the elements must be writable wherever they differ.
+pub(super) unsafe fn put_back(array: &Elements, copy: *const u8, original: u64) {
+    /// What has not changed is not written, since it may be a mapped file.
+    const CHUNK: usize = 64;
+    for rows in array.rows() {
+        for start in rows.starts() {
+            // SAFETY: the caller vouches for both, and no slice of the array outlives a statement.
+            unsafe {
+                let old = copy.add((start - original) as usize);
+                let old = std::slice::from_raw_parts(old, rows.bytes as usize);
+                for (address, old) in (start..).step_by(CHUNK).zip(old.chunks(CHUNK)) {
+                    if std::slice::from_raw_parts(address as *const u8, old.len()) != old {
+                        (address as *mut u8).copy_from_nonoverlapping(old.as_ptr(), old.len());
+                    }
+                }
             }
         }
     }
-    Ok(result)
 }

@@ -4,13 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::foreign::Trials;
-use super::host::HostCopy;
 use super::progress::Progress;
 use super::race::{Bench, race, time_unless_stopped};
 use super::results::Results;
 use super::site::Site;
-use super::{snapshot, with_bench};
-use crate::args::covered;
+use super::{gaps, snapshot, with_bench};
 use crate::threads::lock;
 use crate::{Access, Backend, CandidateLaunch, Error, Launch, Search, Trial, Tuning};
 
@@ -102,21 +100,23 @@ pub unsafe fn undoing<T>(
     backend: Backend,
     work: impl FnOnce() -> T,
 ) -> Result<T, Error> {
-    let launches = [launch];
+    let written = gaps::written_by(&launch, backend);
     let trials = Trials::begin();
     // SAFETY: the caller vouches for the stream and the buffers, which are on the host unless the
     // back end is `Cuda`.
     unsafe {
         if let (Some(queue), Backend::Cuda(_)) = (open_for_trial(&launch, backend)?.queue, backend)
         {
-            let written = launch.written().filter(|buffer| buffer.access != Access::ReadOnly);
-            return snapshot::on_gpu(&queue, covered(written), work);
+            let written = written.iter().filter(|it| it.buffer.access != Access::ReadOnly);
+            return snapshot::on_gpu(&queue, &Vec::from_iter(written), work);
         }
-        let copy = HostCopy::new(&launches)?;
-        let result = work();
-        trials.journal.put_back();
-        copy.put_back(&launches);
-        Ok(result)
+        let written = Vec::from_iter(written.iter().filter(|it| it.buffer.access.is_writable()));
+        // The journal may hold bytes that a trial had written to an argument, so it goes first.
+        snapshot::on_host(&written, || {
+            let result = work();
+            trials.journal.put_back();
+            result
+        })
     }
 }
 

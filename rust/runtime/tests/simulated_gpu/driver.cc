@@ -265,6 +265,27 @@ int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, Stream* stre
 int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, Stream* stream) {
   return Queue(stream, [=] { memcpy(Device(to, bytes), Device(from, bytes), bytes); });
 }
+struct Copy2D {
+  struct {
+    size_t x, y;
+    int memory;
+    const char* host;
+    uint64_t device, array;
+    size_t pitch;
+  } from, to;
+  size_t width, height;
+};
+int cuMemcpy2DAsync_v2(const Copy2D* copy, Stream* stream) {
+  REQUIRE(copy->width <= copy->from.pitch && copy->width <= copy->to.pitch);
+  return Queue(stream, [it = *copy] {
+    for (size_t row = 0; row < it.height; ++row) {
+      size_t offset = row * it.from.pitch;
+      const void* from = it.from.host + offset;
+      if (!it.from.host) from = Device(it.from.device + offset, it.width);
+      memcpy(Device(it.to.device + row * it.to.pitch, it.width), from, it.width);
+    }
+  });
+}
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, Stream* stream) {
   return Queue(stream, [=] { memcpy(Device(to, bytes), from, bytes); });
 }

@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering::Relaxed};
 
-use tilecall_runtime::{Arg, CandidateLaunch, interruptible, with_buffers_kept};
+use tilecall_runtime::{
+    Arg, Buffer, CandidateLaunch, Elements, interruptible, with_elements_kept, with_gaps_untouched,
+};
 
 use crate::common::{Arrays, accumulate, launch};
 use crate::rig::{Gpu, take_turn, with_memory_full};
@@ -49,9 +51,47 @@ fn a_hooks_writes_are_undone_on_a_gpu_that_has_no_room_for_a_copy() {
         gpu.wait();
         arrays.download()
     };
+    let dense = arrays.buffers.map(Elements::dense);
     // SAFETY: the buffers are on that GPU, and are never freed.
-    let seen =
-        with_memory_full(|| unsafe { with_buffers_kept(&arrays.buffers, gpu.backend(), hook) });
+    let seen = with_memory_full(|| unsafe { with_elements_kept(&dense, gpu.backend(), hook) });
     gpu.wait();
     assert_eq!([seen.unwrap(), arrays.download()], [Arrays::after(5), Arrays::before()]);
+}
+
+#[test]
+fn only_a_views_own_elements_are_put_back() {
+    let _turn = take_turn();
+    let gpu = Gpu::new(0);
+    let program = accumulate(4);
+    for is_full in [false, true] {
+        let arrays = gpu.upload(&Arrays::before());
+        let even = [Elements::strided(arrays.buffers[1], 4, &[(5, 8)])];
+        let write_all = || run(launch(&program, 3, &arrays.args), gpu.backend()).unwrap();
+        // SAFETY: the buffers are on that GPU, and are never freed.
+        let kept = || unsafe { with_elements_kept(&even, gpu.backend(), write_all) }.unwrap();
+        if is_full {
+            with_memory_full(kept)
+        } else {
+            kept()
+        }
+        gpu.wait();
+        let of = |at: usize| [Arrays::before(), Arrays::after(5)][at % 2].y[at];
+        assert_eq!(arrays.download().y[..10], std::array::from_fn::<_, 10, _>(of));
+    }
+}
+
+#[test]
+fn a_users_trial_writes_only_a_views_own_elements() {
+    let _turn = take_turn();
+    let gpu = Gpu::new(0);
+    let program = accumulate(4);
+    let arrays = gpu.upload(&Arrays::before());
+    let odd = Buffer { address: arrays.buffers[1].address + 4, ..arrays.buffers[1] };
+    let odd = [Elements::strided(odd, 4, &[(5, 8)])];
+    let write_all = || run(launch(&program, 3, &arrays.args), gpu.backend()).unwrap();
+    // SAFETY: the buffers are on that GPU, and are never freed.
+    unsafe { with_gaps_untouched(&odd, gpu.backend(), write_all) }.unwrap();
+    gpu.wait();
+    let of = |at: usize| [Arrays::before(), Arrays::after(5)][at % 2].y[at];
+    assert_eq!(arrays.download().y[..10], std::array::from_fn::<_, 10, _>(of));
 }
