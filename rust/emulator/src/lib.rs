@@ -37,12 +37,14 @@
 //! # Where it departs from the manual
 //!
 //! - The lanes of a warp must meet at the *same* barrier, shuffle or vote instruction.
-//! - A warp may exit instead of reaching a `bar.sync` of the whole block only in a module that has
-//!   mbarriers, counted barriers or `setmaxnreg`.
+//! - A warp may exit instead of reaching a `bar.sync` of the whole block, or the cluster's barrier, only
+//!   in a module that has mbarriers, counted barriers, `setmaxnreg` or a `barrier.cluster` without
+//!   `.aligned`. Its exit releases nothing.
 //! - Recursion, a descriptor's base offset and a box whose rows are narrower than its swizzle are
-//!   refused. So is any access to another block's shared memory but `st` and `st.async`, and
-//!   an `st.async` after its mbarrier's first phase.
-//! - Only `barrier.cluster` orders the blocks of a cluster, and every warp must arrive at it.
+//!   refused. So is any access to another block's shared memory but `st`, `st.async`,
+//!   `mbarrier.arrive` and a multicast tensor copy, and an `st.async` after its mbarrier's first phase.
+//! - Only `barrier.cluster` orders ordinary accesses between the blocks of a cluster. An mbarrier
+//!   orders another block's arrivals and multicast copies, whatever scopes are named.
 //! - A bulk store may not be clipped within 16 bytes, because an H100 writes all of them.
 //! - A `wgmma.wait_group` finishes only its own warp's reads, so each warp must release a buffer.
 //! - A copy that signals an mbarrier also releases what its thread did before it.

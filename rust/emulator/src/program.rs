@@ -64,6 +64,8 @@ pub struct Program {
     pub capability: u32,
     /// Whether it has instructions with which warps take different roles.
     pub has_roles: bool,
+    /// Whether it has instructions that can signal another block's mbarrier, but for `st.async`.
+    pub signals_peers: bool,
     pub code: Vec<Instruction>,
     /// The position in `code` of each label.
     pub labels: Vec<u32>,
@@ -162,6 +164,13 @@ pub enum Op {
     },
     MbarrierInitFence,
     Mbarrier(Address, MbarrierAction),
+    /// At an mbarrier of any block of the cluster. Nothing reads `state`.
+    ArriveInCluster {
+        address: Address,
+        count: Reg,
+        bytes: Reg,
+        state: Reg,
+    },
     CopyTensor(Box<TensorCopy>),
     PrefetchTensorMap(Address),
     BulkCommit,
@@ -205,8 +214,11 @@ pub enum Op {
     Barrier(Barrier),
     ClusterArrive {
         releases: bool,
+        aligned: bool,
     },
-    ClusterWait,
+    ClusterWait {
+        aligned: bool,
+    },
     WarpSync {
         members: Reg,
     },
@@ -295,6 +307,8 @@ pub struct TensorCopy {
     pub shared: Address,
     /// Present for a copy to shared memory, and absent for one from it.
     pub mbarrier: Option<Address>,
+    /// The mask of the blocks that get the box and the signal, each at the same addresses.
+    pub multicast: Option<Reg>,
 }
 
 #[derive(Clone, Copy)]

@@ -6,17 +6,18 @@ use crate::program::{Op, PEER_SHIFT, Spread};
 use crate::types::Type;
 
 impl Decoder<'_, '_> {
-    /// What follows `barrier.cluster`. Only the form that whole warps execute is known.
+    /// What follows `barrier.cluster`.
     pub(super) fn cluster_barrier(&mut self) -> Result<()> {
         self.needs(true, 90)?;
-        self.require_all(&["aligned"])?;
+        let aligned = self.take("aligned");
         let op = if self.require_any(&["arrive", "wait"])? == "arrive" {
             Op::ClusterArrive {
                 releases: self.take_any(&["release", "relaxed"]) != Some("relaxed"),
+                aligned,
             }
         } else {
             self.take("acquire");
-            Op::ClusterWait
+            Op::ClusterWait { aligned }
         };
         self.emit(op);
         Ok(())

@@ -22,8 +22,13 @@ impl Decoder<'_, '_> {
     pub(super) fn mbarrier(&mut self) -> Result<()> {
         let names = ["init", "inval", "arrive", "expect_tx", "test_wait", "try_wait"];
         let name = self.take_any(&names).ok_or(UNKNOWN)?;
+        let in_cluster = name == "arrive" && self.take("shared::cluster");
+        if in_cluster && !matches!(self.peek(), Some(Operand::Name("_"))) {
+            return Err("an arrival in `.shared::cluster` returns no state: expected `_`".into());
+        }
         let space = self.mbarrier_space()?;
-        self.needs(matches!(name, "expect_tx" | "try_wait"), 90)?;
+        let space = if in_cluster { Space::Shared } else { space };
+        self.needs(in_cluster || matches!(name, "expect_tx" | "try_wait"), 90)?;
         let returns = matches!(name, "arrive" | "test_wait" | "try_wait");
         let dst = if returns { self.destination()? } else { self.temporary() };
         let address = self.address(space)?;
@@ -42,6 +47,10 @@ impl Decoder<'_, '_> {
                     bytes = self.source(Type::B32)?;
                 } else if self.peek().is_some() {
                     count = self.source(Type::B32)?;
+                }
+                if in_cluster {
+                    self.emit(Op::ArriveInCluster { address, count, bytes, state: dst });
+                    return Ok(());
                 }
                 MbarrierAction::Arrive { state: dst, count, bytes }
             }
@@ -80,9 +89,10 @@ impl Decoder<'_, '_> {
     fn tensor_copy(&mut self) -> Result<TensorCopy> {
         let rank = self.require_any(&["1d", "2d", "3d", "4d", "5d"])?;
         self.take("tile");
-        // Without clusters, a block's own shared memory is all of its cluster's.
         let spaces = ["global", "shared::cta", "shared::cluster"];
-        let loads = match (self.require_any(&spaces)?, self.require_any(&spaces)?) {
+        let (to, from) = (self.require_any(&spaces)?, self.require_any(&spaces)?);
+        let multicasts = to == "shared::cluster" && self.take("multicast::cluster");
+        let loads = match (to, from) {
             ("shared::cta" | "shared::cluster", "global") => true,
             ("global", "shared::cta") => false,
             _ => return Err("there is no copy between these spaces".into()),
@@ -105,6 +115,7 @@ impl Decoder<'_, '_> {
             coordinates,
             shared: target.unwrap_or(last),
             mbarrier: loads.then_some(last),
+            multicast: multicasts.then(|| self.source(Type::Bits(16))).transpose()?,
         })
     }
 

@@ -65,6 +65,10 @@ impl Barriers {
         self.ready() >> warp & 1 == 1
     }
 
+    pub fn all_exited(&self) -> bool {
+        self.alive == 0
+    }
+
     pub fn note_wait(&mut self, warp: usize, pc: u32, awaited: Awaited) {
         self.awaited[warp] = Some((pc, awaited));
     }
@@ -125,8 +129,8 @@ impl Barriers {
             .fold(stop, |stop, warp| stop.related("waiting", self.held_at[warp], Some(32 * warp)))
     }
 
-    /// Checks, once no warp can run, that all have exited.
-    pub fn check_finished(&self, mbarriers: &Mbarriers) -> Result<()> {
+    /// Checks, once no warp can run, that none waits for a phase or for registers.
+    pub fn check_awake(&self, mbarriers: &Mbarriers) -> Result<()> {
         let mut sleepers: Vec<_> =
             ones(self.asleep).filter_map(|warp| Some((warp, self.awaited[warp]?))).collect();
         sleepers.dedup_by_key(|(_, (pc, _))| *pc);
@@ -144,6 +148,11 @@ impl Barriers {
                 },
             )));
         }
+        Ok(())
+    }
+
+    /// Checks, once no warp can run, that none waits at a barrier.
+    pub fn check_finished(&self) -> Result<()> {
         let mut gatherings = self.gatherings.iter().enumerate();
         let stuck = gatherings.find_map(|(id, gathering)| {
             gathering.as_ref().filter(|it| it.waiting != 0).map(|gathering| (id, gathering))

@@ -5,12 +5,13 @@
 
 use super::cell::Cell;
 use super::history::Who;
+use super::mbarrier::Effect;
 use super::memory::{Data, Place, Request};
 use super::step::Step;
 use super::stop::{Result, Stop};
-use crate::FaultKind::{BadOperand, Misaligned, Unfinished, Uninitialized};
+use crate::FaultKind::{BadOperand, Misaligned, OutOfBounds, Unfinished, Uninitialized};
 use crate::lanes::ones;
-use crate::program::{Address, Space, TensorCopy};
+use crate::program::{Address, Reg, Space, TensorCopy};
 use crate::tensor_map::{Tiling, swizzled};
 
 /// Sixteen bytes of a box.
@@ -129,7 +130,10 @@ impl Step<'_, '_> {
             }
             let pieces = pieces(&tiling, &corner, start);
             match copy.mbarrier {
-                Some(mbarrier) => self.load_box(who, pieces, mbarrier)?,
+                Some(mbarrier) => {
+                    let blocks = self.receivers(copy.multicast, lane)?;
+                    self.load_box(who, pieces, mbarrier, blocks)?;
+                }
                 None if corner.iter().any(|&index| index < 0) => {
                     let message = format!("a box that is stored cannot start at {corner:?}");
                     return Err(Stop::new(BadOperand, message).lane(lane));
@@ -140,17 +144,35 @@ impl Step<'_, '_> {
         Ok(())
     }
 
+    /// The mask of the blocks that a load writes to.
+    fn receivers(&self, multicast: Option<Reg>, lane: usize) -> Result<u32> {
+        let Some(mask) = multicast else { return Ok(1 << self.block.rank()) };
+        let mask = self.warp.registers.read_defined(mask, 1 << lane, 16, "the mask of blocks")?;
+        let (mask, blocks) = (u32::from(mask[lane] as u16), self.block.cluster_blocks());
+        if mask == 0 || mask >> blocks != 0 {
+            let message = format!("the cluster has {blocks} blocks, and the mask is {mask:#b}");
+            return Err(Stop::new(OutOfBounds, message).lane(lane));
+        }
+        Ok(mask)
+    }
+
     fn load_box(
         &mut self,
         who: Who,
         pieces: impl Iterator<Item = Piece>,
         mbarrier: Address,
+        blocks: u32,
     ) -> Result<()> {
         let lane = who.lane;
         let address = self.addresses(mbarrier, 1 << lane)?[lane];
-        let mbarrier = self.find_mbarrier(mbarrier, address, lane)?;
-        let phase = self.phase_for_bulk_copy(mbarrier, lane)?;
-        let mut bytes = 0;
+        let peers = blocks & !(1 << self.block.rank());
+        let (mbarrier, phase) = if peers == blocks {
+            (self.mbarrier_place(mbarrier, address, lane)?, None)
+        } else {
+            let mbarrier = self.find_mbarrier(mbarrier, address, lane)?;
+            (mbarrier, Some(self.phase_for_bulk_copy(mbarrier, lane)?))
+        };
+        let mut copied = Vec::new();
         for Piece { shared, global, inside } in pieces {
             let mut data = Data::default();
             if inside > 0 {
@@ -159,18 +181,23 @@ impl Step<'_, '_> {
                 self.block.check_read(who, from, inside, |cell, actor| {
                     cell.begin_borrow(actor)?;
                     cell.check_fenced(actor, true)?;
-                    cell.end_borrow(actor, Some(phase))
+                    cell.end_borrow(actor, phase)
                 })?;
                 data = self.block.memory.read(from, inside);
             }
             let to = self.locate(Request::write(Space::Shared, 16), shared, lane)?;
-            self.block.check_write(who, to, 16, data, |cell, actor, _| {
-                cell.begin_bulk_copy(actor, false).and_then(|()| cell.end_copy_with(phase))
-            })?;
-            self.block.memory.write(to, 16, data);
-            bytes += 16;
+            if let Some(phase) = phase {
+                self.block.check_write(who, to, 16, data, |cell, actor, _| {
+                    cell.begin_bulk_copy(actor, false).and_then(|()| cell.end_copy_with(phase))
+                })?;
+                self.block.memory.write(to, 16, data);
+            }
+            copied.push((to, data));
         }
-        self.signal_bulk_copy(mbarrier, lane, bytes)
+        for peer in ones(peers) {
+            self.signal_peer(lane, peer, mbarrier, Effect::Copy(copied.clone()))?;
+        }
+        phase.map_or(Ok(()), |_| self.signal_bulk_copy(mbarrier, lane, 16 * copied.len()))
     }
 
     fn store_box(&mut self, who: Who, pieces: impl Iterator<Item = Piece>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Vector clocks over the warps of a block.
+//! Vector clocks over the warps of a block, and of the other blocks of its cluster.
 
 /// For each warp, the time before which its accesses are covered.
 ///
@@ -48,16 +48,36 @@ pub fn raise(times: &mut [u32; 32], to: &[u32; 32]) {
     times.iter_mut().zip(to).for_each(|(time, &other)| *time = other.max(*time));
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Clock {
     pub visible: Frontier,
     /// What has also passed a proxy fence for shared memory, and one for global memory.
     pub fenced: [Frontier; 2],
+    /// By rank, the same for the other blocks' warps, in those blocks' own times.
+    peers: Vec<Clock>,
 }
 
 impl Clock {
     pub fn join(&mut self, other: &Self) {
         self.visible.join(&other.visible);
         self.fenced.iter_mut().zip(&other.fenced).for_each(|(ours, theirs)| ours.join(theirs));
+        self.peers.resize_with(self.peers.len().max(other.peers.len()), Self::default);
+        self.peers.iter_mut().zip(&other.peers).for_each(|(ours, theirs)| ours.join(theirs));
+    }
+
+    /// Notes that all which is visible to `seen` has passed a proxy fence for these spaces.
+    pub fn fence(&mut self, seen: &Self, spaces: [bool; 2]) {
+        let frontiers = self.fenced.iter_mut().zip(spaces);
+        frontiers.filter(|(_, fences)| *fences).for_each(|(it, _)| it.join(&seen.visible));
+        self.peers.iter_mut().zip(&seen.peers).for_each(|(ours, seen)| ours.fence(seen, spaces));
+    }
+
+    /// This clock of the block of rank `from`, as another block, `to`, keeps it.
+    pub fn moved(mut self, from: usize, to: usize) -> Self {
+        let mut peers = std::mem::take(&mut self.peers);
+        peers.resize_with(peers.len().max(from.max(to) + 1), Self::default);
+        let theirs = std::mem::take(&mut peers[to]);
+        peers[from] = self;
+        Self { peers, ..theirs }
     }
 }

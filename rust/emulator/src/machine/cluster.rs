@@ -1,8 +1,9 @@
 //! The blocks of a cluster: their barrier, stores to each other's shared memory, and their races.
 //!
-//! Each block keeps its own history, which knows nothing of the others. Between blocks only the
-//! cluster's barrier gives order, but for the bytes of an `st.async` itself, so no vector clock is needed: an access is stamped with the first
-//! phase that its warp arrives at afterwards, and precedes the warps that have acquired that phase.
+//! Each block keeps its own history, which knows nothing of the others. Only the cluster's barrier
+//! orders ordinary accesses between blocks, so they need no vector clock: an access is stamped with
+//! the first phase that its warp arrives at afterwards, and precedes the warps that have acquired
+//! that phase. Signals to another block's mbarriers do carry clocks (`mbarrier/remote.rs`).
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -13,6 +14,7 @@ use smallvec::SmallVec;
 use super::Block;
 use super::clock::Clock;
 use super::history::Who;
+use super::mbarrier::{Effect, Message};
 use super::memory::{Data, Place, Request};
 use super::order::Stamp;
 use super::step::Step;
@@ -27,6 +29,15 @@ struct Progress {
     waited: u32,
     /// The latest phase that it has waited for, and that every warp released.
     acquired: u32,
+}
+
+/// A warp's block, and the phases of the barrier that the warp has been through.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    pub rank: usize,
+    pub arrived: u32,
+    pub waited: u32,
+    pub acquired: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -45,9 +56,15 @@ struct Touch {
     phase: u32,
 }
 
-/// A store on its way to a block.
+/// What is on its way to a block.
 #[derive(Clone)]
-struct Posted {
+enum Posted {
+    Store(Store),
+    Signal(Box<Message>),
+}
+
+#[derive(Clone)]
+struct Store {
     place: Place,
     length: usize,
     data: Data,
@@ -60,9 +77,13 @@ pub struct Cluster {
     /// By rank, and then by warp.
     progress: Vec<Vec<Progress>>,
     phases: Vec<Phase>,
+    /// For each warp whose exit stands for its later arrivals, the last phase that it arrived at.
+    exits: Vec<u32>,
+    /// What each block's warps have released, in even and in odd phases.
+    released: Vec<[Clock; 2]>,
     /// By the block whose shared memory it is, if any, and the number of the 16 bytes.
     history: FxHashMap<(Option<usize>, u64), SmallVec<[Touch; 1]>>,
-    /// For each block, what others have stored to it since it last ran.
+    /// For each block, what others have sent it since it last ran.
     posted: Vec<Vec<Posted>>,
     /// For each block, the store to it that has the latest phase.
     last_posted: Vec<Option<Touch>>,
@@ -74,8 +95,6 @@ pub struct Member {
     rank: usize,
     /// The warps that wait at the barrier.
     waiting: u32,
-    /// What the block's own warps have released, in even and in odd phases.
-    released: Box<[Clock; 2]>,
 }
 
 impl Cluster {
@@ -83,39 +102,43 @@ impl Cluster {
         let cluster = Rc::new(RefCell::new(Self {
             progress: vec![vec![Progress::default(); warps]; blocks],
             phases: Vec::new(),
+            exits: Vec::new(),
+            released: vec![<_>::default(); blocks],
             history: FxHashMap::default(),
             posted: vec![Vec::new(); blocks],
             last_posted: vec![None; blocks],
         }));
-        let member = move |rank| Member {
-            cluster: cluster.clone(),
-            rank,
-            waiting: 0,
-            released: <_>::default(),
-        };
+        let member = move |rank| Member { cluster: cluster.clone(), rank, waiting: 0 };
         (0..blocks).map(member)
     }
 
     fn is_complete(&self, phase: u32) -> bool {
-        self.phases[phase as usize - 1].arrivals == self.progress.len() * self.progress[0].len()
+        let excused = self.exits.iter().filter(|&&arrived| arrived < phase).count();
+        self.phases[phase as usize - 1].arrivals + excused
+            == self.progress.len() * self.progress[0].len()
     }
 
-    /// Checks an access to the memory of `owner` against those of the other blocks, or of all if it
-    /// `is_async`. A write that `repeats` stores what is there already.
+    /// An exit counts as an arrival, but releases nothing.
+    fn was_released(&self, touch: &Touch) -> bool {
+        self.progress[touch.rank][touch.who.warp].arrived >= touch.phase
+    }
+
+    /// Checks an access to the memory of `owner` against the earlier ones that `concerns` picks.
+    /// A write that `repeats` stores what is there already.
     fn check(
         &self,
         owner: Option<usize>,
         place: Place,
         new: Touch,
         repeats: bool,
-        is_async: bool,
+        concerns: impl Fn(&Touch) -> bool,
     ) -> Result<()> {
         let acquired = self.progress[new.rank][new.who.warp].acquired;
         let Some(touches) = self.history.get(&(owner, place.address / 16)) else { return Ok(()) };
         let races = |old: &&Touch| {
-            (is_async || old.rank != new.rank)
+            concerns(old)
                 && old.bytes & new.bytes != 0
-                && old.phase > acquired
+                && (old.phase > acquired || !self.was_released(old))
                 && (if old.writes { !repeats } else { new.writes })
                 && !(old.who.strong && new.who.strong)
         };
@@ -141,7 +164,7 @@ impl Cluster {
         new: Touch,
         repeats: bool,
     ) -> Result<()> {
-        self.check(owner, place, new, repeats, false)?;
+        self.check(owner, place, new, repeats, |old| old.rank != new.rank)?;
         let touches = self.history.entry((owner, place.address / 16)).or_default();
         let kind = |it: &Touch| (it.rank, it.writes, it.who.strong);
         touches.retain(|old| {
@@ -179,17 +202,38 @@ impl Block<'_> {
         member.cluster.borrow_mut().touch(owner, place, touch, repeats)
     }
 
+    pub fn rank(&self) -> usize {
+        self.member.as_ref().map_or(0, |member| member.rank)
+    }
+
+    pub fn cluster_blocks(&self) -> usize {
+        self.member.as_ref().map_or(1, |member| member.cluster.borrow().progress.len())
+    }
+
+    pub fn standing(&self, warp: usize) -> Standing {
+        let Some(Member { cluster, rank, .. }) = &self.member else { return Standing::default() };
+        let Progress { arrived, waited, acquired } = cluster.borrow().progress[*rank][warp];
+        Standing { rank: *rank, arrived, waited, acquired }
+    }
+
+    /// Notes a warp's exit. Where warps have no roles, one that misses the barrier is a mistake.
+    pub fn leave_cluster(&mut self, warp: usize) {
+        if let Some(member) = self.member.as_ref().filter(|_| self.program.has_roles) {
+            let arrived = self.standing(warp).arrived;
+            member.cluster.borrow_mut().exits.push(arrived);
+        }
+    }
+
     /// The phase of the cluster's barrier that a warp arrives at next.
     pub fn next_cluster_phase(&self, warp: usize) -> Option<u32> {
-        self.member.as_ref().map(|it| it.cluster.borrow().progress[it.rank][warp].arrived + 1)
+        self.member.as_ref().map(|_| self.standing(warp).arrived + 1)
     }
 
     pub fn has_waited(&self, warp: usize, phase: u32) -> bool {
-        let waited = |it: &Member| it.cluster.borrow().progress[it.rank][warp].waited;
-        self.member.as_ref().is_some_and(|member| waited(member) >= phase)
+        self.standing(warp).waited >= phase
     }
 
-    fn deliver(&mut self, Posted { place, length, data, counted }: Posted) -> Result<()> {
+    fn deliver(&mut self, Store { place, length, data, counted }: Store) -> Result<()> {
         self.memory.write(place, length, data);
         let Some((mbarrier, by, waited)) = counted else { return Ok(()) };
         let phase =
@@ -202,7 +246,10 @@ impl Block<'_> {
     pub fn catch_up(&mut self) -> Result<()> {
         let take = |it: &Member| std::mem::take(&mut it.cluster.borrow_mut().posted[it.rank]);
         for posted in self.member.as_ref().map(take).unwrap_or_default() {
-            self.deliver(posted)?;
+            match posted {
+                Posted::Store(store) => self.deliver(store)?,
+                Posted::Signal(message) => self.receive(*message)?,
+            }
         }
         let Some(member) = &mut self.member else { return Ok(()) };
         let cluster = member.cluster.borrow();
@@ -258,7 +305,7 @@ impl Step<'_, '_> {
         cluster.phases[number - 1].arrivals += 1;
         cluster.phases[number - 1].releases &= releases;
         if releases {
-            member.released[number % 2].join(&self.block.order.publish(warp));
+            cluster.released[member.rank][number % 2].join(&self.block.order.publish(warp));
         }
         Ok(())
     }
@@ -281,7 +328,14 @@ impl Step<'_, '_> {
         let acquired =
             if cluster.phases[arrived as usize - 1].releases { arrived } else { acquired };
         cluster.progress[member.rank][warp] = Progress { arrived, waited: arrived, acquired };
-        self.block.order.receive(warp, &member.released[arrived as usize % 2]);
+        for (rank, released) in cluster.released.iter().enumerate() {
+            let released = &released[arrived as usize % 2];
+            if rank == member.rank {
+                self.block.order.receive(warp, released);
+            } else if self.block.program.signals_peers {
+                self.block.order.receive(warp, &released.clone().moved(rank, member.rank));
+            }
+        }
         Ok(true)
     }
 
@@ -292,8 +346,7 @@ impl Step<'_, '_> {
         address: u64,
         lane: usize,
     ) -> Result<(Place, Option<usize>)> {
-        let (own, blocks) = (self.block.member.as_ref())
-            .map_or((0, 1), |it| (it.rank, it.cluster.borrow().progress.len()));
+        let (own, blocks) = (self.block.rank(), self.block.cluster_blocks());
         let rank = ((address as u32 >> PEER_SHIFT) as usize).checked_sub(1).unwrap_or(own);
         if rank >= blocks {
             let message = format!("the cluster has {blocks} blocks, and none of rank {rank}");
@@ -322,10 +375,36 @@ impl Step<'_, '_> {
             (self.who(lane, false), self.block.member.as_ref().ok_or_else(needs_cluster)?);
         let (touch, target) = (member.stamp(who, place, length, true), peer.unwrap_or(member.rank));
         let cluster = &mut *member.cluster.borrow_mut();
-        cluster.check(Some(target), place, touch, false, true)?;
+        cluster.check(Some(target), place, touch, false, |_| true)?;
         let waited = cluster.progress[member.rank][who.warp].waited;
         let counted = Some((mbarrier, who.actor(&self.block.order).stamp, waited));
-        cluster.posted[target].push(Posted { place, length, data, counted });
+        cluster.posted[target].push(Posted::Store(Store { place, length, data, counted }));
+        Ok(())
+    }
+
+    /// Signals an mbarrier of another block, and releases to it what `lane` has done and seen.
+    pub fn signal_peer(
+        &mut self,
+        lane: usize,
+        peer: usize,
+        mbarrier: Place,
+        effect: Effect,
+    ) -> Result<()> {
+        let (who, sender) = (self.who(lane, false), self.block.standing(self.warp.index));
+        let by = who.actor(&self.block.order).stamp;
+        let clock = self.block.order.release(who.warp, 1 << lane, self.warp.present);
+        let clock = clock.moved(sender.rank, peer);
+        let member = self.block.member.as_ref().expect("a block with a peer is in a cluster");
+        if let Effect::Copy(pieces) = &effect {
+            // The peer's history has its own accesses. Only stores from other blocks are here.
+            for &(place, _) in pieces {
+                let touch = member.stamp(who, place, 16, true);
+                let is_foreign = |old: &Touch| old.rank != peer;
+                member.cluster.borrow().check(Some(peer), place, touch, false, is_foreign)?;
+            }
+        }
+        let message = Message { by, sender, clock, mbarrier, effect };
+        member.cluster.borrow_mut().posted[peer].push(Posted::Signal(Box::new(message)));
         Ok(())
     }
 
@@ -348,7 +427,7 @@ impl Step<'_, '_> {
             return Err(Stop::new(Race, message).lane(lane));
         }
         cluster.touch(Some(peer), place, touch, false)?;
-        cluster.posted[peer].push(Posted { place, length, data, counted: None });
+        cluster.posted[peer].push(Posted::Store(Store { place, length, data, counted: None }));
         let last = &mut cluster.last_posted[peer];
         *last = last.filter(|last| last.phase >= touch.phase).or(Some(touch));
         Ok(())

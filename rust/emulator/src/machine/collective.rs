@@ -15,8 +15,10 @@ impl Step<'_, '_> {
             Op::WarpSync { members }
             | Op::Reduce { members, .. }
             | Op::Shuffle(Shuffle { members, .. }) => self.members(*members)?,
-            Op::Barrier(Barrier { aligned: false, .. }) => self.warp.live,
-            Op::Barrier(_) | Op::ClusterArrive { .. } | Op::ClusterWait => self.warp.present,
+            Op::Barrier(Barrier { aligned: false, .. })
+            | Op::ClusterArrive { aligned: false, .. }
+            | Op::ClusterWait { aligned: false } => self.warp.live,
+            Op::Barrier(_) | Op::ClusterArrive { .. } | Op::ClusterWait { .. } => self.warp.present,
             Op::LoadMatrix(_)
             | Op::StoreMatrix(_)
             | Op::Mma(_)

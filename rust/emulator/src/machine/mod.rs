@@ -127,12 +127,23 @@ fn run_cluster(machines: &mut [Machine<'_>]) -> std::result::Result<(), (usize, 
         machines.iter_mut().zip(members).for_each(|(it, member)| it.block.member = Some(member));
     }
     let steps = |machines: &[Machine<'_>]| machines.iter().map(|it| it.block.steps).sum::<u64>();
-    let mut before = None;
-    while before.replace(steps(machines)) != Some(steps(machines)) {
+    loop {
+        let before = steps(machines);
         ranks.iter().try_for_each(|&rank| machines[rank].run_warps().map_err(|it| (rank, it)))?;
         if ranks.len() == 1 {
             break;
         }
+        // Waits time out only when no block can run.
+        if steps(machines) == before {
+            let woken = machines.iter_mut().map(|it| usize::from(it.block.barriers.time_out()));
+            if woken.sum::<usize>() == 0 {
+                break;
+            }
+        }
+    }
+    // A warp that sleeps for good is the cause of whatever else is left undone, in any block.
+    for (rank, Machine { block, .. }) in machines.iter().enumerate() {
+        block.barriers.check_awake(&block.mbarriers).map_err(|stop| (rank, stop))?;
     }
     (machines.iter().enumerate())
         .try_for_each(|(rank, machine)| machine.check_finished().map_err(|stop| (rank, stop)))
@@ -222,7 +233,8 @@ impl<'a> Machine<'a> {
     fn check_finished(&self) -> Result<()> {
         let block = &self.block;
         block.check_cluster_finished()?;
-        block.barriers.check_finished(&block.mbarriers)?;
+        block.barriers.check_finished()?;
+        block.check_visits_ended()?;
         block.products.check_finished()?;
         block.pool.check_finished()?;
         block.bulk_stores.check_finished()?;

@@ -103,7 +103,7 @@ struct Witnesses {
 }
 
 /// What a release hands to whoever acquires it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Release {
     clock: Clock,
     /// The latest releasing thread, for an acquirer in the same warp.
@@ -122,10 +122,28 @@ struct View {
     observed: Option<Release>,
 }
 
+/// A thread of another block, with what it knows of this one.
+pub struct Visitor {
+    stamp: Stamp,
+    view: View,
+}
+
+impl Visitor {
+    pub fn new(stamp: Stamp, clock: Clock) -> Self {
+        Self { stamp, view: View { clock, ..View::default() } }
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.view.clock
+    }
+}
+
 /// A thread, or a whole warp, about to access memory.
 #[derive(Clone, Copy)]
 pub struct Actor<'a> {
     pub stamp: Stamp,
+    /// Its warp of this block. A visitor's is out of range.
+    warp: usize,
     view: &'a View,
     phases: &'a [Witnesses],
 }
@@ -135,7 +153,7 @@ impl Actor<'_> {
     pub fn follows(self, earlier: Stamp) -> bool {
         let lanes = if earlier.is_whole_warp() { u32::MAX } else { 1 << earlier.lane() };
         self.view.clock.visible.covered(earlier.time, earlier.warp(), lanes) != 0
-            || earlier.warp() == self.stamp.warp()
+            || earlier.warp() == self.warp
                 && (earlier.is_whole_warp()
                     || !self.stamp.is_whole_warp()
                         && (earlier.lane() == self.stamp.lane()
@@ -146,7 +164,7 @@ impl Actor<'_> {
     #[inline]
     pub fn follows_lanes(self, time: u32, warp: usize, lanes: u32) -> u32 {
         let covered = self.view.clock.visible.covered(time, warp, lanes);
-        if covered == lanes || warp != self.stamp.warp() || self.stamp.is_whole_warp() {
+        if covered == lanes || warp != self.warp || self.stamp.is_whole_warp() {
             return covered;
         }
         let synchronised = &self.view.lanes[self.stamp.lane()];
@@ -171,7 +189,7 @@ impl Actor<'_> {
     pub fn has_seen(self, phase: Phase) -> bool {
         let Witnesses { lanes, waits } = &self.phases[phase.index()];
         let own = if self.stamp.is_whole_warp() { u32::MAX } else { 1 << self.stamp.lane() };
-        lanes[self.stamp.warp()] & own == own
+        lanes.get(self.warp).is_some_and(|lanes| lanes & own == own)
             || waits.iter().any(|&(time, warp, lanes)| self.follows_lanes(time, warp, lanes) != 0)
     }
 
@@ -210,9 +228,15 @@ impl Order {
         let who = if strong { who | Stamp::STRONG } else { who };
         Actor {
             stamp: Stamp { time: self.now, who },
+            warp,
             view: &self.views[warp],
             phases: &self.phases,
         }
+    }
+
+    pub fn visiting<'a>(&'a self, visitor: &'a Visitor) -> Actor<'a> {
+        let stamp = Stamp { time: self.now, ..visitor.stamp };
+        Actor { stamp, warp: usize::MAX, view: &visitor.view, phases: &self.phases }
     }
 
     /// A read by all lanes together: it follows only what all of them follow, and precedes
@@ -226,7 +250,7 @@ impl Order {
 
     /// What `warp` passes on at a barrier: all it has done and seen.
     pub fn publish(&mut self, warp: usize) -> Clock {
-        let mut clock = self.views[warp].clock;
+        let mut clock = self.views[warp].clock.clone();
         clock.visible.all[warp] = self.tick();
         clock
     }
@@ -237,7 +261,7 @@ impl Order {
             return self.publish(warp);
         }
         let (now, view) = (self.tick(), &self.views[warp]);
-        let mut clock = view.clock;
+        let mut clock = view.clock.clone();
         clock.visible.extend(now, warp, lanes);
         for known in ones(lanes).map(|lane| &view.lanes[lane]) {
             (0..32).for_each(|other| clock.visible.extend(known[other], warp, 1 << other));
@@ -284,12 +308,11 @@ impl Order {
     /// `spaces` says whether it is for shared and for global memory.
     pub fn proxy_fence(&mut self, warp: usize, lanes: u32, present: u32, spaces: [bool; 2]) {
         let released = self.release(warp, lanes, present);
-        let frontiers = self.views[warp].clock.fenced.iter_mut().zip(spaces);
-        frontiers.filter(|(_, fences)| *fences).for_each(|(it, _)| it.join(&released.visible));
+        self.views[warp].clock.fence(&released, spaces);
     }
 
     pub fn fence(&mut self, warp: usize, lanes: u32) {
-        if let Some(observed) = self.views[warp].observed {
+        if let Some(observed) = self.views[warp].observed.clone() {
             self.acquire(warp, lanes, &observed);
         }
         self.views[warp].fence = Some((self.publish(warp), self.now));
@@ -311,19 +334,22 @@ impl Order {
 
     /// Notes a strong read of the generic `address`.
     pub fn observe(&mut self, address: u64, warp: usize, lane: usize, acquires: bool) {
-        let Some(&release) = self.releases.get(&address) else { return };
+        let Some(release) = self.releases.get(&address).cloned() else { return };
         if acquires {
             return self.acquire(warp, 1 << lane, &release);
         }
-        let observed = self.views[warp].observed.get_or_insert(release);
+        let observed = self.views[warp].observed.get_or_insert_default();
         observed.clock.join(&release.clock);
         observed.by = release.by;
     }
 
     /// Notes a strong write of the generic `address`.
     pub fn announce(&mut self, address: u64, warp: usize, lane: usize, releases: bool) {
-        let released =
-            if releases { Some((self.publish(warp), self.now)) } else { self.views[warp].fence };
+        let released = if releases {
+            Some((self.publish(warp), self.now))
+        } else {
+            self.views[warp].fence.clone()
+        };
         if let Some((clock, time)) = released {
             let release = self.releases.entry(address).or_default();
             release.clock.join(&clock);

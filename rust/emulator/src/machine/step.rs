@@ -147,6 +147,9 @@ impl Step<'_, '_> {
                     return Ok(Flow::Wait(self.pc + 1));
                 }
             }
+            &Op::ArriveInCluster { address, count, bytes, state } => {
+                self.arrive_in_cluster(address, count, bytes, state)?;
+            }
             &Op::SetRegisters { count, increases } => {
                 if !self.set_registers(count, increases)? {
                     return Ok(Flow::Wait(self.pc));
@@ -173,8 +176,8 @@ impl Step<'_, '_> {
                 self.fail_assertion([message, file, function], line)?;
             }
             Op::Barrier(barrier) => self.barrier(*barrier)?,
-            &Op::ClusterArrive { releases } => self.arrive_at_cluster(releases)?,
-            Op::ClusterWait => {
+            &Op::ClusterArrive { releases, .. } => self.arrive_at_cluster(releases)?,
+            Op::ClusterWait { .. } => {
                 if !self.wait_for_cluster()? {
                     return Ok(Flow::Jump(self.pc));
                 }
@@ -220,6 +223,7 @@ impl Step<'_, '_> {
         self.warp.paths.wake(Status::Parked);
         if self.warp.live == 0 {
             self.block.barriers.exit(self.warp.index, &mut self.block.order);
+            self.block.leave_cluster(self.warp.index);
         }
         Flow::Gone
     }

@@ -49,6 +49,12 @@ impl Stop {
         self.related(role, stamp.pc(), Some(stamp.thread()))
     }
 
+    /// Says that the blamed instruction ran in another block than the one that found the fault.
+    pub fn sent_by(mut self, rank: usize) -> Self {
+        self.0.message += &format!(" (the thread is in block {rank} of the cluster)");
+        self
+    }
+
     pub fn into_fault(self, program: &Program, block: [u32; 3]) -> Fault {
         let site = |pc: u32, thread| {
             let line = program.code[pc as usize].line;

@@ -69,8 +69,13 @@ impl<'a> Builder<'a> {
             op,
             Op::Mbarrier(..)
                 | Op::SetRegisters { .. }
+                | Op::ClusterArrive { aligned: false, .. }
                 | Op::Barrier(Barrier { threads: Some(_), .. })
         );
+        self.program.signals_peers |= match &op {
+            Op::CopyTensor(copy) => copy.multicast.is_some(),
+            op => matches!(op, Op::ArriveInCluster { .. }),
+        };
         self.program.code.push(Instruction { op, guard, line: self.line });
     }
 

@@ -7,5 +7,6 @@ mod control;
 mod harness;
 mod matrices;
 mod mbarriers;
+mod multicast;
 mod refusals;
 mod tensors;

@@ -16,7 +16,7 @@ const OUTPUT: usize = 1 << 12;
 struct Buffer<const N: usize>([u8; N]);
 
 /// A map of 16-bit elements. Its address is an offset into the input or the output.
-fn map(dim: &[u64], strides: &[u64], box_dim: &[u32], swizzle: Swizzle) -> TensorMap {
+pub fn map(dim: &[u64], strides: &[u64], box_dim: &[u32], swizzle: Swizzle) -> TensorMap {
     TensorMap {
         data_type: DataType::U16,
         global_address: 0,
@@ -30,11 +30,13 @@ fn map(dim: &[u64], strides: &[u64], box_dim: &[u32], swizzle: Swizzle) -> Tenso
 
 /// A kernel that finds a map of the input in `%d10`, and one of the output in `%d11`.
 #[derive(Clone)]
-struct Kernel {
-    threads: u32,
-    body: String,
-    maps: [TensorMap; 2],
-    input: fn(usize) -> u16,
+pub struct Kernel {
+    /// They make one cluster.
+    pub blocks: u32,
+    pub threads: u32,
+    pub body: String,
+    pub maps: [TensorMap; 2],
+    pub input: fn(usize) -> u16,
 }
 
 impl Kernel {
@@ -45,9 +47,12 @@ impl Kernel {
             setp.eq.u32 %p0, %t, 0; {} griddepcontrol.launch_dependents;",
             self.body
         );
-        let params = "output, .param .align 64 .b8 from[128], .param .align 64 .b8 to[128]) \
-                      .maxnreg 168 {";
-        edit(&module("sm_90a", "", &body), "output) {", params)
+        let params = format!(
+            "output, .param .align 64 .b8 from[128], .param .align 64 .b8 to[128]) \
+             .maxnreg 168 .reqnctapercluster {} {{",
+            self.blocks
+        );
+        edit(&module("sm_90a", "", &body), "output) {", &params)
     }
 
     fn outcomes(&self, ptx: &str) -> Vec<Result<Vec<u16>, Fault>> {
@@ -68,6 +73,7 @@ impl Kernel {
                 memory: &memory,
                 shared_bytes: 64 << 10,
                 schedule: Schedule { seed, completion },
+                grid: [self.blocks, 1, 1],
                 ..block(self.threads)
             })?;
             Ok(output.0.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect())
@@ -77,7 +83,7 @@ impl Kernel {
 
     /// Checks the first `count` elements of the output under every schedule.
     #[track_caller]
-    fn gives(&self, count: usize, expected: impl Fn(usize) -> u16) {
+    pub fn gives(&self, count: usize, expected: impl Fn(usize) -> u16) {
         for outcome in self.outcomes(&self.ptx()) {
             let output = outcome.unwrap_or_else(|fault| panic!("{fault}"));
             assert_eq!(output[..count], Vec::from_iter((0..count).map(&expected)));
@@ -86,7 +92,7 @@ impl Kernel {
 
     /// Checks that every schedule ends in one of these faults.
     #[track_caller]
-    fn fails(&self, kinds: &[FaultKind], from: &str, to: &str) {
+    pub fn fails(&self, kinds: &[FaultKind], from: &str, to: &str) {
         for outcome in self.outcomes(&edit(&self.ptx(), from, to)) {
             let Err(fault) = outcome else { panic!("no fault with `{to}` for `{from}`") };
             assert!(kinds.contains(&fault.kind), "with `{to}` for `{from}`: {fault}");
@@ -110,7 +116,7 @@ fn load(from: TensorMap, corner: &[i64], start: usize, bytes: usize) -> Kernel {
         wait("%s+8192", "0")
     );
     let maps = [from, map(&[8], &[], &[8], Swizzle::None)];
-    Kernel { threads: bytes as u32 / 4, body, maps, input: |index| (index + 1) as u16 }
+    Kernel { blocks: 1, threads: bytes as u32 / 4, body, maps, input: |index| (index + 1) as u16 }
 }
 
 #[test]
@@ -194,7 +200,7 @@ fn a_store_is_clipped_and_owns_its_source() {
         bar.sync 1; st.shared.u32 [%my_s], 0;";
     let to = map(&[16, 4], &[64], &[16, 8], Swizzle::None);
     let mut kernel =
-        Kernel { threads: 64, body: body.into(), maps: [to.clone(), to], input: |_| 0 };
+        Kernel { blocks: 1, threads: 64, body: body.into(), maps: [to.clone(), to], input: |_| 0 };
     let expected = |index: usize| match (index / 32, index % 32) {
         (row @ 1..4, column @ 8..16) => {
             ((1 - column % 2) * (8 * (row - 1) + column / 2 - 4)) as u16
@@ -314,6 +320,7 @@ fn a_warp_specialised_product() {
         ),
     ];
     let kernel = Kernel {
+        blocks: 1,
         threads: 384,
         body: body.iter().fold(PRODUCT.to_owned(), |body, (from, to)| body.replace(from, to)),
         maps: [

@@ -8,20 +8,24 @@
 //! - So has whoever waits for a phase. Otherwise the wait could pass two phases early.
 //! - A phase completes only after every wait for the one before. Otherwise that wait could miss it.
 
+mod remote;
+
 use rustc_hash::FxHashMap;
 
+use self::remote::Visit;
+pub use self::remote::{Effect, Message};
 use super::Block;
 use super::barrier::Awaited;
 use super::clock::Clock;
 use super::history::Who;
 use super::memory::{Data, Place, Request};
-use super::order::{Phase, Stamp};
+use super::order::{Actor, Phase, Stamp};
 use super::step::Step;
 use super::stop::{Result, Stop};
 use crate::Completion;
 use crate::FaultKind::{BadOperand, BarrierMisuse, Unfinished, Uninitialized};
 use crate::lanes::ones;
-use crate::program::{Address, MbarrierAction, Reg};
+use crate::program::{Address, Lanes, MbarrierAction, Reg};
 
 /// The bound on every count, from the manual's "Contents of the mbarrier object".
 const MOST: i64 = (1 << 20) - 1;
@@ -49,6 +53,29 @@ struct Mbarrier {
     waits: Vec<(Stamp, u32)>,
     /// The last bulk copy to signal it, and that copy's phase.
     last_copy: Option<(Stamp, Phase)>,
+    /// The latest arrival from another block.
+    visit: Option<Visit>,
+}
+
+impl Mbarrier {
+    /// Checks that `actor` knows which phase it signals, and returns that phase.
+    fn phase_for(&self, actor: Actor<'_>) -> Result<Phase> {
+        let Self { place, number, current, completed, .. } = self;
+        if completed[0].is_none_or(|phase| actor.has_seen(phase)) {
+            return Ok(*current);
+        }
+        let message = format!(
+            "phase {number} of the mbarrier at {place} is signalled, and no wait for the phase \
+             before comes first: a wait is missing, or that phase expected too few arrivals or bytes"
+        );
+        Err(Stop::new(BarrierMisuse, message).lane(actor.stamp.lane()))
+    }
+}
+
+fn unpublished(place: Place) -> String {
+    format!(
+        "no mbarrier.init, fence.mbarrier_init and barrier.cluster come before this use of {place}"
+    )
 }
 
 /// What a copy does to an mbarrier when it completes.
@@ -121,10 +148,7 @@ impl Block<'_> {
     ) -> Result<Phase> {
         let is_shown = |it: &&mut Mbarrier| it.shown_in.is_some_and(|phase| phase <= waited);
         let Some(object) = self.mbarriers.objects.get_mut(&place.address).filter(is_shown) else {
-            let message = format!(
-                "no mbarrier.init, fence.mbarrier_init and barrier.cluster come before this use of {place}"
-            );
-            return Err(Stop::new(Uninitialized, message));
+            return Err(Stop::new(Uninitialized, unpublished(place)));
         };
         if object.number > 0 {
             let message = format!(
@@ -167,7 +191,7 @@ impl Block<'_> {
         }
         object.completed = [Some(object.current), object.completed[0]];
         (object.number, object.current) = (number + 1, self.order.new_phase());
-        (object.arrivals, object.released) = (object.expected, object.gathered);
+        (object.arrivals, object.released) = (object.expected, object.gathered.clone());
         self.barriers.progress();
         match self.mbarriers.in_flight.iter().find(|other| other.address == signal.address) {
             Some(late) => Err(misuse("completes before a copy: it expects too few bytes")
@@ -196,7 +220,7 @@ impl Block<'_> {
 }
 
 impl Step<'_, '_> {
-    fn mbarrier_place(&mut self, address: Address, at: u64, lane: usize) -> Result<Place> {
+    pub fn mbarrier_place(&mut self, address: Address, at: u64, lane: usize) -> Result<Place> {
         self.locate_shared(Request::write(address.space, 8), at, lane)
     }
 
@@ -231,18 +255,9 @@ impl Step<'_, '_> {
         }
     }
 
-    /// Checks that `lane` knows which phase it signals, and returns that phase.
     fn current_phase(&mut self, place: Place, lane: usize) -> Result<Phase> {
         let actor = self.who(lane, false).actor(&self.block.order);
-        let Mbarrier { number, current, completed, .. } = self.block.mbarriers.at(place.address);
-        if completed[0].is_none_or(|phase| actor.has_seen(phase)) {
-            return Ok(*current);
-        }
-        let message = format!(
-            "phase {number} of the mbarrier at {place} is signalled, and no wait for the phase \
-             before comes first: a wait is missing, or that phase expected too few arrivals or bytes"
-        );
-        Err(Stop::new(BarrierMisuse, message).lane(lane))
+        self.block.mbarriers.at(place.address).phase_for(actor)
     }
 
     fn release_to(&mut self, place: Place, lanes: u32) {
@@ -284,8 +299,18 @@ impl Step<'_, '_> {
             }
             return Ok(true);
         }
-        // Lanes that name one mbarrier use it together.
-        let (mut rest, mut passed) = (self.lanes, true);
+        self.use_mbarriers(address, &addresses, self.lanes, action)
+    }
+
+    /// Lanes that name one mbarrier use it together.
+    fn use_mbarriers(
+        &mut self,
+        address: Address,
+        addresses: &Lanes,
+        lanes: u32,
+        action: MbarrierAction,
+    ) -> Result<bool> {
+        let (mut rest, mut passed) = (lanes, true);
         while let Some(first) = ones(rest).next() {
             let place = self.find_mbarrier(address, addresses[first], first)?;
             let alike = ones(rest).filter(|&lane| addresses[lane] == addresses[first]);
@@ -334,14 +359,21 @@ impl Step<'_, '_> {
             released: Clock::default(),
             waits: Vec::new(),
             last_copy: None,
+            visit: None,
         };
         self.block.mbarriers.objects.insert(place.address, object);
         Ok(())
     }
 
     fn inval(&mut self, place: Place, lane: usize) -> Result<()> {
+        let acquired = self.block.standing(self.warp.index).acquired;
         let (who, mbarriers) = (self.who(lane, false), &mut self.block.mbarriers);
         let actor = who.actor(&self.block.order);
+        let is_open = |it: &Visit| !actor.has_seen(it.phase) && !it.precedes(acquired);
+        if let Some(visit) = mbarriers.at(place.address).visit.filter(is_open) {
+            let what = format!("the mbarrier at {place} may be invalidated");
+            return Err(visit.outlives(&what).lane(lane));
+        }
         let last_copy = mbarriers.objects.remove(&place.address).and_then(|it| it.last_copy);
         let unseen = last_copy.filter(|&(_, phase)| !actor.has_seen(phase)).map(|(copy, _)| copy);
         let in_flight = mbarriers.in_flight.iter().find(|signal| signal.address == place.address);
