@@ -18,8 +18,9 @@ pub enum Constant {
     /// A dtype (a scalar number type), a `tl.pointer_type` (a scalar pointer type) or a
     /// `tl.block_type` (a tile type).
     Type(Type),
-    /// A tuple or a list.
     Tuple(Vec<Constant>),
+    /// One of Python's other sequences. Only host code tells it from a tuple.
+    Sequence(Sequence, Vec<Constant>),
     /// An instance of a named tuple class, with one item for each field.
     NamedTuple(Arc<Fields>, Vec<Constant>),
     /// A named tuple class, which a kernel may call on run-time values.
@@ -33,6 +34,15 @@ pub enum Constant {
     Function(Function),
     /// Anything else: a user's module, an enum member, a `constexpr_function`.
     Host(Arc<dyn HostObject>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sequence {
+    List,
+    /// Such as a generator or a `zip`, with the items that it would give now.
+    Iterator,
+    /// A dict's keys, values or items, as they are now.
+    View,
 }
 
 /// The name and fields of a named tuple class.
@@ -142,6 +152,31 @@ pub trait HostObject: Send + Sync + std::any::Any {
 }
 
 impl Constant {
+    pub fn list(items: Vec<Self>) -> Self {
+        Self::Sequence(Sequence::List, items)
+    }
+
+    /// Those of a tuple without fields, or of another sequence.
+    pub fn items(&self) -> Option<&[Self]> {
+        match self {
+            Self::Tuple(items) | Self::Sequence(_, items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// A sequence of this one's kind.
+    pub fn with_items(&self, items: Vec<Self>) -> Self {
+        match *self {
+            Self::Sequence(kind, _) => Self::Sequence(kind, items),
+            _ => Self::Tuple(items),
+        }
+    }
+
+    /// Whether its items depend on when they are asked for.
+    pub(crate) fn is_lazy(&self) -> bool {
+        matches!(self, Self::Sequence(Sequence::Iterator | Sequence::View, _))
+    }
+
     /// What a dotted path names: a module (`tl.extra.libdevice`), a function (`tl.load`,
     /// `tilecall.cdiv`, `math.log2`, `builtins.min`), a dtype (`tl.float32`) or another member
     /// (`tl.constexpr`, `tl.PropagateNan.ALL`). It is a [`Module::path`], alone or followed by one

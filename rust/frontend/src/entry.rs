@@ -133,7 +133,7 @@ fn translate(
 /// Adds the kernel parameters that `argument` needs, and returns what the source sees.
 fn declare(ir: &mut Emitter, name: &str, argument: &Argument) -> Result<Object, Error> {
     match argument {
-        Argument::Constant(constant) => Object::from_constant(constant),
+        Argument::Constant(constant) => Object::for_kernel(constant),
         Argument::Scalar { element, specialize } => {
             Ok(ir.kernel.add_param(name, Type::scalar(*element), *specialize).into())
         }

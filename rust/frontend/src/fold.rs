@@ -49,8 +49,8 @@ pub fn binary(op: Operator, a: &Object, b: &Object) -> Result<Option<Object>> {
     }
     let joined = match (a, op, b) {
         (Object::Str(a), Add, Object::Str(b)) => Object::string(&format!("{a}{b}")),
-        (Object::Tuple(a), Add, Object::Tuple(b)) => {
-            Object::tuple([&a.items[..], &b.items].concat())
+        (Object::Tuple(a), Add, Object::Tuple(b)) if a.kind == b.kind => {
+            Object::sequence(a.kind, [&a.items[..], &b.items].concat())
         }
         (Object::Str(text), Mult, Object::Int(count))
         | (Object::Int(count), Mult, Object::Str(text)) => {
@@ -60,7 +60,7 @@ pub fn binary(op: Operator, a: &Object, b: &Object) -> Result<Option<Object>> {
         | (Object::Int(count), Mult, Object::Tuple(tuple)) => {
             let length = tuple.items.len();
             let total = length * repeats(*count, length, limits::TUPLE_ITEMS);
-            Object::tuple(tuple.items.iter().cycle().take(total).cloned().collect())
+            Object::sequence(tuple.kind, tuple.items.iter().cycle().take(total).cloned().collect())
         }
         _ => return traced(op.as_str(), &[a, b]),
     };
@@ -186,9 +186,9 @@ pub fn equal(a: &Object, b: &Object) -> Result<bool> {
         (Object::Dict(_), Object::Dict(_)) => {
             Err(Error::unsupported("comparing dicts", "compare their values"))
         }
-        (Object::Tuple(a), Object::Tuple(b)) => {
-            Ok(a.items.len() == b.items.len() && first_difference(&a.items, &b.items)?.is_none())
-        }
+        (Object::Tuple(a), Object::Tuple(b)) => Ok((a.kind, a.items.len())
+            == (b.kind, b.items.len())
+            && first_difference(&a.items, &b.items)?.is_none()),
         (Object::Host { object, .. }, Object::Type(ty))
         | (Object::Type(ty), Object::Host { object, .. })
             if let Some(dtype) = object.dtype() =>
@@ -227,10 +227,12 @@ pub fn compare(comparison: Comparison, a: &Object, b: &Object) -> Result<Option<
     Ok(match (a, b) {
         _ if a.is_number() && b.is_number() => Some(order_numbers(a, b).is_some_and(holds)),
         (Object::Str(a), Object::Str(b)) => Some(holds(a.cmp(b))),
-        (Object::Tuple(a), Object::Tuple(b)) => match first_difference(&a.items, &b.items)? {
-            Some((a, b)) => compare(comparison, a, b)?,
-            None => Some(holds(a.items.len().cmp(&b.items.len()))),
-        },
+        (Object::Tuple(a), Object::Tuple(b)) if a.kind == b.kind => {
+            match first_difference(&a.items, &b.items)? {
+                Some((a, b)) => compare(comparison, a, b)?,
+                None => Some(holds(a.items.len().cmp(&b.items.len()))),
+            }
+        }
         (Object::Host { object, .. }, other) | (other, Object::Host { object, .. })
             if let Some(other) = other.to_constant()
                 && let Some(order) = object.order(&other).map_err(Error::host)? =>

@@ -83,6 +83,7 @@ pub fn repr(kernel: &Kernel, object: &Object) -> String {
                     fields.names.iter().zip(items).map(|(name, item)| format!("{name}={item}"));
                 format!("{}({})", fields.class, items.collect::<Vec<_>>().join(", "))
             }
+            (None, items) if tuple.kind.is_some() => format!("[{}]", items.join(", ")),
             (None, [item]) => format!("({item},)"),
             (None, items) => format!("({})", items.join(", ")),
         },
@@ -124,6 +125,7 @@ pub fn describe(kernel: &Kernel, object: &Object) -> String {
         Object::Type(_) | Object::BlockPointerType(_) => format!("the type {text}"),
         _ if Encoding::of_type(object).is_some() => format!("the type {text}"),
         Object::Encoded(..) => format!("a run-time {text}"),
+        _ if object.kind().is_some() => format!("the list {text}"),
         Object::Tuple(_) => format!("the tuple {text}"),
         Object::Module(_) => format!("the module `{text}`"),
         Object::Function(_) | Object::Closure(_) => format!("the function `{text}`"),

@@ -34,7 +34,9 @@ mod syntax;
 mod typing;
 
 pub use builtins::{ReferenceEntry, reference};
-pub use constant::{Aggregate, AggregateClass, AggregateField, Constant, Fields, HostObject};
+pub use constant::{
+    Aggregate, AggregateClass, AggregateField, Constant, Fields, HostObject, Sequence,
+};
 pub use entry::{Argument, Options, Padding, compile, compile_with};
 pub use error::{Error, ErrorKind, Frame};
 pub use fold::divmod;
@@ -42,7 +44,7 @@ pub use function::{Function, HostError, Parameter, Scope, Source};
 pub use names::{Builtin, Module};
 pub use number::Number;
 pub use script::{
-    Autotune, Context, Decorated, Definitions, ReadFile, Reason, Remedy, Script, Target,
+    Autotune, Context, Decorated, Definitions, Files, Reason, Remedy, Script, Target,
     compile_source, dictionary, evaluate, method,
 };
 use tilecall_ir::limits;

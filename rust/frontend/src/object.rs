@@ -9,7 +9,9 @@ use crate::builtins::{Encoding, Method};
 use crate::emit::Window;
 use crate::error::Result;
 use crate::eval::{Closure, Instance, ValueType};
-use crate::{Aggregate, Builtin, Constant, Error, Fields, Function, HostObject, Module, limits};
+use crate::{
+    Aggregate, Builtin, Constant, Error, Fields, Function, HostObject, Module, Sequence, limits,
+};
 
 #[derive(Clone)]
 pub enum Object {
@@ -55,6 +57,8 @@ pub enum Object {
 pub struct Tuple {
     pub items: Vec<Object>,
     pub fields: Option<Arc<Fields>>,
+    /// What it is instead of a tuple. Only host code has others.
+    pub kind: Option<Sequence>,
     weight: usize,
     depth: usize,
 }
@@ -72,6 +76,18 @@ impl Object {
     }
 
     pub fn named_tuple(fields: Option<Arc<Fields>>, items: Vec<Object>) -> Result<Self> {
+        Self::of_items(fields, None, items)
+    }
+
+    pub fn sequence(kind: Option<Sequence>, items: Vec<Object>) -> Result<Self> {
+        Self::of_items(None, kind, items)
+    }
+
+    fn of_items(
+        fields: Option<Arc<Fields>>,
+        kind: Option<Sequence>,
+        items: Vec<Object>,
+    ) -> Result<Self> {
         let weight = items.iter().map(Self::weight).sum::<usize>();
         let depth = 1 + items.iter().map(Self::depth).max().unwrap_or(0);
         if weight > limits::TUPLE_ITEMS || depth > limits::TUPLE_DEPTH {
@@ -83,7 +99,7 @@ impl Object {
             let message = format!("`{class}` has {} fields, not {}", names.len(), items.len());
             return Err(Error::invalid(message, "give one item for each field"));
         }
-        Ok(Self::Tuple(Rc::new(Tuple { items, fields, weight, depth })))
+        Ok(Self::Tuple(Rc::new(Tuple { items, fields, kind, weight, depth })))
     }
 
     fn depth(&self) -> usize {
@@ -178,6 +194,10 @@ impl Object {
         if let Self::Tuple(tuple) = self { Some(&tuple.items) } else { None }
     }
 
+    pub fn kind(&self) -> Option<Sequence> {
+        if let Self::Tuple(tuple) = self { tuple.kind } else { None }
+    }
+
     /// A named tuple's item.
     pub fn field(&self, name: &str) -> Option<&Object> {
         let Self::Tuple(tuple) = self else { return None };
@@ -210,7 +230,8 @@ impl Object {
             (Str(a), Str(b)) => a == b,
             (Type(a), Type(b)) | (BlockPointerType(a), BlockPointerType(b)) => a == b,
             (Tuple(a), Tuple(b)) => {
-                Rc::ptr_eq(a, b) || a.fields == b.fields && all(&a.items, &b.items)
+                Rc::ptr_eq(a, b)
+                    || (&a.fields, a.kind) == (&b.fields, b.kind) && all(&a.items, &b.items)
             }
             (TupleClass(a), TupleClass(b)) => a == b,
             (Slice(a), Slice(b)) => all(&a[..], &b[..]),
@@ -236,7 +257,7 @@ impl Object {
     pub fn map_items(&self, change: &mut impl FnMut(&Self) -> Result<Self>) -> Result<Self> {
         let Self::Tuple(tuple) = self else { return change(self) };
         let items = tuple.items.iter().map(|item| item.map_items(change));
-        Self::named_tuple(tuple.fields.clone(), items.collect::<Result<_>>()?)
+        Self::of_items(tuple.fields.clone(), tuple.kind, items.collect::<Result<_>>()?)
     }
 
     /// The same structure, with `change` applied to each run-time value in turn.
@@ -273,8 +294,21 @@ impl Object {
         }
     }
 
+    /// As host code sees it.
     pub fn from_constant(constant: &Constant) -> Result<Self> {
-        let all = |items: &[Constant]| items.iter().map(Self::from_constant).collect::<Result<_>>();
+        Self::convert(constant, true)
+    }
+
+    /// As a kernel sees it, to which every sequence is a tuple.
+    pub fn for_kernel(constant: &Constant) -> Result<Self> {
+        Self::convert(constant, false)
+    }
+
+    fn convert(constant: &Constant, keeps_kinds: bool) -> Result<Self> {
+        let convert = |inner| Self::convert(inner, keeps_kinds);
+        let all = |items: &[Constant]| {
+            items.iter().map(|it| Self::convert(it, keeps_kinds)).collect::<Result<_>>()
+        };
         Ok(match constant {
             Constant::None => Self::None,
             Constant::Bool(value) => Self::Bool(*value),
@@ -283,13 +317,16 @@ impl Object {
             Constant::Str(text) => Self::string(text)?,
             Constant::Type(ty) => Self::Type(ty.clone()),
             Constant::Tuple(items) => Self::tuple(all(items)?)?,
+            Constant::Sequence(kind, items) => {
+                Self::sequence(keeps_kinds.then_some(*kind), all(items)?)?
+            }
             Constant::NamedTuple(fields, items) => {
                 Self::named_tuple(Some(fields.clone()), all(items)?)?
             }
             Constant::NamedTupleClass(fields) => Self::TupleClass(fields.clone()),
             Constant::Builtin(builtin) => Self::Builtin(*builtin),
             Constant::Module(module) => Self::Module(*module),
-            Constant::Constexpr(inner) => Self::from_constant(inner)?.wrapped(),
+            Constant::Constexpr(inner) => convert(inner)?.wrapped(),
             Constant::Function(function) => Self::Function(function.clone()),
             Constant::Host(object)
                 if let Some(Aggregate::Instance { class, values }) = object.aggregate() =>
@@ -311,9 +348,10 @@ impl Object {
             Self::Type(ty) => Constant::Type(ty.clone()),
             Self::Tuple(tuple) => {
                 let items = tuple.items.iter().map(Self::to_constant).collect::<Option<_>>()?;
-                match &tuple.fields {
-                    Some(fields) => Constant::NamedTuple(fields.clone(), items),
-                    None => Constant::Tuple(items),
+                match (&tuple.fields, tuple.kind) {
+                    (Some(fields), _) => Constant::NamedTuple(fields.clone(), items),
+                    (None, Some(kind)) => Constant::Sequence(kind, items),
+                    (None, None) => Constant::Tuple(items),
                 }
             }
             Self::TupleClass(fields) => Constant::NamedTupleClass(fields.clone()),

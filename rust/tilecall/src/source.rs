@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
-use tilecall_frontend::Script;
+use tilecall_frontend::{Files, Script};
 
 use crate::{Definitions, Error, Kernel, Problem, Result, Verdict};
 
@@ -41,7 +41,7 @@ impl Source {
 
     /// As [`Source::parse`]. The text can import the modules that are defined.
     pub fn parse_with(name: &str, text: &str, definitions: &Definitions) -> Result<Self> {
-        let script = Script::of_text(name, text, definitions.context()?, &import);
+        let script = Script::of_text(name, text, definitions.context()?, FILES);
         script.map(Self).map_err(Error::from_frontend)
     }
 
@@ -55,7 +55,7 @@ impl Source {
         let given = path.as_ref();
         let unreadable = |error| Error::unreadable(given, &error);
         let (text, path) = (read(given).map_err(unreadable)?, located(given).map_err(unreadable)?);
-        let script = Script::of_file(&path, &text, definitions.context()?, &import);
+        let script = Script::of_file(&path, &text, definitions.context()?, FILES);
         script.map(Self).map_err(Error::from_frontend)
     }
 
@@ -110,6 +110,16 @@ impl fmt::Debug for Source {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_tuple("Source").field(&self.kernel_names()).finish()
     }
+}
+
+const FILES: Files = Files { read: import, list };
+
+/// A link may lead back to the folder, so none to a folder is followed.
+fn list(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut paths = Vec::from_iter(entries.filter(|path| !(path.is_symlink() && path.is_dir())));
+    paths.sort();
+    paths
 }
 
 fn import(path: &Path) -> Option<Result<String, String>> {

@@ -101,7 +101,7 @@ impl Value {
 
     /// The items, if it is a tuple.
     pub fn as_tuple(&self) -> Option<Vec<Self>> {
-        let Constant::Tuple(items) = &self.constant else { return None };
+        let items = self.constant.items()?;
         if !self.typed_items.is_empty() {
             return Some(self.typed_items.clone());
         }
@@ -123,7 +123,9 @@ pub(crate) fn is_same(a: &Constant, b: &Constant) -> bool {
         (Float(a), Float(b)) => a.to_bits() == b.to_bits(),
         (Str(a), Str(b)) => a == b,
         (Type(a), Type(b)) => a == b,
-        (Tuple(a), Tuple(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
+        (Tuple(a) | Sequence(_, a), Tuple(b) | Sequence(_, b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b))
+        }
         (Builtin(a), Builtin(b)) => a == b,
         (Function(a), Function(b)) => a == b,
         (Host(a), Host(b)) => Arc::ptr_eq(a, b),
@@ -149,7 +151,7 @@ impl fmt::Display for Value {
             Constant::Float(value) => write!(out, "{value:?}"),
             Constant::Str(text) => write!(out, "'{}'", text.escape_debug()),
             Constant::Type(ty) => write!(out, "{ty}"),
-            Constant::Tuple(items) => {
+            Constant::Tuple(items) | Constant::Sequence(_, items) => {
                 let items =
                     Vec::from_iter(items.iter().map(|it| Self::new(it.clone()).to_string()));
                 write!(out, "({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })

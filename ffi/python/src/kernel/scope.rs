@@ -217,7 +217,7 @@ impl Recorder {
                 };
                 helpers(py)?.call_method1("make_type", (name, is_pointer, ty.shape.to_vec()))
             }
-            Constant::Tuple(items) => Ok(tuple(items)?.into_any()),
+            Constant::Tuple(items) | Constant::Sequence(_, items) => Ok(tuple(items)?.into_any()),
             Constant::NamedTuple(fields, items) => class(fields)?.call1(tuple(items)?),
             Constant::NamedTupleClass(fields) => class(fields),
             Constant::Builtin(builtin) => member(&builtin.path()),

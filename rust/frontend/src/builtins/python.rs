@@ -10,7 +10,7 @@ use crate::emit::WindowKind;
 use crate::error::Result;
 use crate::eval::{Evaluator, class_of};
 use crate::object::{Object, Range};
-use crate::{Constant, Error, Module, fold, format};
+use crate::{Constant, Error, Module, Sequence, fold, format};
 
 pub const BUILTINS: Table = &[
     ("abs(x)", |c| match c.get("x") {
@@ -31,21 +31,25 @@ pub const BUILTINS: Table = &[
         Object::Str(text) => Ok(Object::Int(text.chars().count() as i128)),
         items => Ok(Object::Int(c.iterate(&items)?.len() as i128)),
     }),
-    ("tuple(items=)", tuple),
-    ("list(items=)", tuple),
+    ("tuple(items=)", |c| Object::tuple(items_if_any(c)?)),
+    ("list(items=)", |c| items_if_any(c).and_then(|items| c.sequence(Sequence::List, items))),
     // Python's `range` takes the options of `tl.range`, since Triton lets them pass here.
     ("range", |c| range(c, false)),
     ("zip(*iterables)", |c| {
         let iterables = c.get("iterables");
         let columns = iterables.one_or_many().iter().map(|iterable| c.iterate(iterable));
-        zip(&columns.collect::<Result<Vec<_>>>()?)
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        zip(c, &columns)
     }),
     ("enumerate(items, start=)", |c| {
         let (items, start) = (items(c)?, c.optional("start", BuiltinCall::int)?.unwrap_or(0));
         let positions = (0..items.len() as i128).map(|at| Object::Int(start.saturating_add(at)));
-        zip(&[positions.collect(), items])
+        zip(c, &[positions.collect(), items])
     }),
-    ("reversed(items)", |c| Object::tuple(items(c)?.into_iter().rev().collect())),
+    ("reversed(items)", |c| {
+        let items = items(c)?.into_iter().rev().collect();
+        c.sequence(Sequence::Iterator, items)
+    }),
     ("all(items)", |c| Ok(Object::Bool(!truths(c)?.contains(&false)))),
     ("any(items)", |c| Ok(Object::Bool(truths(c)?.contains(&true)))),
     ("NotImplemented(*args)", super::not_callable),
@@ -55,12 +59,12 @@ pub const BUILTINS: Table = &[
     }),
     ("hasattr(x, name)", |c| {
         let (x, name) = (c.get("x"), c.string("name")?);
-        Ok(Object::Bool(c.find_attribute(&x, &name)?.is_some()))
+        Ok(Object::Bool(attribute_if_any(c, &x, &name)?.is_some()))
     }),
     ("getattr(x, name, *default)", |c| {
         let (x, name) = (c.get("x"), c.string("name")?);
         match c.get("default").one_or_many().first() {
-            Some(default) => Ok(c.find_attribute(&x, &name)?.unwrap_or_else(|| default.clone())),
+            Some(default) => Ok(attribute_if_any(c, &x, &name)?.unwrap_or_else(|| default.clone())),
             None => c.attribute(&x, &name),
         }
     }),
@@ -141,6 +145,15 @@ pub const TILECALL: Table = &[
     }),
 ];
 
+/// Python's own sequences and strings have more attributes than a kernel's, and some fewer.
+fn attribute_if_any(call: &mut BuiltinCall, x: &Object, name: &str) -> Result<Option<Object>> {
+    if call.is_host && matches!(x, Object::Tuple(_) | Object::Str(_)) && x.field(name).is_none() {
+        let what = format!("whether a sequence or a string has `{name}` needs Python");
+        return Err(Error::invalid(what, "test it with `isinstance`"));
+    }
+    call.find_attribute(x, name)
+}
+
 /// The argument of a conversion.
 fn constant(call: &mut BuiltinCall) -> Result<Object> {
     match call.get("x") {
@@ -190,9 +203,9 @@ fn int(call: &mut BuiltinCall) -> Result<Object> {
         .ok_or_else(|| not_a_number(call))
 }
 
-fn tuple(call: &mut BuiltinCall) -> Result<Object> {
+fn items_if_any(call: &mut BuiltinCall) -> Result<Vec<Object>> {
     let items = call.get("items");
-    Object::tuple(if items.is_none() { Vec::new() } else { call.iterate(&items)? })
+    if items.is_none() { Ok(Vec::new()) } else { call.iterate(&items) }
 }
 
 fn items(call: &mut BuiltinCall) -> Result<Vec<Object>> {
@@ -207,9 +220,10 @@ fn truths(call: &mut BuiltinCall) -> Result<Vec<bool>> {
     items.iter().map(truth).collect()
 }
 
-fn zip(columns: &[Vec<Object>]) -> Result<Object> {
+fn zip(call: &BuiltinCall, columns: &[Vec<Object>]) -> Result<Object> {
     let row = |at: usize| Object::tuple(columns.iter().map(|column| column[at].clone()).collect());
-    Object::tuple(
+    call.sequence(
+        Sequence::Iterator,
         (0..columns.iter().map(Vec::len).min().unwrap_or(0)).map(row).collect::<Result<_>>()?,
     )
 }
@@ -307,6 +321,8 @@ pub fn is_instance(evaluator: &Evaluator, x: &Object, class: &Object) -> Result<
         "int" => x.as_int().is_some(),
         "float" => matches!(x, Object::Float(_)),
         "str" => matches!(x, Object::Str(_)),
+        "tuple" if evaluator.is_host => x.items().is_some() && x.kind().is_none(),
+        "list" if evaluator.is_host => x.kind() == Some(Sequence::List),
         "tuple" | "list" => x.items().is_some(),
         // In a jit function, Triton unwraps a constant before `isinstance` sees it.
         "constexpr" => evaluator.in_plain_python() && x.values().is_empty() && x.items().is_none(),

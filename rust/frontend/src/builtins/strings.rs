@@ -4,7 +4,7 @@ use super::{BuiltinCall, Table};
 use crate::error::Result;
 use crate::eval::{Arguments, Evaluator};
 use crate::object::Object;
-use crate::{Error, format};
+use crate::{Error, Sequence, format};
 
 pub const METHODS: Table = &[
     ("lower(self)", |c| Object::string(&c.string("self")?.to_lowercase())),
@@ -15,7 +15,10 @@ pub const METHODS: Table = &[
         if separator.is_empty() {
             return Err(c.wrong("sep", "some text", "index the string to get its letters"));
         }
-        Object::tuple(text.split(&separator).map(|part| Object::Str(part.into())).collect())
+        c.sequence(
+            Sequence::List,
+            text.split(&separator).map(|part| Object::Str(part.into())).collect(),
+        )
     }),
     ("join(self, items)", join),
     ("replace(self, old, new)", |c| {
@@ -133,7 +136,9 @@ pub fn percent(evaluator: &mut Evaluator, template: &str, values: &Object) -> Re
     };
     let mut text = String::new();
     let mut rest = template;
-    let mut values = values.one_or_many().iter();
+    let is_list = values.kind().is_some();
+    let mut values =
+        if is_list { std::slice::from_ref(values) } else { values.one_or_many() }.iter();
     while let Some((literal, after)) = rest.split_once('%') {
         text.push_str(literal);
         let mut tail = after.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.').chars();

@@ -67,7 +67,7 @@ impl Evaluator {
             let mut values = Vec::new();
             for (field, given) in class.fields.iter().zip(arguments.bind(&class.name, &parameters)?)
             {
-                let default = field.default.as_ref().map(Object::from_constant).transpose()?;
+                let default = field.default.as_ref().map(Object::for_kernel).transpose()?;
                 let missing = || Arguments::missing(&class.name, &field.name, &parameters);
                 let value = given.or(default).ok_or_else(missing)?;
                 self.check_field(class, field, &value)?;
@@ -76,7 +76,7 @@ impl Evaluator {
             return Instance::of_host(host, values);
         };
         arguments.positional.insert(0, Instance::object(host, |_, _| None)?);
-        let made = self.call(&Object::from_constant(initializer)?, arguments)?;
+        let made = self.call(&Object::for_kernel(initializer)?, arguments)?;
         let is_set =
             |name: &str| matches!(&made, Object::Instance(it) if it.state.field(name).is_some());
         match class.fields.iter().find(|field| !is_set(&field.name)) {
@@ -132,7 +132,7 @@ impl Evaluator {
         field: &AggregateField,
         value: &Object,
     ) -> Result<()> {
-        let annotation = Object::from_constant(&field.annotation)?;
+        let annotation = Object::for_kernel(&field.annotation)?;
         let fits = match annotation {
             Object::Builtin(builtin) if builtin.name == "constexpr" => value.values().is_empty(),
             _ => is_instance(self, value, &annotation)? != Some(false),

@@ -71,7 +71,8 @@ impl Evaluator {
         if let Some(star) = targets.iter().position(Expr::is_starred_expr)
             && let Some(extra) = (items.len() + 1).checked_sub(targets.len())
         {
-            let rest = Object::tuple(items.drain(star..star + extra).collect())?;
+            let rest =
+                self.sequence(crate::Sequence::List, items.drain(star..star + extra).collect())?;
             items.insert(star, rest);
         }
         if value.items().is_none() || items.len() != targets.len() {

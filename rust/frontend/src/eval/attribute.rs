@@ -71,7 +71,7 @@ impl Evaluator {
             }
             Object::Host { object, .. } => {
                 let found = object.attribute(name).map_err(Error::host)?;
-                return found.as_ref().map(Object::from_constant).transpose();
+                return found.as_ref().map(|it| self.object_of(it)).transpose();
             }
             &Object::Tensor(value) => self.tensor_property(value, name)?,
             Object::Window(window) => window_property(window, name)?,

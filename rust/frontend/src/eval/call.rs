@@ -56,7 +56,7 @@ impl Evaluator {
         scope: &Arc<dyn Scope>,
         expr: &Expr,
     ) -> Result<Object> {
-        self.activate("<module>", text, scope, None, |this| this.eval(expr))
+        self.activate("<module>", text, scope, None, |this| this.eval_iterable(expr))
     }
 
     pub(super) fn closure(&mut self, code: Arc<Code>, at: TextRange) -> Result<Object> {
@@ -99,7 +99,7 @@ impl Evaluator {
                 let fails = crate::fold::truth(&condition)? == Some(false);
                 vec![condition, self.eval_or_none(fails.then_some(message))?]
             }
-            (_, args) => self.eval_all(args)?,
+            (_, args) => self.eval_all(args, |this, it| this.eval_argument(&callee, it))?,
         };
         let mut arguments = Arguments::positional(positional);
         for keyword in &call.arguments.keywords {
@@ -289,7 +289,7 @@ impl Evaluator {
         let keyword = |(name, value): &(String, Object)| Ok((name.clone(), constant(value)?));
         let keywords: Vec<_> = arguments.keywords.iter().map(keyword).collect::<Result<_>>()?;
         match callee.call(&positional, &keywords) {
-            Ok(value) => Object::from_constant(&value).map(Ok),
+            Ok(value) => self.object_of(&value).map(Ok),
             Err(error) => Ok(Err(error)),
         }
     }
@@ -313,7 +313,7 @@ fn construct(scope: &dyn Scope, fields: &Arc<Fields>, arguments: Arguments) -> R
     let bound = arguments.bind(&fields.class, &parameters)?.into_iter().zip(&fields.names);
     let items = bound.map(|(item, name)| {
         let default = || match scope.field_default(fields, name).map_err(Error::host)? {
-            Some(default) => Object::from_constant(&default),
+            Some(default) => Object::for_kernel(&default),
             None => Err(Arguments::missing(&fields.class, name, &parameters)),
         };
         item.map_or_else(default, Ok)

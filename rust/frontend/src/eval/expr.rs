@@ -1,6 +1,6 @@
 //! Expressions.
 
-use ruff_python_ast::{self as ast, BoolOp, Expr};
+use ruff_python_ast::{self as ast, BoolOp, CmpOp, Expr};
 use ruff_text_size::Ranged;
 use tilecall_ir::{BinaryOp, DType, Value};
 
@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::fold::{self, Steps};
 use crate::object::Object;
 use crate::syntax::Code;
-use crate::{Error, limits};
+use crate::{Error, Sequence, limits};
 
 /// What a test came to.
 #[derive(Clone, Copy)]
@@ -21,6 +21,12 @@ pub enum Condition {
 
 impl Evaluator {
     pub(super) fn eval(&mut self, expr: &Expr) -> Result<Object> {
+        let object = self.eval_iterable(expr)?;
+        self.not_lazy(expr, object)
+    }
+
+    /// As [`Self::eval`], where an iterator or a view will do.
+    pub(super) fn eval_iterable(&mut self, expr: &Expr) -> Result<Object> {
         self.at(expr.range(), |this| {
             let object = this.dispatch(expr)?;
             this.charge(object.weight() - 1)?;
@@ -42,13 +48,13 @@ impl Evaluator {
             Expr::StringLiteral(literal) => Object::string(literal.value.to_str()),
             Expr::FString(string) => self.f_string(string),
             Expr::Name(name) => self.lookup(&name.id),
-            Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }) => {
-                Object::tuple(self.eval_all(elts)?)
+            Expr::Tuple(tuple) => Object::tuple(self.eval_all(&tuple.elts, Self::eval)?),
+            Expr::List(list) => {
+                let items = self.eval_all(&list.elts, Self::eval)?;
+                self.sequence(Sequence::List, items)
             }
-            Expr::ListComp(ast::ExprListComp { elt, generators, .. })
-            | Expr::Generator(ast::ExprGenerator { elt, generators, .. }) => {
-                self.comprehension(elt, generators)
-            }
+            Expr::ListComp(it) => self.comprehension(Sequence::List, &it.elt, &it.generators),
+            Expr::Generator(it) => self.comprehension(Sequence::Iterator, &it.elt, &it.generators),
             Expr::Slice(slice) => Object::slice([
                 self.eval_or_none(slice.lower.as_deref())?,
                 self.eval_or_none(slice.upper.as_deref())?,
@@ -86,14 +92,18 @@ impl Evaluator {
                 let mut links = chain.ops.iter().zip(&chain.comparators);
                 self.short_circuit(BoolOp::And, |this| {
                     let (&op, right) = links.next()?;
-                    Some(this.eval(right).and_then(|right| {
+                    let is_searched =
+                        matches!(op, CmpOp::In | CmpOp::NotIn) && chain.ops.len() == 1;
+                    let right =
+                        if is_searched { this.eval_iterable(right) } else { this.eval(right) };
+                    Some(right.and_then(|right| {
                         this.compare(op, &std::mem::replace(&mut left, right.clone()), &right)
                     }))
                 })
             }
             Expr::If(choice) => match self.condition(&choice.test)? {
-                Condition::Constant(true) => self.eval(&choice.body),
-                Condition::Constant(false) => self.eval(&choice.orelse),
+                Condition::Constant(true) => self.eval_iterable(&choice.body),
+                Condition::Constant(false) => self.eval_iterable(&choice.orelse),
                 Condition::RunTime(condition) => self.choose(condition, choice),
             },
             Expr::Named(_) if self.activation().in_comprehension => {
@@ -124,15 +134,19 @@ impl Evaluator {
     }
 
     /// The items of a tuple or the positional arguments of a call, with `*items` spread out.
-    pub(super) fn eval_all(&mut self, exprs: &[Expr]) -> Result<Vec<Object>> {
+    pub(super) fn eval_all(
+        &mut self,
+        exprs: &[Expr],
+        mut eval: impl FnMut(&mut Self, &Expr) -> Result<Object>,
+    ) -> Result<Vec<Object>> {
         let mut items = Vec::new();
         for expr in exprs {
             match expr {
                 Expr::Starred(starred) => {
-                    let spread = self.eval(&starred.value)?;
+                    let spread = self.eval_iterable(&starred.value)?;
                     items.extend(self.at(expr.range(), |this| this.iterate(&spread))?);
                 }
-                _ => items.push(self.eval(expr)?),
+                _ => items.push(eval(self, expr)?),
             }
         }
         Ok(items)
@@ -164,7 +178,12 @@ impl Evaluator {
         Ok(steps.iter().map(Object::Int).collect())
     }
 
-    fn comprehension(&mut self, item: &Expr, clauses: &[ast::Comprehension]) -> Result<Object> {
+    fn comprehension(
+        &mut self,
+        kind: Sequence,
+        item: &Expr,
+        clauses: &[ast::Comprehension],
+    ) -> Result<Object> {
         let outer = self.activation();
         let (name, text, scope) = (outer.name.clone(), outer.text.clone(), outer.scope.clone());
         let call_site = outer.call_site;
@@ -174,7 +193,7 @@ impl Evaluator {
             this.activation().in_comprehension = true;
             this.comprehend(item, clauses, &mut items)
         })?;
-        Object::tuple(items)
+        self.sequence(kind, items)
     }
 
     fn comprehend(
@@ -191,7 +210,7 @@ impl Evaluator {
                 Ok(())
             };
         };
-        let iterable = self.eval(&clause.iter)?;
+        let iterable = self.eval_iterable(&clause.iter)?;
         'items: for value in self.iterate(&iterable)? {
             self.store(&clause.target, &value)?;
             for test in &clause.ifs {

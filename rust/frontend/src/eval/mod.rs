@@ -14,6 +14,7 @@ mod loops;
 mod operators;
 mod parameters;
 mod scope;
+mod sequences;
 mod stmt;
 mod value_types;
 
@@ -44,6 +45,8 @@ pub struct Evaluator {
     pub options: Options,
     /// The kernel's own scope, which receives `tl.static_print`.
     pub host: Arc<dyn Scope>,
+    /// Whether it runs host code, whose sequences are Python's.
+    pub is_host: bool,
     /// Set while compiling code that [`Emitter::lift`] will get, which takes no `For`.
     pub per_element: bool,
     /// What plain Python functions get as `_semantic`, once one has.
@@ -66,6 +69,7 @@ impl Evaluator {
             ir: Emitter::new(kernel),
             options: options.clone(),
             host,
+            is_host: false,
             per_element: false,
             semantic: None,
             activations: Vec::new(),

@@ -117,6 +117,12 @@ impl Evaluator {
                 // The host may wrap one object twice, so only it can tell.
                 let hosts = matches!((a, b), (Object::Host { .. }, Object::Host { .. }));
                 let same = a.is(b) || hosts && fold::equal(a, b)?;
+                if same && self.is_host && a.items().is_some() {
+                    return Err(Error::invalid(
+                        "`is` between equal sequences needs Python",
+                        "compare with `==`",
+                    ));
+                }
                 return Ok(Object::Bool(same == (op == CmpOp::Is)));
             }
             CmpOp::In | CmpOp::NotIn => {
@@ -165,7 +171,10 @@ impl Evaluator {
             (&Object::Tensor(tile), _) => Ok(self.ir.subscript(tile, index)?.into()),
             (Object::Tuple(tuple), Object::Slice(bounds)) => {
                 let steps = Steps::of_slice(bounds, tuple.items.len())?;
-                Object::tuple(steps.iter().map(|at| tuple.items[at as usize].clone()).collect())
+                Object::sequence(
+                    tuple.kind,
+                    steps.iter().map(|at| tuple.items[at as usize].clone()).collect(),
+                )
             }
             (Object::Tuple(tuple), _) => {
                 Ok(tuple.items[self.tuple_position(index, tuple.items.len())?].clone())

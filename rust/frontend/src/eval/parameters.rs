@@ -32,7 +32,7 @@ impl Evaluator {
     ) -> Result<(bool, Object)> {
         let Some(written) = &formal.annotation else { return Ok((false, Object::None)) };
         let annotation = match function.scope.annotation(&formal.name).map_err(Error::host)? {
-            Some(constant) => Object::from_constant(&constant)?,
+            Some(constant) => Object::for_kernel(&constant)?,
             // As in Python, an annotation that means nothing here is no error.
             None => self
                 .evaluate(&function.code()?.text, &function.scope, written)
@@ -44,8 +44,7 @@ impl Evaluator {
             let name = name.rsplit('.').next()?;
             let member =
                 Module::Language.member(name).or_else(|| Module::PythonBuiltins.member(name));
-            Object::from_constant(&member.or_else(|| DType::from_name(name).map(Constant::from))?)
-                .ok()
+            Object::for_kernel(&member.or_else(|| DType::from_name(name).map(Constant::from))?).ok()
         };
         let annotation =
             if let Object::Str(name) = &annotation { named(name) } else { Some(annotation) };
@@ -101,7 +100,7 @@ impl Evaluator {
             return Ok(None);
         };
         match function.default(name).map_err(Error::host)? {
-            Some(constant) => Object::from_constant(&constant).map(Some),
+            Some(constant) => Object::for_kernel(&constant).map(Some),
             None => {
                 self.deeper(|this| this.evaluate(&code.text, &function.scope, written)).map(Some)
             }

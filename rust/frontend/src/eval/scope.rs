@@ -260,7 +260,11 @@ impl Evaluator {
                 }
             });
         };
-        let object = Object::from_constant(&constant)?;
+        let object = if self.is_host {
+            Object::from_constant(&constant)
+        } else {
+            Object::for_kernel(&constant)
+        }?;
         let is_plain_data =
             !matches!(constant, Constant::Constexpr(_) | Constant::Type(_)) && !is_code(&object);
         Ok(known.entry(name.into()).or_insert(Global { object, is_plain_data }).clone())

@@ -14,17 +14,21 @@ use super::environment::Environ;
 use super::forget::{Fingerprints, Forgetter, fingerprint, holds_any, is_mutable};
 use super::reader::{Reader, constant};
 use super::reason::Reason;
-use super::values::{downcast, host, known, lock, parts, within_limits};
+use super::sources::Sources;
+use super::values::{downcast, host, known, lock, not_lazy, within_limits};
 use crate::Constant;
 use crate::object::Object;
-use crate::syntax::last_name;
 
 impl Reader<'_> {
     pub(super) fn bind(&self, name: &Name, bound: Bound) -> Result<(), Reason> {
         if self.captured.borrow().contains(name) {
             return Err(format!("`{name}` is assigned after a closure has taken it").into());
         }
+        let overwritten = lock(&self.context.overwritten).get(name.as_str()).cloned();
         self.bindings.bind(name, bound);
+        if let (Some(reason), Some(importer)) = (overwritten, self.importer) {
+            Forgetter::of_every_file(importer, &reason).lose_for_good(name);
+        }
         Ok(())
     }
 
@@ -34,15 +38,14 @@ impl Reader<'_> {
             let value = self.value_or_unknown(expr)?;
             return self.insert(&item.value, vec![(key, value)], true);
         }
-        let value = self.value(expr)?;
-        let (is_frozen, sequence) = (self.is_frozen(expr, &value), self.sequence(expr));
+        let (value, sources) = Sources::of(|| self.value(expr));
+        let value = if targets.len() == 1 { value? } else { not_lazy(value?)? };
         targets.iter().try_for_each(|target| self.assign(target, &value))?;
         if let [Expr::Name(only)] = targets {
-            self.bindings.set_alone(&only.id, is_fresh(expr));
-            self.bindings.set_sequence(&only.id, sequence);
-            if is_frozen {
-                self.bindings.freeze(&only.id);
+            if value.is_lazy() {
+                self.bindings.bind_from(&only.id, Ok(value), sources);
             }
+            self.bindings.set_alone(&only.id, is_fresh(expr));
         }
         Ok(())
     }
@@ -52,7 +55,9 @@ impl Reader<'_> {
             (Expr::Name(name), _) => self.bind(&name.id, Ok(value.clone())),
             (
                 Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }),
-                Constant::Tuple(items) | Constant::NamedTuple(_, items),
+                Constant::Tuple(items)
+                | Constant::Sequence(_, items)
+                | Constant::NamedTuple(_, items),
             ) if elts.len() == items.len() => {
                 elts.iter().zip(items).try_for_each(|(target, item)| self.assign(target, item))
             }
@@ -67,11 +72,11 @@ impl Reader<'_> {
         };
         match (attr.as_str(), &call.arguments.args[..], &call.arguments.keywords[..]) {
             ("append", [item], []) => {
-                let more = Constant::Tuple(vec![self.value(item)?]);
+                let more = Constant::list(vec![self.value(item)?]);
                 self.update(target, ast::Operator::Add, &more)?;
             }
             ("extend", [items], []) => {
-                let more = Constant::Tuple(self.items(items)?);
+                let more = Constant::list(self.items(items)?);
                 self.update(target, ast::Operator::Add, &more)?;
             }
             ("update", [other], []) => {
@@ -125,7 +130,14 @@ impl Reader<'_> {
         operand: &Constant,
     ) -> Result<(), Reason> {
         self.replace(target, |this, old| {
-            let (left, right) = (Object::from_constant(old)?, Object::from_constant(operand)?);
+            let left = Object::from_constant(old)?;
+            let right = match Object::from_constant(operand)? {
+                // A list takes the items of any sequence.
+                Object::Tuple(more) if left.kind().is_some() => {
+                    Object::sequence(left.kind(), more.items.clone())?
+                }
+                other => other,
+            };
             let new = this.evaluator.binary(op, &left, &right)?;
             this.evaluator.charge(new.weight())?;
             constant(&new)
@@ -145,9 +157,7 @@ impl Reader<'_> {
         if is_mutable(&old) && !self.bindings.is_alone(name) {
             self.part_from(name, &old, target.range())?;
         }
-        let sequence = self.bindings.sequence(name);
         self.bind(name, Ok(new))?;
-        self.bindings.set_sequence(name, sequence);
         self.bindings.set_alone(name, true);
         Ok(())
     }
@@ -155,7 +165,7 @@ impl Reader<'_> {
     /// Only one name will see a list or a dict change, so any other that may have it loses its value.
     fn part_from(&self, name: &str, list: &Constant, place: TextRange) -> Result<(), Reason> {
         let line = self.text.line_number(place);
-        let kind = if matches!(list, Constant::Tuple(_)) { "list" } else { "dict" };
+        let kind = if list.items().is_some() { "list" } else { "dict" };
         let reason = format!("line {line} changes a {kind} that another name may have").into();
         if let Some(CallFrame { function, arguments }) = self.call {
             let list = Fingerprints::from_iter([fingerprint(list, &mut Fingerprints::default())]);
@@ -172,33 +182,4 @@ impl Reader<'_> {
         Forgetter::new(self, &reason).part_from(list);
         Ok(())
     }
-
-    /// Whether nothing can change `value`, which `expr` gave. Constants do not tell lists from tuples.
-    fn is_frozen(&self, expr: &Expr, value: &Constant) -> bool {
-        let Constant::Tuple(items) = value else { return !holds_mutable(value) };
-        let is_flat = !items.iter().any(holds_mutable);
-        match expr {
-            Expr::Name(name) => self.bindings.is_frozen(&name.id),
-            Expr::Tuple(tuple) => {
-                let mut pairs = tuple.elts.iter().zip(items);
-                is_flat || tuple.len() == items.len() && pairs.all(|it| self.is_frozen(it.0, it.1))
-            }
-            Expr::BinOp(sum) => {
-                is_flat && (self.is_frozen(&sum.left, value) || self.is_frozen(&sum.right, value))
-            }
-            Expr::Call(call) => match (last_name(&call.func), &call.arguments.args[..]) {
-                (Some("tuple"), _) => is_flat,
-                (Some("constexpr"), [wrapped]) => self.is_frozen(wrapped, value),
-                _ => false,
-            },
-            _ => false,
-        }
-    }
-}
-
-/// Whether it is something that can change, or a function that holds such a thing.
-fn holds_mutable(value: &Constant) -> bool {
-    is_mutable(value)
-        || downcast::<Environ>(value).is_some()
-        || parts(value).into_iter().any(|(_, part)| holds_mutable(part))
 }

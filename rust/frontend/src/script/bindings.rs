@@ -6,10 +6,11 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Weak};
 
 use super::calls::note_target_query;
 use super::definitions::{Context, is_dotted_name};
+use super::known::Known;
 use super::reason::{Reason, Remedy};
-use super::sequences::Sequence;
-use super::values::{lock, map_functions};
-use crate::{Constant, Function, HostError, Scope};
+use super::sources::{Sources, Time, Variables};
+use super::values::{LAZY, lock, map_functions};
+use crate::{Constant, Function, HostError, Module, Scope};
 
 /// A value, or why there is none.
 pub type Bound = Result<Constant, Reason>;
@@ -18,8 +19,8 @@ pub struct Bindings {
     own: Weak<Self>,
     /// Functions whose scope this is are stored with [`DETACHED`], or they would keep it alive.
     names: Mutex<BTreeMap<String, Slot>>,
-    /// The items of each iterator or view that is unused, and whose sources cannot have changed.
-    lazy: Mutex<BTreeMap<String, Constant>>,
+    /// Each iterator or view that is unused.
+    lazy: Mutex<BTreeMap<String, Lazy>>,
     outer: Option<Arc<dyn Scope>>,
     file: Option<File>,
 }
@@ -38,9 +39,14 @@ struct Slot {
     is_alone: bool,
     /// Whether its object was made for it, so that no other file can have had it first.
     is_own: bool,
-    /// Whether it is known to be a tuple with no list or dict in it, which nothing can change.
-    is_frozen: bool,
-    sequence: Option<Sequence>,
+    /// When it last replaced another value of the name.
+    changed: Time,
+}
+
+struct Lazy {
+    items: Constant,
+    sources: Sources,
+    made: Time,
 }
 
 static DETACHED: LazyLock<Arc<dyn Scope>> = LazyLock::new(|| Bindings::new(None));
@@ -74,43 +80,51 @@ impl Bindings {
     }
 
     pub fn bind(&self, name: &str, bound: Bound) {
-        let bound = self.defined(name).map_or(bound, Ok).map_err(|reason| match &self.file {
+        self.bind_from(name, bound, Sources::default());
+    }
+
+    /// An iterator or a view has no value, except for [`Self::take_lazy`]. `sources` are what it read.
+    pub fn bind_from(&self, name: &str, bound: Bound, sources: Sources) {
+        let bound = self.defined(name).map_or(bound, Ok);
+        let mut bound = bound.map(|value| moved(&value, &self.scope(), &DETACHED));
+        lock(&self.lazy).remove(name);
+        if bound.as_ref().is_ok_and(Constant::is_lazy)
+            && let Ok(items) = std::mem::replace(&mut bound, Err(LAZY.into()))
+        {
+            lock(&self.lazy).insert(name.to_owned(), Lazy { items, sources, made: Time::now() });
+        }
+        let bound = bound.map_err(|reason| match &self.file {
             Some(File { module, .. }) if is_dotted_name(module) => {
                 reason.or_define(Remedy::Name(format!("{module}.{name}")))
             }
             Some(_) => reason.or_define(Remedy::Name(name.to_owned())),
             None => reason,
         });
-        let bound = bound.map(|value| moved(&value, &self.scope(), &DETACHED));
-        let slot = Slot { bound, is_alone: false, is_own: false, is_frozen: false, sequence: None };
-        // An iterator may read the name's new value.
-        if self.names().insert(name.to_owned(), slot).is_some_and(|old| old.bound.is_ok()) {
-            self.forget_lazy();
-        }
-        lock(&self.lazy).remove(name);
+        self.put(name, bound);
     }
 
-    /// An iterator or a view has no value, except for [`Self::take_lazy`].
-    pub fn set_sequence(&self, name: &str, sequence: Option<Sequence>) {
+    /// For a name that stands in one place of one expression, and so may be an iterator's.
+    pub fn bind_once(&self, name: &str, value: Constant) {
+        self.put(name, Ok(value));
+    }
+
+    fn put(&self, name: &str, bound: Bound) {
         let mut names = self.names();
-        let Some(slot) = names.get_mut(name).filter(|_| self.defined(name).is_none()) else {
-            return;
+        let is_builtin =
+            || Known::in_builtins(name).is_some() || Module::PythonBuiltins.member(name).is_some();
+        let changed = if names.contains_key(name) || self.file.is_some() && is_builtin() {
+            Time::now()
+        } else {
+            Time::default()
         };
-        let Ok(items @ Constant::Tuple(_)) = &slot.bound else { return };
-        slot.sequence = sequence;
-        if sequence == Some(Sequence::Lazy) {
-            let reason = "an iterator or a view can be used once, and at once; make it a list";
-            lock(&self.lazy).insert(name.to_owned(), items.clone());
-            slot.bound = Err(reason.into());
-        }
+        names.insert(name.to_owned(), Slot { bound, is_alone: false, is_own: false, changed });
     }
 
-    pub fn sequence(&self, name: &str) -> Option<Sequence> {
-        self.names().get(name)?.sequence
-    }
-
+    /// The items of an iterator or a view, unless it was used or what it reads has changed.
     pub fn take_lazy(&self, name: &str) -> Option<Constant> {
-        lock(&self.lazy).remove(name).map(|items| moved(&items, &DETACHED, &self.scope()))
+        let Lazy { items, sources, made } = lock(&self.lazy).remove(name)?;
+        sources.note_all();
+        (!sources.have_changed_since(made)).then(|| moved(&items, &DETACHED, &self.scope()))
     }
 
     pub fn forget_lazy(&self) {
@@ -122,16 +136,6 @@ impl Bindings {
             slot.is_alone = is_alone;
             slot.is_own |= is_alone;
         }
-    }
-
-    pub fn freeze(&self, name: &str) {
-        if let Some(slot) = self.names().get_mut(name) {
-            slot.is_frozen = true;
-        }
-    }
-
-    pub fn is_frozen(&self, name: &str) -> bool {
-        self.names().get(name).is_some_and(|slot| slot.is_frozen)
     }
 
     /// Whether nothing else can hold the object that the name is bound to.
@@ -168,9 +172,16 @@ impl Bindings {
     }
 }
 
+impl Variables for Bindings {
+    fn changed(&self, name: &str) -> Time {
+        self.names().get(name).map_or_else(Time::default, |slot| slot.changed)
+    }
+}
+
 impl Scope for Bindings {
     fn lookup(&self, name: &str) -> Result<Option<Constant>, HostError> {
         self.set_alone(name, false);
+        Sources::note(&self.shared(), name);
         match (self.get(name), &self.outer) {
             (None, Some(outer)) => outer.lookup(name),
             (None, None)

@@ -12,7 +12,8 @@ use super::functions::{is_generator, own_names};
 use super::known::{Known, arguments};
 use super::reader::Reader;
 use super::reason::Reason;
-use super::values::{Partial, Plain, downcast, known, lock};
+use super::sources::{Sources, Time};
+use super::values::{Partial, Plain, downcast, known, lock, not_lazy, within_limits};
 use crate::error::Exhausted;
 use crate::eval::Arguments;
 use crate::object::Object;
@@ -74,6 +75,9 @@ pub fn call(plain: &Plain, args: &[Constant], keywords: &[(String, Constant)]) -
             value.ok_or_else(|| Arguments::missing(&code.name, &formal.name, &signature))?;
         variables.push((formal.name.to_string(), value));
     }
+    if args.iter().any(Constant::is_lazy) {
+        variables.iter().try_for_each(|(_, value)| within_limits(value.clone()).map(drop))?;
+    }
     let locals = Bindings::new(Some(function.scope().clone()));
     variables.iter().for_each(|(name, value)| locals.bind(name, known(value)));
     // Python never looks outside a function for a name that it assigns.
@@ -85,29 +89,53 @@ pub fn call(plain: &Plain, args: &[Constant], keywords: &[(String, Constant)]) -
         locals.set_alone(name, true);
     }
     let arguments = Vec::from_iter(variables.into_iter().chain(others).map(|(_, value)| value));
-    let result = deeper(|| {
-        let mut reader = Reader::new(&code.text, &locals, context);
-        reader.call = Some(CallFrame { function, arguments: &arguments });
-        reader.result(&code.body)
-    })?;
-    if plain.is_cached && holds_any(&result, &lock(&context.changed)) {
+    let run = || {
+        deeper(|| {
+            let locals = locals;
+            let mut reader = Reader::new(&code.text, &locals, context);
+            reader.call = Some(CallFrame { function, arguments: &arguments });
+            reader.result(&code.body)
+        })
+    };
+    if !plain.is_cached {
+        return run();
+    }
+    let (result, sources) = Sources::of(run);
+    let result = not_lazy(result?)?;
+    if holds_any(&result, &lock(&context.changed)) {
         return Err(format!("what `{}` has cached may have been changed", code.name).into());
     }
-    if plain.is_cached && arguments.iter().all(is_data) {
-        let Source { file, first_line, .. } = function.source();
+    let Source { file, first_line, .. } = function.source();
+    let mut unchecked =
+        lock(&context.unchecked_calls).get(&(file.to_string(), *first_line)).copied();
+    let mut differs = false;
+    if arguments.iter().all(is_data) {
         let key = format!("{file}:{first_line} {:?} {arguments:?}", capability(context));
         let own = fingerprint(&result, &mut Fingerprints::default());
-        if *lock(&context.cached).entry(key).or_insert(own) != own {
-            return Err(format!("`{}` may have cached another result", code.name).into());
-        }
+        differs = *lock(&context.cached).entry(key).or_insert(own) != own;
+    } else {
+        unchecked = Some(first_unchecked_call(plain));
+    }
+    if differs || unchecked.is_some_and(|time| sources.have_changed_since(time)) {
+        return Err(format!("`{}` may have cached another result", code.name).into());
     }
     Ok(result)
+}
+
+/// Notes a call of a cached function whose result cannot be held against later ones, and gives the
+/// time of the first.
+pub fn first_unchecked_call(plain: &Plain) -> Time {
+    let Source { file, first_line, .. } = plain.function.source();
+    let mut calls = lock(&plain.context.unchecked_calls);
+    *calls.entry((file.to_string(), *first_line)).or_insert_with(Time::now)
 }
 
 /// Whether its text tells it from every other value.
 fn is_data(value: &Constant) -> bool {
     match value {
-        Constant::Tuple(items) | Constant::NamedTuple(_, items) => items.iter().all(is_data),
+        Constant::Tuple(items) | Constant::Sequence(_, items) | Constant::NamedTuple(_, items) => {
+            items.iter().all(is_data)
+        }
         _ => !matches!(value, Constant::Host(_) | Constant::Function(_)),
     }
 }

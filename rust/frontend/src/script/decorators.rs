@@ -97,7 +97,7 @@ impl Autotune {
         let Some((hook, objects)) = &self.pruning else {
             return Ok(positions.iter().map(|&at| self.configs[at].clone()).collect());
         };
-        let configs = Constant::Tuple(positions.iter().map(|&at| objects[at].clone()).collect());
+        let configs = Constant::list(positions.iter().map(|&at| objects[at].clone()).collect());
         // In Python an argument is in one of the two, as the launch passes it. Here it is in both.
         let takes_keywords = downcast::<Plain>(hook)
             .is_none_or(|it| it.function.host_code().is_ok_and(|code| code.keywords.is_some()));
@@ -294,7 +294,7 @@ fn configurations(objects: &[Constant]) -> Result<Vec<Items>, Reason> {
 fn items(value: Constant) -> Vec<Constant> {
     match value {
         Constant::None => Vec::new(),
-        Constant::Tuple(items) => items,
+        Constant::Tuple(items) | Constant::Sequence(_, items) => items,
         one => vec![one],
     }
 }

@@ -9,6 +9,7 @@ use super::environment::Environment;
 use super::forget::Fingerprints;
 use super::library::Library;
 use super::reason::Reason;
+use super::sources::Time;
 use super::values::lock;
 use super::versions::Version;
 use crate::{Constant, Error, Module};
@@ -45,8 +46,12 @@ pub struct Context {
     pub(super) changed: Mutex<Fingerprints>,
     /// The members of modules outside the files that skipped code may have assigned.
     pub(super) patched: Mutex<BTreeMap<String, Reason>>,
+    /// The names that an unread file may assign or change, in whichever file has them.
+    pub(super) overwritten: Mutex<BTreeMap<String, Reason>>,
     /// For each call of a cached function, the fingerprint of its first result.
     pub(super) cached: Mutex<BTreeMap<String, u64>>,
+    /// For each cached function, when it may first have had a call that is not among those.
+    pub(super) unchecked_calls: Mutex<BTreeMap<(String, u32), Time>>,
 }
 
 impl Context {

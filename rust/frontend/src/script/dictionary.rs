@@ -5,7 +5,7 @@ use tilecall_ir::{DEFAULT_STAGES, DEFAULT_WARPS};
 use super::bindings::Bound;
 use super::reason::{KEY_ERROR, Reason};
 use super::values::{downcast, host, known, method};
-use crate::{Constant, HostError, HostObject};
+use crate::{Constant, HostError, HostObject, Sequence};
 
 const CONFIG_PARAMETERS: [&str; 5] = ["kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg"];
 
@@ -44,7 +44,7 @@ impl Dictionary {
         let found = if let [Constant::Str(key), ..] = args { self.get(key) } else { None };
         let each = |item: fn(Constant, &Constant) -> Bound| {
             let items = self.items.iter().map(|(key, value)| item(key.as_str().into(), value));
-            items.collect::<Result<_, _>>().map(Constant::Tuple)
+            items.collect::<Result<_, _>>().map(|items| Constant::Sequence(Sequence::View, items))
         };
         match (name, args) {
             ("__getitem__", [Constant::Str(key)]) => known(found.ok_or_else(|| {

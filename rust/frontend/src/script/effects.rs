@@ -12,7 +12,7 @@ use super::names::{Path, is_dotted_name};
 const READING_METHODS: [&str; 7] = ["copy", "count", "get", "index", "items", "keys", "values"];
 
 /// Those that change them.
-const CHANGING_METHODS: [&str; 11] = [
+pub const CHANGING_METHODS: [&str; 11] = [
     "append",
     "clear",
     "extend",

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::bindings::Bound;
 use super::reason::{KEY_ERROR, Reason, Remedy};
+use super::sources::{Sources, Time, Variables};
 use super::values::{lock, method};
 use crate::{Constant, HostError, HostObject};
 
@@ -24,6 +25,9 @@ struct State {
     /// The variables that no later statement gives a value. `None` stands for all.
     lost: BTreeSet<Option<String>>,
     read: BTreeSet<String>,
+    changed: BTreeMap<String, Time>,
+    /// When any variable may last have changed.
+    any_changed: Time,
 }
 
 impl Environment {
@@ -38,7 +42,8 @@ impl Environment {
         Self { defined: names, state: Mutex::new(State { values, ..State::default() }) }
     }
 
-    pub fn get(&self, name: &str) -> Result<Option<String>, Reason> {
+    pub fn get(self: &Arc<Self>, name: &str) -> Result<Option<String>, Reason> {
+        Sources::note(self, name);
         let mut state = lock(&self.state);
         state.read.insert(name.to_owned());
         let value = state.values.get(name).cloned();
@@ -49,12 +54,13 @@ impl Environment {
     }
 
     /// `os.getenv(name, default)`
-    pub fn get_or(&self, name: &str, default: Option<&Constant>) -> Bound {
+    pub fn get_or(self: &Arc<Self>, name: &str, default: Option<&Constant>) -> Bound {
         Ok(self.get(name)?.map(Constant::Str).or(default.cloned()).unwrap_or(Constant::None))
     }
 
     pub fn set(&self, name: &str, value: &str) {
         let mut state = lock(&self.state);
+        state.changed.insert(name.to_owned(), Time::now());
         let is_lost = state.lost.contains(&None) || state.lost.contains(&Some(name.to_owned()));
         if !is_lost || self.defined.contains(name) {
             state.values.insert(name.to_owned(), Ok(value.to_owned()));
@@ -72,8 +78,12 @@ impl Environment {
         let mut state = lock(&self.state);
         match name {
             Some(name) if self.defined.contains(name) => {}
-            Some(name) => drop(state.values.insert(name.to_owned(), Err(reason.clone()))),
+            Some(name) => {
+                state.changed.insert(name.to_owned(), Time::now());
+                state.values.insert(name.to_owned(), Err(reason.clone()));
+            }
             None => {
+                state.any_changed = Time::now();
                 state.values.retain(|name, _| self.defined.contains(name));
                 state.others = Some(reason.clone());
             }
@@ -85,7 +95,7 @@ impl Environment {
         lock(&self.state).read.iter().cloned().collect()
     }
 
-    fn call_method(&self, method: &str, args: &[Constant]) -> Bound {
+    fn call_method(self: &Arc<Self>, method: &str, args: &[Constant]) -> Bound {
         match (method, args) {
             ("get", [Constant::Str(name)] | [Constant::Str(name), _]) => {
                 self.get_or(name, args.get(1))
@@ -99,6 +109,14 @@ impl Environment {
             }
             _ => Err(format!("`os.environ.{method}` cannot take these arguments").into()),
         }
+    }
+}
+
+impl Variables for Environment {
+    fn changed(&self, name: &str) -> Time {
+        let state = lock(&self.state);
+        let any = if self.defined.contains(name) { Time::default() } else { state.any_changed };
+        state.changed.get(name).map_or(any, |&own| own.max(any))
     }
 }
 

@@ -5,7 +5,7 @@
 //! the files may change whatever list, dict or module it is handed, at any later time.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use ruff_python_ast::Stmt;
 use ruff_python_ast::name::Name;
@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tilecall_ir::limits::with_enough_stack;
 
 use super::bindings::Bindings;
-use super::calls::count_items;
+use super::calls::{count_items, first_unchecked_call};
 use super::decorators::Decorated;
 use super::definitions::Context;
 use super::dictionary::Dictionary;
@@ -54,6 +54,7 @@ pub fn fingerprint(value: &Constant, inside: &mut Fingerprints) -> u64 {
     }
     match value {
         Constant::Tuple(_) => {}
+        Constant::Sequence(kind, _) => kind.hash(&mut hasher),
         Constant::Int(number) => number.hash(&mut hasher),
         _ => format!("{value:?}").hash(&mut hasher),
     }
@@ -67,14 +68,23 @@ pub fn holds_any(value: &Constant, objects: &Fingerprints) -> bool {
         && (objects.contains(&fingerprint(value, &mut inside)) || !inside.is_disjoint(objects))
 }
 
+/// Whether it is a list or a dict, or a tuple through which one can be reached.
 pub fn is_mutable(value: &Constant) -> bool {
-    matches!(value, Constant::Tuple(_)) || downcast::<Dictionary>(value).is_some()
+    fn is_changeable(value: &Constant) -> bool {
+        matches!(value, Constant::Sequence(..)) || downcast::<Dictionary>(value).is_some()
+    }
+    fn holds_changeable(value: &Constant) -> bool {
+        parts(value).into_iter().any(|(_, part)| {
+            is_changeable(part) || downcast::<Environ>(part).is_some() || holds_changeable(part)
+        })
+    }
+    is_changeable(value) || matches!(value, Constant::Tuple(_)) && holds_changeable(value)
 }
 
 pub struct Forgetter<'a> {
     /// The names that are being bound, and then those of every file that has been read.
     scopes: Vec<Arc<Bindings>>,
-    importer: Option<&'a Importer<'a>>,
+    importer: Option<&'a Importer>,
     context: &'a Context,
     reason: &'a Reason,
     changed: Fingerprints,
@@ -86,7 +96,7 @@ pub struct Forgetter<'a> {
 impl<'a> Forgetter<'a> {
     pub fn new(reader: &Reader<'a>, reason: &'a Reason) -> Self {
         let Reader { bindings, importer, context, .. } = *reader;
-        let files = importer.into_iter().flat_map(Importer::files);
+        let files = importer.into_iter().flat_map(Importer::scopes);
         let scopes = [bindings.shared()].into_iter().chain(files).collect();
         Self {
             scopes,
@@ -96,6 +106,27 @@ impl<'a> Forgetter<'a> {
             changed: Default::default(),
             functions: Default::default(),
         }
+    }
+
+    /// For what a file that is not read does.
+    pub fn of_every_file(importer: &'a Importer, reason: &'a Reason) -> Self {
+        let context = &*importer.context;
+        let scopes = lock(&context.files).iter().filter_map(Weak::upgrade).collect();
+        let (changed, functions) = Default::default();
+        Self { scopes, importer: Some(importer), context, reason, changed, functions }
+    }
+
+    /// No file's name of this spelling has a value from now on. Following each import of it would mean
+    /// reading the files on the way.
+    pub fn lose_for_good(mut self, name: &str) {
+        lock(&self.context.overwritten).insert(name.to_owned(), self.reason.clone());
+        for scope in self.scopes.clone() {
+            let Some(Ok(value)) = scope.get(name) else { continue };
+            let own = fingerprint(&value, &mut self.changed);
+            self.changed.extend((is_mutable(&value) && !scope.is_alone(name)).then_some(own));
+            self.lose(&scope, name);
+        }
+        self.lose_holders();
     }
 
     /// For statements that did not run.
@@ -178,6 +209,9 @@ impl<'a> Forgetter<'a> {
     /// Allows for a call of each function that is, or is in, the value.
     fn call_all(&mut self, value: &Constant) {
         if let Some(plain) = downcast::<Plain>(value) {
+            if plain.is_cached {
+                first_unchecked_call(plain);
+            }
             self.call(&plain.function);
         }
         parts(value).into_iter().for_each(|(_, part)| self.call_all(part));
@@ -213,7 +247,7 @@ impl<'a> Forgetter<'a> {
             self.change_environment(file, path, None);
         }
         let (owner, name) = owner(file, path);
-        let Some(Ok(value)) = owner.get(name).filter(|_| !owner.is_frozen(name)) else { return };
+        let Some(Ok(value)) = owner.get(name) else { return };
         if let Constant::Host(module) = &value
             && let Some(module) = file_of(&**module)
         {
@@ -254,8 +288,13 @@ impl<'a> Forgetter<'a> {
 
     /// A module outside the files is one object, under whatever name any file has it.
     fn patch(&self, file: &Bindings, path: &[Name]) {
-        let [root, way @ .., name] = path else { return };
-        let Some(Ok(root)) = file.get(root) else { return };
+        if let Some(Ok(root)) = file.get(&path[0]) {
+            self.patch_from(root, &path[1..]);
+        }
+    }
+
+    pub fn patch_from(&self, root: Constant, path: &[Name]) {
+        let [way @ .., name] = path else { return };
         let module = way.iter().try_fold(root, |outer, name| match outer {
             Constant::Module(module) => module.member(name),
             Constant::Host(object) => object.attribute(name).ok()?,
@@ -282,7 +321,7 @@ impl<'a> Forgetter<'a> {
         lock(&self.context.changed).extend(&self.changed);
         for scope in self.scopes.iter().filter(|_| !self.changed.is_empty()) {
             for (name, value) in scope.all() {
-                if !scope.is_frozen(&name) && value.is_ok_and(|it| holds_any(&it, &self.changed)) {
+                if value.is_ok_and(|it| holds_any(&it, &self.changed)) {
                     self.lose(scope, &name);
                 }
             }

@@ -24,6 +24,7 @@ impl Reader<'_> {
         statement: &Stmt,
         def: &ast::StmtFunctionDef,
     ) -> Result<(), Reason> {
+        self.allow_for_imports(statement);
         let plain = self.plain_function(def)?;
         let annotations = def.parameters.iter().filter_map(|it| it.annotation());
         annotations.chain(def.returns.as_deref()).try_for_each(|it| self.pass_over(it))?;

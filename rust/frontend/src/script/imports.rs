@@ -14,22 +14,37 @@ use super::Script;
 use super::bindings::{Bindings, Bound};
 use super::definitions::Context;
 use super::library::Library;
+use super::patches::Dormant;
 use super::reader::Reader;
 use super::reason::{Reason, Remedy};
+use super::sources::Sources;
 use super::values::{downcast, host};
 use crate::{Constant, HostError, HostObject, Module, Scope};
 
-/// The text of the file at a path or why it cannot be read, or `None` if there is no such file.
-pub type ReadFile<'a> = &'a dyn Fn(&Path) -> Option<Result<String, String>>;
+/// How the files around the first are reached.
+#[derive(Clone, Copy)]
+pub struct Files {
+    /// The text of the file at a path or why it cannot be read, or `None` if there is no such file.
+    pub read: fn(&Path) -> Option<Result<String, String>>,
+    /// The paths of what is in a folder, sorted.
+    pub list: fn(&Path) -> Vec<PathBuf>,
+}
 
-pub struct Importer<'a> {
+impl Files {
+    pub const NONE: Self = Self { read: |_| None, list: |_| Vec::new() };
+}
+
+pub struct Importer {
     pub context: Arc<Context>,
     /// The first file's, which absolute imports start from. Text from no file has none.
     folder: Option<PathBuf>,
-    pub read: ReadFile<'a>,
-    /// The places that have been searched for writes to the environment.
+    pub files: Files,
+    /// The places that have been searched for what they do to other modules.
     pub searched: RefCell<BTreeSet<PathBuf>>,
-    files: RefCell<BTreeMap<PathBuf, Result<Script, Reason>>>,
+    /// The text of each file among those.
+    pub texts: RefCell<Vec<(PathBuf, String)>>,
+    pub dormant: RefCell<Vec<Dormant>>,
+    scripts: RefCell<BTreeMap<PathBuf, Result<Script, Reason>>>,
     /// The files that are being read, outermost first.
     open: RefCell<Vec<PathBuf>>,
 }
@@ -47,7 +62,7 @@ impl Reader<'_> {
     /// error too, and so is a module that Python may not find.
     pub(super) fn import(&self, statement: &Stmt, must_succeed: bool) -> Result<(), Reason> {
         // A function may run long after its file was read, when no other can be.
-        let alone = Importer::new(self.context.clone(), None, &|_| None);
+        let alone = Importer::new(self.context.clone(), None, Files::NONE);
         let (importer, mut failure) = (self.importer.unwrap_or(&alone), None);
         let mut bind = |name: &str, bound: Bound, import_risk: Option<Reason>| {
             let bound = import_risk.filter(|_| must_succeed).map_or(bound, Err);
@@ -75,12 +90,9 @@ impl Reader<'_> {
                     self.forget(std::slice::from_ref(statement), &reason);
                     return if must_succeed { Err(reason) } else { Ok(()) };
                 }
-                for (name, bound, is_frozen) in importer.members(import) {
+                for (name, bound) in importer.members(import) {
                     let import_risk = import_risk(&bound);
                     bind(&name, bound, import_risk)?;
-                    if is_frozen {
-                        self.bindings.freeze(&name);
-                    }
                 }
             }
             _ => {}
@@ -89,29 +101,31 @@ impl Reader<'_> {
     }
 }
 
-impl<'a> Importer<'a> {
+impl Importer {
     /// `path` is the first file's.
-    pub fn new(context: Arc<Context>, path: Option<&Path>, read: ReadFile<'a>) -> Self {
+    pub fn new(context: Arc<Context>, path: Option<&Path>, files: Files) -> Self {
         let folder = path.map(|path| path.parent().unwrap_or(path).to_owned());
         let open = RefCell::new(path.map(Path::to_owned).into_iter().collect());
         Self {
             context,
             folder,
-            read,
+            files,
             searched: RefCell::default(),
-            files: RefCell::default(),
+            texts: RefCell::default(),
+            dormant: RefCell::default(),
+            scripts: RefCell::default(),
             open,
         }
     }
 
     /// Whether the file has been read, or is being read.
     pub fn has_begun(&self, file: &Path) -> bool {
-        self.files.borrow().contains_key(file) || self.open.borrow().iter().any(|it| it == file)
+        self.scripts.borrow().contains_key(file) || self.open.borrow().iter().any(|it| it == file)
     }
 
     /// The names of each file that has been read to its end.
-    pub fn files(&self) -> Vec<Arc<Bindings>> {
-        self.files.borrow().values().flatten().map(|file| file.globals.clone()).collect()
+    pub fn scopes(&self) -> Vec<Arc<Bindings>> {
+        self.scripts.borrow().values().flatten().map(|file| file.globals.clone()).collect()
     }
 
     /// Why the names of a `from module import *` are not known, if they are not. Unless it is sure to
@@ -126,16 +140,15 @@ impl<'a> Importer<'a> {
         Some(Reason { remedy: None, ..reason }.after(prefix))
     }
 
-    /// What `from a.b import c, d` binds, and whether nothing can change each.
-    pub fn members(&self, import: &ast::StmtImportFrom) -> Vec<(String, Bound, bool)> {
+    /// What `from a.b import c, d` binds.
+    pub fn members(&self, import: &ast::StmtImportFrom) -> Vec<(String, Bound)> {
         let path = path_of(import);
         let module = self.module(import.level, &path);
         let imported = module.as_ref().ok().and_then(downcast::<Imported>);
         let mut members = Vec::new();
         for alias in &import.names {
             if &*alias.name == "*" {
-                let all = module.iter().flat_map(public_members);
-                members.extend(all.map(|(name, bound)| (name, bound, false)));
+                members.extend(module.iter().flat_map(public_members));
                 continue;
             }
             let submodule = || self.file(import.level, &[&path[..], &[&alias.name]].concat());
@@ -152,13 +165,7 @@ impl<'a> Importer<'a> {
                     reason.or_define(Remedy::Name(dotted.trim_start_matches('.').into()))
                 })
             });
-            let file = imported.and_then(|it| it.file.as_ref());
-            let is_frozen = file.is_some_and(|file| file.globals.is_frozen(&alias.name));
-            members.push((
-                alias.asname.as_ref().unwrap_or(&alias.name).to_string(),
-                bound,
-                is_frozen,
-            ));
+            members.push((alias.asname.as_ref().unwrap_or(&alias.name).to_string(), bound));
         }
         members
     }
@@ -186,17 +193,23 @@ impl<'a> Importer<'a> {
     fn module(&self, level: u32, path: &[&str]) -> Bound {
         let name = path.join(".");
         self.file(level, path).unwrap_or_else(|| match level {
-            0 => Library::provided(&self.context, &name)
-                .unwrap_or_else(|| Ok(Library::named(&self.context, &name))),
+            0 => self.outside(&name),
             _ => Err(format!("`.{name}` is not in a file beside this one").into()),
         })
+    }
+
+    /// A module that is in none of the files.
+    pub fn outside(&self, name: &str) -> Bound {
+        Library::provided(&self.context, name)
+            .unwrap_or_else(|| Ok(Library::named(&self.context, name)))
     }
 
     fn file(&self, level: u32, path: &[&str]) -> Option<Bound> {
         let (name, importing) = (path.join("."), self.open.borrow().last().cloned());
         let places = |path| self.places(importing.as_deref(), level, path);
         for length in 1..path.len() {
-            let first = places(&path[..length]).into_iter().find(|it| (self.read)(it).is_some());
+            let first =
+                places(&path[..length]).into_iter().find(|it| (self.files.read)(it).is_some());
             first.iter().for_each(|init| self.enter_package(init, true));
         }
         let file = places(path).into_iter().find_map(|file| self.load(file, &name))?;
@@ -238,13 +251,13 @@ impl<'a> Importer<'a> {
 
     pub fn load(&self, path: PathBuf, module: &str) -> Option<Result<Script, Reason>> {
         let name = path.to_string_lossy().into_owned();
-        if let Some(known) = self.files.borrow().get(&path) {
+        if let Some(known) = self.scripts.borrow().get(&path) {
             return Some(known.clone());
         }
         if self.open.borrow().contains(&path) {
             return Some(Err(format!("{name} imports itself").into()));
         }
-        let source = (self.read)(&path)?;
+        let source = (self.files.read)(&path)?;
         if self.open.borrow().len() > CALL_DEPTH {
             return Some(Err(format!("imports are nested more than {CALL_DEPTH} deep").into()));
         }
@@ -257,7 +270,7 @@ impl<'a> Importer<'a> {
         });
         self.open.borrow_mut().pop();
         let script = script.map_err(Reason::from);
-        self.files.borrow_mut().insert(path, script.clone());
+        self.scripts.borrow_mut().insert(path, script.clone());
         Some(script)
     }
 }
@@ -287,7 +300,9 @@ fn public_members(module: &Constant) -> Vec<(String, Bound)> {
     }
     if let Some(Imported { file: Some(file), .. }) = downcast(module) {
         members = file.globals.all();
-        if let Some(Ok(Constant::Tuple(listed))) = file.globals.get("__all__") {
+        if let Some(Ok(Constant::Tuple(listed) | Constant::Sequence(_, listed))) =
+            file.globals.get("__all__")
+        {
             let is =
                 |item: &Constant, name: &str| matches!(item, Constant::Str(own) if own == name);
             members.retain(|(name, _)| listed.iter().any(|item| is(item, name)));
@@ -305,7 +320,12 @@ pub fn file_of(module: &dyn HostObject) -> Option<Arc<Bindings>> {
 
 impl Imported {
     fn get(&self, name: &str) -> Option<Bound> {
-        let own = || self.file.as_ref()?.globals.get(name);
+        let own = || {
+            let globals = &self.file.as_ref()?.globals;
+            Sources::note(globals, name);
+            globals.set_alone(name, false);
+            globals.get(name)
+        };
         let bound = self.members.get(name).cloned().map(Ok).or_else(own)?;
         Some(bound.map_err(|reason| reason.of_name(name)))
     }

@@ -15,7 +15,7 @@ use super::values::{Partial, Plain, downcast, host, within_limits};
 use crate::eval::Arguments;
 use crate::object::Object;
 use crate::syntax::Passing;
-use crate::{Constant, HostError, HostObject, Scope, fold, limits};
+use crate::{Constant, HostError, HostObject, Scope, Sequence, fold, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Known {
@@ -122,8 +122,18 @@ impl Known {
                 apply(callee, args, &dicts.concat())?
             }
             (Self::Product, _) if keywords.is_empty() => product(args)?,
-            (Self::Sorted, [Constant::Tuple(items)]) if keywords.is_empty() => sorted(items)?,
-            (Self::Sum, [Constant::Tuple(items)]) if keywords.is_empty() => sum(items)?,
+            (Self::Sorted, [only])
+                if let Some(items) = only.items()
+                    && keywords.is_empty() =>
+            {
+                sorted(items)?
+            }
+            (Self::Sum, [only])
+                if let Some(items) = only.items()
+                    && keywords.is_empty() =>
+            {
+                sum(items)?
+            }
             _ => return Err(format!("this call of `{}` needs Python", self.describe()).into()),
         })
     }
@@ -201,11 +211,9 @@ const STRING_KEYS: &str = "the keys of a dict must be strings";
 
 /// What `dict` takes.
 fn pairs(value: &Constant) -> Result<Items, Reason> {
-    let Constant::Tuple(items) = value else { return items_of(value) };
-    let pair = |item: &Constant| match item {
-        Constant::Tuple(pair) if let [Constant::Str(key), value] = &pair[..] => {
-            Ok((key.clone(), value.clone()))
-        }
+    let Some(items) = value.items() else { return items_of(value) };
+    let pair = |item: &Constant| match item.items() {
+        Some([Constant::Str(key), value]) => Ok((key.clone(), value.clone())),
         _ => Err(STRING_KEYS.into()),
     };
     items.iter().map(pair).collect()
@@ -241,13 +249,13 @@ fn sorted(items: &[Constant]) -> Bound {
         }
         sorted.insert(position.unwrap_or_else(|at| at), (object, item.clone()));
     }
-    Ok(Constant::Tuple(sorted.into_iter().map(|(_, item)| item).collect()))
+    Ok(Constant::list(sorted.into_iter().map(|(_, item)| item).collect()))
 }
 
 fn product(factors: &[Constant]) -> Bound {
     let mut rows = vec![Vec::new()];
     for (done, factor) in factors.iter().enumerate() {
-        let Constant::Tuple(items) = factor else {
+        let Some(items) = factor.items() else {
             return Err("`product` takes only lists and tuples without Python".into());
         };
         if rows.len() * items.len() * (done + 1) > limits::TUPLE_ITEMS {
@@ -257,5 +265,5 @@ fn product(factors: &[Constant]) -> Bound {
             |row: &Vec<Constant>, item: &Constant| [&row[..], std::slice::from_ref(item)].concat();
         rows = rows.iter().flat_map(|row| items.iter().map(|item| longer(row, item))).collect();
     }
-    Ok(Constant::Tuple(rows.into_iter().map(Constant::Tuple).collect()))
+    Ok(Constant::Sequence(Sequence::Iterator, rows.into_iter().map(Constant::Tuple).collect()))
 }

@@ -36,11 +36,12 @@ mod library;
 mod names;
 mod needs;
 mod packages;
+mod patches;
 mod probes;
 mod reader;
 mod reason;
 mod rewrite;
-mod sequences;
+mod sources;
 mod values;
 mod versions;
 
@@ -57,7 +58,7 @@ pub use self::decorators::{Autotune, Decorated};
 use self::definitions::module_path;
 pub use self::definitions::{Context, Definitions, Target};
 pub use self::dictionary::dictionary;
-pub use self::imports::ReadFile;
+pub use self::imports::Files;
 use self::imports::{Importer, Prelude};
 use self::library::Library;
 use self::reader::Reader;
@@ -80,22 +81,17 @@ pub struct Script {
 impl Script {
     /// A file that imports no other, with no definitions. `file` is a name for diagnostics.
     pub fn new(file: &str, source: &str) -> Result<Self> {
-        Self::of_text(file, source, Context::default(), &|_| None)
+        Self::of_text(file, source, Context::default(), Files::NONE)
     }
 
-    /// A file that can import, through `read`, only the modules that are defined.
-    pub fn of_text(file: &str, source: &str, context: Context, read: ReadFile<'_>) -> Result<Self> {
-        Self::read_first(file, source, &Importer::new(context.into(), None, read))
+    /// A file that can import, through `files`, only the modules that are defined.
+    pub fn of_text(file: &str, source: &str, context: Context, files: Files) -> Result<Self> {
+        Self::read_first(file, source, &Importer::new(context.into(), None, files))
     }
 
     /// The file at `path`, which can import those around it too.
-    pub fn of_file(
-        path: &Path,
-        source: &str,
-        context: Context,
-        read: ReadFile<'_>,
-    ) -> Result<Self> {
-        let importer = Importer::new(context.into(), Some(path), read);
+    pub fn of_file(path: &Path, source: &str, context: Context, files: Files) -> Result<Self> {
+        let importer = Importer::new(context.into(), Some(path), files);
         importer.enter_packages_around(path);
         Self::read_first(&path.to_string_lossy(), source, &importer)
     }
@@ -198,7 +194,9 @@ fn evaluate_in(
     let bindings = Bindings::new(Some(Arc::new(Prelude(scope))));
     locals.into_iter().for_each(|(name, value)| bindings.bind(&name, Ok(value)));
     with_enough_stack(|| match &text.parse()?[..] {
-        [Stmt::Expr(statement)] => Reader::new(&text, &bindings, context).value(&statement.value),
+        [Stmt::Expr(statement)] => Reader::new(&text, &bindings, context)
+            .value(&statement.value)
+            .and_then(values::not_lazy),
         _ => Err("it is not one expression".into()),
     })
 }

@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use ruff_python_ast::name::Name;
@@ -18,7 +19,7 @@ use super::calls::{
 };
 use super::definitions::Context;
 use super::dictionary::{Dictionary, items_of};
-use super::effects::Effects;
+use super::effects::{Effects, is_fresh};
 use super::forget::Forgetter;
 use super::imports::Importer;
 use super::known::{Known, WithBuiltins};
@@ -26,6 +27,7 @@ use super::names::is_dotted_name;
 use super::probes::no_target;
 use super::reason::{Exception, Reason};
 use super::rewrite::rewrite;
+use super::sources::{Sources, Time};
 use super::values::{Plain, downcast, host, is_true, known, unknown, within_limits};
 use crate::eval::Evaluator;
 use crate::object::Object;
@@ -37,7 +39,7 @@ pub struct Reader<'a> {
     pub bindings: &'a Bindings,
     pub context: &'a Arc<Context>,
     /// Only a file has one.
-    pub importer: Option<&'a Importer<'a>>,
+    pub importer: Option<&'a Importer>,
     /// In a function nothing is skipped, and nothing outside it is changed.
     pub call: Option<CallFrame<'a>>,
     /// The variables that a closure has a copy of, which must not be assigned again.
@@ -60,7 +62,8 @@ enum Flow {
 impl<'a> Reader<'a> {
     pub fn new(text: &'a Arc<Text>, bindings: &'a Bindings, context: &'a Arc<Context>) -> Self {
         let options = Options { capability: calls::capability(context), ..Options::default() };
-        let evaluator = Evaluator::new("", &options, bindings.scope());
+        let mut evaluator = Evaluator::new("", &options, bindings.scope());
+        evaluator.is_host = true;
         let (importer, call, captured, is_trying, kernels) = Default::default();
         Self { text, bindings, context, importer, call, captured, evaluator, is_trying, kernels }
     }
@@ -136,7 +139,16 @@ impl<'a> Reader<'a> {
     }
 
     pub fn forget(&self, body: &[Stmt], reason: &Reason) {
+        body.iter().for_each(|statement| self.allow_for_imports(statement));
         Forgetter::new(self, reason).skip(body);
+    }
+
+    /// For a statement whose imports are not read.
+    pub fn allow_for_imports(&self, statement: &Stmt) {
+        if let Some(importer) = self.importer {
+            importer
+                .allow_for_imports(Path::new(&*self.text.file), &self.text.text[statement.range()]);
+        }
     }
 
     fn forget_expression(&self, expr: &Expr, reason: &Reason) {
@@ -248,16 +260,18 @@ impl<'a> Reader<'a> {
     }
 
     fn repeat(&mut self, each: &ast::StmtFor) -> Result<Flow, Reason> {
-        let items = self.items(&each.iter)?;
-        // A list that grows meanwhile would make the loop longer.
-        let is_iterable = |name: &Name| each.iter.as_name_expr().is_some_and(|it| it.id == *name);
-        if Effects::of(&each.body).changed.iter().any(|change| is_iterable(&change.path[0])) {
-            return Err(self.host_code(each.range));
-        }
-        for item in items {
+        let (iterable, sources) = Sources::of(|| self.object(&each.iter));
+        let (iterable, start) = (iterable?, Time::now());
+        // Python would go on over the changed list, or make the later items from the changed names.
+        let may_change = iterable.kind().is_some() && !is_fresh(&each.iter);
+        for item in self.items_of(&iterable)? {
             self.assign(&each.target, &item)?;
             match self.run_or_skip(&each.body)? {
                 Flow::Break => break,
+                Flow::Next | Flow::Continue if may_change && sources.have_changed_since(start) => {
+                    let line = self.text.line_number(each.range);
+                    return Err(format!("the loop on line {line} changes what it goes over").into());
+                }
                 Flow::Next | Flow::Continue => {}
                 returned => return Ok(returned),
             }
@@ -379,7 +393,11 @@ impl<'a> Reader<'a> {
     /// What iterating over it gives.
     pub fn items(&mut self, expr: &Expr) -> Result<Vec<Constant>, Reason> {
         let iterable = self.object(expr)?;
-        self.evaluator.iterate(&iterable)?.iter().map(constant).collect()
+        self.items_of(&iterable)
+    }
+
+    fn items_of(&mut self, iterable: &Object) -> Result<Vec<Constant>, Reason> {
+        self.evaluator.iterate(iterable)?.iter().map(constant).collect()
     }
 
     fn object(&mut self, expr: &Expr) -> Result<Object, Reason> {
@@ -393,7 +411,11 @@ impl<'a> Reader<'a> {
             return Err(no_target("tl.target_info"));
         }
         evaluated.map_err(|error| {
-            let (kind, reason) = (error.kind(), Reason::from(error));
+            let (kind, mut reason) = (error.kind(), Reason::from(error));
+            // Python may never get to the item of a generator that raised it.
+            if with_enough_stack(|| ast::helpers::any_over_expr(&expr, Expr::is_generator_expr)) {
+                reason.exception = None;
+            }
             // The host's errors have been through here already.
             if kind == ErrorKind::Host || self.importer.is_none() && !self.in_function() {
                 return reason;

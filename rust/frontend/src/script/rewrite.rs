@@ -11,10 +11,8 @@ use super::bindings::Bindings;
 use super::known::Known;
 use super::reader::Reader;
 use super::reason::Reason;
-use super::sequences::Sequence;
-use super::values::{host, method};
-use crate::object::Object;
-use crate::{Constant, fold};
+use super::values::host;
+use crate::Constant;
 
 /// Replaces lambdas by names that no source can hold, and binds them in `extra`. Dicts and `**`
 /// become calls of such names. An expression that assigns is refused.
@@ -38,102 +36,22 @@ struct Rewriter<'a, 'r> {
     refusal: RefCell<Option<Reason>>,
 }
 
-enum ListTest {
-    Equality { are_known: bool },
-    Instance { is_known: bool },
-}
-
 impl Rewriter<'_, '_> {
     fn name(&self, value: Constant, range: TextRange) -> Expr {
         let id = Name::new(format!("<{}>", self.count.replace(self.count.get() + 1)));
-        self.extra.bind(&id, Ok(value));
+        self.extra.bind_once(&id, value);
         let (node_index, ctx) = (Default::default(), ast::ExprContext::Load);
         Expr::Name(ast::ExprName { node_index, range, id, ctx })
     }
 
     fn call(&self, function: Known, args: Vec<Expr>, range: TextRange) -> Expr {
-        self.call_of(host(function), args, range)
-    }
-
-    fn call_of(&self, function: Constant, args: Vec<Expr>, range: TextRange) -> Expr {
         let (node_index, keywords) = Default::default();
         Expr::Call(ast::ExprCall {
             node_index: Default::default(),
             range_start: range.start(),
-            func: Box::new(self.name(function, range)),
+            func: Box::new(self.name(host(function), range)),
             arguments: ast::Arguments { range, node_index, args: args.into(), keywords },
         })
-    }
-
-    /// In a comprehension a name may be one of its own variables.
-    fn sequence(&self, expr: &Expr) -> Option<Sequence> {
-        let is_display = matches!(expr, Expr::List(_) | Expr::ListComp(_) | Expr::Tuple(_));
-        self.reader.sequence(expr).filter(|_| is_display || !self.in_comprehension.get())
-    }
-
-    /// Finds a test that may depend on whether a sequence is a list or a tuple.
-    fn list_test(&self, expr: &Expr) -> Option<ListTest> {
-        match expr {
-            Expr::Compare(test)
-                if let ([CmpOp::Eq | CmpOp::NotEq], [right]) =
-                    (&test.ops[..], &test.comparators[..]) =>
-            {
-                let kinds = [&*test.left, right].map(|it| self.sequence(it));
-                let differ = kinds[0] != kinds[1] && kinds.contains(&Some(Sequence::List));
-                let are_known = !kinds.contains(&None);
-                differ.then_some(ListTest::Equality { are_known })
-            }
-            Expr::Call(call)
-                if call.func.as_name_expr().is_some_and(|it| it.id == "isinstance")
-                    && !self.reader.binds("isinstance")
-                    && let [instance, class] = &call.arguments.args[..] =>
-            {
-                let classes =
-                    class.as_tuple_expr().map_or(std::slice::from_ref(class), |it| &it.elts);
-                let has = |name| {
-                    classes.iter().any(|it| it.as_name_expr().is_some_and(|it| it.id == name))
-                };
-                let wanted = if has("list") { Sequence::List } else { Sequence::Tuple };
-                let holds = self.sequence(instance).map(|it| it == wanted);
-                (has("list") != has("tuple") && holds != Some(true))
-                    .then_some(ListTest::Instance { is_known: holds.is_some() })
-            }
-            _ => None,
-        }
-    }
-
-    /// Puts a guard round the test's operands. Where the kinds are known to differ, the guard gives
-    /// what fails the test, and otherwise it refuses a sequence.
-    fn guard(&self, expr: &mut Expr, test: ListTest) {
-        const UNKNOWN: &str = "telling this list from a tuple needs Python";
-        let range = expr.range();
-        match (expr, test) {
-            (Expr::Compare(test), ListTest::Equality { are_known }) => {
-                let equals = method("==", move |args| {
-                    let (a, b) =
-                        (Object::from_constant(&args[0])?, Object::from_constant(&args[1])?);
-                    match (fold::equal(&a, &b)?, are_known) {
-                        (true, false) if a.items().is_some() => Err(UNKNOWN.into()),
-                        (is_equal, _) => Ok((is_equal && a.items().is_none()).into()),
-                    }
-                });
-                let operands = vec![(*test.left).clone(), test.comparators[0].clone()];
-                *test.left = self.call_of(equals, operands, range);
-                test.comparators = [self.name(true.into(), range)].into();
-            }
-            (Expr::Call(call), ListTest::Instance { is_known }) => {
-                let guard = method("isinstance", move |args| match args {
-                    // An object that is an instance of no class.
-                    [Constant::Tuple(_)] if is_known => Ok(host(Known::Apply)),
-                    [Constant::Tuple(_)] => Err(UNKNOWN.into()),
-                    [other] => Ok(other.clone()),
-                    _ => Err("`isinstance` takes two arguments".into()),
-                });
-                let instance = &mut call.arguments.args[0];
-                *instance = self.call_of(guard, vec![instance.clone()], range);
-            }
-            _ => {}
-        }
     }
 
     /// Its parts have been rewritten already.
@@ -205,7 +123,7 @@ impl Transformer for Rewriter<'_, '_> {
                 *expr = self.name(items, range);
             }
             _ => {
-                let (test, once) = (self.list_test(expr), self.once.get());
+                let once = self.once.get();
                 let first = match &*expr {
                     Expr::ListComp(ast::ExprListComp { generators, .. })
                     | Expr::Generator(ast::ExprGenerator { generators, .. })
@@ -220,9 +138,6 @@ impl Transformer for Rewriter<'_, '_> {
                 transformer::walk_expr(self, expr);
                 self.in_comprehension.set(outer);
                 self.once.set(once);
-                if let Some(test) = test {
-                    self.guard(expr, test);
-                }
                 if let Some(replacement) = self.replacement(expr) {
                     *expr = replacement;
                 }

@@ -82,8 +82,8 @@ pub fn map_functions(value: &Constant, change: &dyn Fn(&Function) -> Function) -
     let all = |items: &[Constant]| items.iter().map(|item| map_functions(item, change)).collect();
     if let Constant::Function(function) = value {
         change(function).into()
-    } else if let Constant::Tuple(items) = value {
-        Constant::Tuple(all(items))
+    } else if let Some(items) = value.items() {
+        value.with_items(all(items))
     } else if let Some(plain) = downcast::<Plain>(value) {
         let captured = map_items(&plain.captured, change);
         host(Plain { function: change(&plain.function), captured, ..plain.clone() })
@@ -112,7 +112,7 @@ pub fn parts(value: &Constant) -> Vec<(&str, &Constant)> {
     fn named(items: &Items) -> impl Iterator<Item = (&str, &Constant)> {
         items.iter().map(|(name, item)| (name.as_str(), item))
     }
-    if let Constant::Tuple(items) = value {
+    if let Some(items) = value.items() {
         items.iter().map(|item| ("", item)).collect()
     } else if let Some(Dictionary { items, .. }) = downcast(value) {
         named(items).collect()
@@ -130,27 +130,37 @@ fn defaults(function: &Function) -> impl Iterator<Item = (&str, &Constant)> {
 }
 
 pub fn is_true(value: &Constant) -> Result<bool, Reason> {
+    if value.is_lazy() {
+        return Err(LAZY.into());
+    }
     Ok(fold::truth(&Object::from_constant(value)?)? == Some(true))
 }
 
+pub const LAZY: &str = "an iterator or a view can be used once, and at once; make it a list";
+
+pub fn not_lazy(value: Constant) -> Bound {
+    if value.is_lazy() { Err(LAZY.into()) } else { Ok(value) }
+}
+
 /// Counts what `value` holds against `room`, through dicts and defaults as well as tuples.
-fn fits(value: &Constant, depth: usize, room: &mut usize) -> bool {
-    let Some(left) = room.checked_sub(1).filter(|_| depth < limits::TUPLE_DEPTH) else {
-        return false;
-    };
+fn check_parts(value: &Constant, depth: usize, room: &mut usize) -> Result<(), Reason> {
+    let left = room.checked_sub(1).filter(|_| depth < limits::TUPLE_DEPTH);
+    let left = left.ok_or_else(Object::tuple_too_large)?;
+    // Inside another value it could be used again.
+    if depth > 0 && value.is_lazy() {
+        return Err(LAZY.into());
+    }
     *room = left;
     let kernel = Decorated::of(value);
     let inside = kernel.iter().flat_map(|it| {
         defaults(&it.function).map(|(_, default)| default).chain(it.host_functions())
     });
-    parts(value).into_iter().map(|it| it.1).chain(inside).all(|item| fits(item, depth + 1, room))
+    let mut all = parts(value).into_iter().map(|it| it.1).chain(inside);
+    all.try_for_each(|item| check_parts(item, depth + 1, room))
 }
 
 pub fn within_limits(value: Constant) -> Bound {
-    match fits(&value, 0, &mut { limits::TUPLE_ITEMS }) {
-        true => Ok(value),
-        false => Err(Object::tuple_too_large().into()),
-    }
+    check_parts(&value, 0, &mut { limits::TUPLE_ITEMS }).map(|()| value)
 }
 
 impl HostObject for Plain {

@@ -60,7 +60,7 @@ impl HostObject for Version {
             ("base_version" | "public", false) => Constant::Str(text),
             ("split", true) => method(name, move |args| match args {
                 [Constant::Str(separator)] if !separator.is_empty() => {
-                    Ok(Constant::Tuple(text.split(separator).map(Constant::from).collect()))
+                    Ok(Constant::list(text.split(separator).map(Constant::from).collect()))
                 }
                 _ => Err("`split` takes a separator".into()),
             }),

@@ -145,7 +145,7 @@ fn shape(signature: &Signature, interface: &Interface, text: &str) -> Result<Vec
         interface.arrays.iter().map(|it| (it.name.clone(), tracer.array(it, Strides::Dense)));
     let locals = values.chain(numbers).chain(arrays).collect();
     let lengths = match signature.call.kernel.evaluate_with(text, text, locals)?.constant {
-        Constant::Tuple(lengths) => lengths,
+        Constant::Tuple(lengths) | Constant::Sequence(_, lengths) => lengths,
         length => vec![length],
     };
     if let Some((test, _)) = tracer.take_notes().guards.first() {

@@ -376,7 +376,7 @@ enum Leaf {
 
 /// Adds the traced numbers of a value, with the names that the front end gives them.
 fn leaves(name: &str, value: &Constant, is_typed: bool, all: &mut Vec<(String, Formula, Leaf)>) {
-    if let Constant::Tuple(items) = value {
+    if let Some(items) = value.items() {
         let items = items.iter().enumerate();
         items.for_each(|(at, item)| leaves(&format!("{name}[{at}]"), item, is_typed, all));
     } else if let Some((formula, kind)) = formula_of(value) {
@@ -390,7 +390,7 @@ fn leaves(name: &str, value: &Constant, is_typed: bool, all: &mut Vec<(String, F
 }
 
 fn items(value: &Constant) -> &[Constant] {
-    if let Constant::Tuple(items) = value { items } else { std::slice::from_ref(value) }
+    value.items().unwrap_or(std::slice::from_ref(value))
 }
 
 /// The shape that a call is told. A descriptor's rows may be padded, so a launch checks its strides.

@@ -92,9 +92,9 @@ impl Tracer {
 
     fn replace(&self, constant: &Constant, visit: &dyn Fn(&Formula, i128)) -> Option<Constant> {
         match (constant, formula_of(constant)) {
-            (Constant::Tuple(items), _) => {
+            (Constant::Tuple(items) | Constant::Sequence(_, items), _) => {
                 let items = items.iter().map(|item| self.replace(item, visit));
-                items.collect::<Option<_>>().map(Constant::Tuple)
+                items.collect::<Option<_>>().map(|items| constant.with_items(items))
             }
             (_, Some((formula, kind))) => {
                 let value = formula.evaluate(&self.slots)?;
@@ -215,7 +215,10 @@ impl HostObject for Traced {
     }
 
     fn equals(&self, other: &Constant) -> Result<bool, HostError> {
-        if matches!(other, Constant::None | Constant::Str(_) | Constant::Tuple(_)) {
+        if matches!(
+            other,
+            Constant::None | Constant::Str(_) | Constant::Tuple(_) | Constant::Sequence(..)
+        ) {
             return Ok(false);
         }
         let other = integer_of(other).ok_or_else(|| self.untraced("`==` of more than integers"))?;

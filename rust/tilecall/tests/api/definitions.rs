@@ -30,19 +30,18 @@ fn name(name: &str) -> Option<Missing> {
 #[test]
 fn the_subset_means_what_it_does_in_python() {
     let cases = include_str!("host_code.txt").split("\n\n").filter(|it| !it.starts_with('#'));
+    let mut wrong = Vec::new();
     for case in cases {
         let (code, expected) = case.trim_end().rsplit_once("\n=> ").unwrap();
         let found = value_of_x(code, &Definitions::new().variable("DEFINED", "7"));
-        match expected.strip_prefix("unknown: ") {
-            Some(reason) => assert!(
-                found.as_ref().is_err_and(|error| error.to_string().contains(reason)),
-                "{code}\n{found:?}"
-            ),
-            None => {
-                assert_eq!(found.map_err(|it| it.to_string()).as_deref(), Ok(expected), "{code}")
-            }
-        }
+        let agrees = match (&found, expected.strip_prefix("unknown: ")) {
+            (Err(error), Some(reason)) => error.to_string().contains(reason),
+            (Ok(value), None) => value == expected,
+            _ => false,
+        };
+        wrong.extend((!agrees).then(|| format!("{case}\nbut {found:?}")));
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
 }
 
 #[test]
@@ -192,6 +191,50 @@ fn definitions_reach_the_modules_that_they_name() {
     assert_refused(run(modules.clone().name("a b", "1")), ErrorKind::Invalid, "not a Python name");
     assert_refused(run(modules.clone().target("h100")), ErrorKind::Invalid, "unknown target");
     assert_refused(run(modules.module("m", "absent.py")), ErrorKind::Io, "absent.py");
+}
+
+#[test]
+fn what_a_file_that_is_not_read_does_is_seen() {
+    let variable = "import os\nX = int(os.environ.get('SCALE_OF_X', '1'))";
+    let open = |init: &str, code: &str| {
+        let kernel = format!("{code}\n{STORE_X}");
+        let files = [
+            ("pack/__init__.py", init),
+            ("pack/k.py", &kernel),
+            ("pack/other.py", "Y = 1"),
+            ("pack/settings.py", "import os\nos.environ['SCALE_OF_X'] = '2'"),
+            ("pack/tools.py", "from . import k\ndef set_up():\n    k.X = 2"),
+            ("pack/patch.py", "from pack import k as module\nmodule.X = 2"),
+        ];
+        Source::open(folder("unread", &files).join("pack/k.py")).unwrap()
+    };
+    let late = |first: &str| format!("import importlib, torch\n{first}\n{variable}");
+    // In Python each of these gives 2, and not 1.
+    for (init, code) in [
+        ("", &*late("if torch.rand(1) < 2:\n    from . import settings")),
+        ("", &late("def set_up():\n    import pack.settings\nset_up()")),
+        ("", &late("importlib.import_module('pack.settings')")),
+        ("", &late("importlib.import_module('pack.' + 'SETTINGS'.lower())")),
+        ("__import__('pack.settings')", variable),
+        ("from . import k\nk.X = 2", "X = 1"),
+        ("import pack.k\nsetattr(pack.k, 'X', 2)", "X = 1"),
+        ("from . import patch", "X = 1"),
+        ("from . import tools\ntools.set_up()", "X = 1"),
+        ("from .k import (\n    X,\n)\nX[0] += 1", "X = [1]"),
+        ("from .k import SAME\nSAME.insert(0, 2)", "X = [1]\nSAME = X"),
+        ("import math\nmath.floor = math.ceil", "import math\nX = math.floor(1.5)"),
+    ] {
+        let lost = open(init, code).unevaluated();
+        assert!(lost.iter().any(|(name, _)| name == "X"), "{init}\n{code}");
+    }
+    for (init, code) in [
+        ("from . import other\nother.Y = 2\nX = [2]\nX.append(2)", "X = 1"),
+        ("", &late("if torch.rand(1) < 2:\n    from . import other")),
+        ("", &late("importlib.import_module('pack.other')")),
+        ("from . import tools", "X = 1"),
+    ] {
+        assert_eq!(stored(&open(init, code).kernel("k").unwrap()).unwrap(), 1, "{init}\n{code}");
+    }
 }
 
 #[test]

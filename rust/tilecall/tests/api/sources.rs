@@ -68,13 +68,13 @@ fn host_code_on_constants_means_what_it_does_in_python() {
             "(1, False)",
         ),
         (
-            "X = {**{'a': 1, 'b': 2}, 'b': 3}.values(), dict({'a': 1}, b=2).values()",
+            "X = [*{**{'a': 1, 'b': 2}, 'b': 3}.values()], [*dict({'a': 1}, b=2).values()]",
             "((1, 3), (1, 2))",
         ),
         ("[A, X] = list(enumerate(zip((1, 2), (3, 4, 5))))", "(1, (2, 4))"),
         (
             "C = triton.Config({'B': 1}, num_warps=2)\n\
-             X = triton.Config(C.kwargs, num_warps=8).num_warps, C.kwargs.keys(), C.maxnreg",
+             X = triton.Config(C.kwargs, num_warps=8).num_warps, [*C.kwargs.keys()], C.maxnreg",
             "(8, ('B',), None)",
         ),
         ("X = (lambda n: triton.cdiv(n, 4))(9)", "3"),
@@ -114,7 +114,7 @@ fn a_name_that_host_code_may_have_changed_has_no_value() {
         ("X = [1, 2]\nY = X.pop()", "`pop`"),
         ("X = []\nY = [X.append(i) for i in (1, 2)]", "`append`"),
         ("X = [1]\ndef g():\n    X.append(2)\ndef h():\n    g()\nY = h()", "host code"),
-        ("X = [1]\nfor i in X:\n    if i < 3: X.append(i + 1)", "line 4 is host code"),
+        ("X = [1]\nfor i in X:\n    if i < 3: X.append(i + 1)", "the loop on line 4 changes"),
         ("Y = 1\ndef set_up():\n    global Y\n    Y = 2\nset_up()\nX = Y", "line 7 is host code"),
         (
             "X = [triton.Config({'B': 1})]\nfor c in X:\n    c.kwargs['B'] = 2",
