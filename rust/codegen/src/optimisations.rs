@@ -51,6 +51,10 @@ pub enum Optimisation {
     Stages,
     /// Leaving out of a dot the zeros that pad its operands to a power of two.
     Padding,
+    /// Vector accesses under a mask that may end inside a vector.
+    Edges,
+    /// No barrier between accesses that give each address to the same thread.
+    Owners,
     /// Converting both 4-bit numbers of a byte at once.
     Nibbles,
     /// Spreading a program over a cluster of blocks.
@@ -62,7 +66,7 @@ pub enum Optimisation {
 }
 
 impl Optimisation {
-    pub const ALL: [(Self, &str); 26] = [
+    pub const ALL: [(Self, &str); 28] = [
         (Self::Vectors, "vectors"),
         (Self::Wgmma, "wgmma"),
         (Self::Pipeline, "pipeline"),
@@ -85,6 +89,8 @@ impl Optimisation {
         (Self::Scores, "scores"),
         (Self::Stages, "stages"),
         (Self::Padding, "padding"),
+        (Self::Edges, "edges"),
+        (Self::Owners, "owners"),
         (Self::Nibbles, "nibbles"),
         (Self::Cluster, "cluster"),
         (Self::Stores, "stores"),

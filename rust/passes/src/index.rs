@@ -118,6 +118,11 @@ impl IndexAnalysis {
         self.values[value.index()].as_ref()?.1.steps.iter().map(|step| step.as_exact()).collect()
     }
 
+    /// What setting this bit of an element's index adds, if that is a constant.
+    pub fn step_of_bit(&self, value: Value, position: u32) -> Option<i64> {
+        self.values[value.index()].as_ref()?.1.steps.get(position as usize)?.as_exact()
+    }
+
     /// A power of two that divides every integer at an even position along an axis.
     pub fn divisibility_at_even(&self, value: Value, axis: usize) -> u64 {
         let Some((ty, fact)) = &self.values[value.index()] else { return 1 };

@@ -46,6 +46,10 @@ const AMPLE_STAGES: u32 = 3;
 /// A buffer up to this size takes fresh space if reusing the old would cost a barrier.
 const SMALL_BUFFER_BYTES: u32 = 2048;
 
+pub(crate) fn knob(name: &str, default: u32) -> u32 {
+    // KNOB
+    std::env::var(format!("TC_{name}")).map_or(default, |it| it.parse().unwrap()) // KNOB
+} // KNOB
 /// What a kernel may spend shared memory on. It gives these up in order, until it fits.
 #[derive(Clone, Copy)]
 struct Budget {

@@ -76,6 +76,12 @@ impl Layout {
         &self.threads[LANE_BITS as usize..]
     }
 
+    /// The register bit that comes just before the lanes' first, if there is one. Tensor cores take
+    /// the two elements along it in one register.
+    pub fn before_lanes(&self) -> Option<u32> {
+        Some(self.threads[0] >> 1 & self.regs).filter(|&bit| bit != 0)
+    }
+
     /// How many elements a thread holds.
     pub fn len(&self) -> usize {
         1 << self.regs.count_ones()

@@ -89,7 +89,10 @@ impl Transfer {
             if across_words == &lanes[..2] && in_word.iter().all(|bit| layout.regs & bit != 0) {
                 (false, in_word.to_vec(), [lanes[2], lanes[3], lanes[4]])
             } else if bytes == 2 && adjacent == &lanes[2..] {
-                let pair = *regs.first()?;
+                let usual = layout.before_lanes().filter(|_| first.iter().all(|&bit| bit == 0));
+                let pair = usual.or(regs.first().copied())?;
+                // The second register of a tensor core's operand comes after the first two lanes.
+                regs.sort_by_key(|&bit| usual.is_none() || bit != 2 * lanes[1]);
                 (true, vec![pair], [pair, lanes[0], lanes[1]])
             } else {
                 return None;

@@ -22,7 +22,13 @@ pub fn elementwise<'c>(
     layout: Layout,
 ) -> Vec<Val<'c>> {
     let pair = match *op {
-        Op::Binary { pair, .. } | Op::Cast { pair, .. } => pair.unwrap_or(0) & layout.regs,
+        // Neighbours in memory that lanes have parted were transposed on their way to registers.
+        Op::Binary { pair: Some(pair), .. } | Op::Cast { pair: Some(pair), .. } => {
+            match layout.lanes().contains(&pair) {
+                true => layout.before_lanes().unwrap_or(0),
+                false => pair & layout.regs,
+            }
+        }
         _ => 0,
     };
     let firsts = layout.without(pair).indices();

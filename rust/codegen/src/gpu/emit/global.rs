@@ -2,10 +2,11 @@
 
 use tilecall_ir::{CacheModifier, Eviction};
 
+use super::control::branch;
 use super::shared::{Address, SharedTile, addresses};
 use super::threads::Thread;
 use super::tile::Tile;
-use super::words::{Words, unpack};
+use super::words::{Words, pack, unpack};
 use crate::gpu::ir::{Access, Caching};
 use crate::layout::{VECTOR_BYTES, subsets};
 use crate::llvm::{Val, operands};
@@ -15,6 +16,7 @@ pub struct Vector<'c> {
     /// The first one's index in thread 0.
     pub index: u32,
     pub address: Address<'c>,
+    /// Whether all of them are on.
     pub mask: Val<'c>,
 }
 
@@ -23,10 +25,44 @@ pub fn vectors<'c>(access: &Access, args: &[Tile<'c>]) -> Vec<Vector<'c>> {
     let (addresses, mask, run) = (&args[0], &args[1], access.contiguous);
     let vector = |index: u32| {
         let along = (index & run) >> run.trailing_zeros().min(31);
-        let address = (addresses.at(index & !run), along * access.element_bytes);
-        Vector { index, address, mask: mask.at(index) }
+        let (mut first, mut offset) = (index & !run, along * access.element_bytes);
+        for (&distance, at) in access.distances.unwrap_or_default().iter().zip(0..) {
+            if distance != 0 && index >> at & 1 == 1 {
+                (first, offset) = (first ^ 1 << at, offset + distance);
+            }
+        }
+        let address = (addresses.at(first), offset);
+        Vector { index, address, mask: mask.at(index | access.vector) }
     };
     access.layout.without(access.vector).indices().map(vector).collect()
+}
+
+/// Whether the mask ends inside one of the thread's vectors, unless it cannot.
+fn has_cut<'c>(
+    f: &Thread<'c>,
+    access: &Access,
+    vectors: &[Vector<'c>],
+    mask: &Tile<'c>,
+) -> Option<Val<'c>> {
+    (access.vector & mask.layout.regs != 0).then_some(())?;
+    let is_cut = |vector: &Vector<'c>| f.xor(mask.at(vector.index), vector.mask);
+    vectors.iter().map(is_cut).reduce(|any, one| f.or(any, one))
+}
+
+/// A vector's elements, which are on only if the whole is not.
+fn singly<'c>(
+    f: &Thread<'c>,
+    access: &Access,
+    vector: &Vector<'c>,
+    mask: &Tile<'c>,
+) -> Vec<Vector<'c>> {
+    let (address, offset) = vector.address;
+    let element = |(at, position): (u32, u32)| Vector {
+        index: vector.index | at,
+        address: (address, offset + position * access.element_bytes),
+        mask: f.xor(mask.at(vector.index | at), vector.mask),
+    };
+    subsets(access.vector).zip(0..).map(element).collect()
 }
 
 pub fn load<'c>(
@@ -38,16 +74,37 @@ pub fn load<'c>(
     let (layout, other) = (access.layout, &args[2]);
     let reads = if caching.volatile { f.owns(&layout) } else { f.bool(true) };
     let words = Words::new(other.dtype, 1 << access.vector.count_ones());
-    let name = format!(
-        "ld{}{}",
-        qualifiers(caching, access.reach == 0 && !caching.pinned),
-        words.suffix()
-    );
+    let name = format!("ld{}", qualifiers(caching, access.reach == 0 && !caching.pinned));
+    let load = |words: Words, (address, offset): Address<'c>, mask, otherwise: &[Val<'c>]| {
+        let (suffix, count) = (words.suffix(), words.count);
+        let text = format!("{name}{suffix} {}, [${count}+{offset}];", operands(0..count));
+        f.guarded(f.both(reads, mask), &text, otherwise, &[address])
+    };
+    let vectors = vectors(access, args);
+    let filler = |is_cut: bool| {
+        let element = |Vector { index, address, mask }| {
+            let single = Words::new(other.dtype, 1);
+            unpack(f, &load(single, address, mask, &other.words(f, index, 0)), single)[0]
+        };
+        let vector = |vector: &Vector<'c>| match is_cut {
+            true => {
+                let elements = singly(f, access, vector, &args[1]).into_iter().map(element);
+                pack(f, &Vec::from_iter(elements), other.dtype)
+            }
+            false => other.words(f, vector.index, access.vector),
+        };
+        vectors.iter().flat_map(vector).collect()
+    };
+    // The rare elements come first, so that nothing here waits for the vectors.
+    let filler = match has_cut(f, access, &vectors, &args[1]) {
+        Some(has_cut) => branch(f, has_cut, filler),
+        None => filler(false),
+    };
     let mut regs = other.spread(&layout);
-    for Vector { index, address: (address, offset), mask } in vectors(access, args) {
-        let text = format!("{name} {}, [${}+{offset}];", operands(0..words.count), words.count);
-        let otherwise = other.words(f, index, access.vector);
-        let loaded = f.guarded(f.both(reads, mask), &text, &otherwise, &[address]);
+    for (&Vector { index, address, mask }, otherwise) in
+        vectors.iter().zip(filler.chunks(words.count))
+    {
+        let loaded = load(words, address, mask, otherwise);
         for (at, x) in subsets(access.vector).zip(unpack(f, &loaded, words)) {
             regs[layout.register(index | at)] = x;
         }
@@ -57,12 +114,18 @@ pub fn load<'c>(
 
 pub fn store<'c>(f: &Thread<'c>, access: &Access, caching: Caching, args: &[Tile<'c>]) {
     let (values, owns) = (&args[2], f.owns(&access.layout));
-    let words = Words::new(values.dtype, 1 << access.vector.count_ones());
-    let name = format!("st{}{}", qualifiers(caching, false), words.suffix());
-    for Vector { index, address: (address, offset), mask } in vectors(access, args) {
+    let store = |&Vector { index, address: (address, offset), mask }: &Vector<'c>, along: u32| {
+        let words = Words::new(values.dtype, 1 << along.count_ones());
+        let name = format!("st{}{}", qualifiers(caching, false), words.suffix());
         let text = format!("{name} [$0+{offset}], {};", operands(1..1 + words.count));
-        let inputs = [vec![address], values.words(f, index, access.vector)].concat();
+        let inputs = [vec![address], values.words(f, index, along)].concat();
         f.guarded(f.both(owns, mask), &text, &[], &inputs);
+    };
+    let vectors = vectors(access, args);
+    vectors.iter().for_each(|vector| store(vector, access.vector));
+    if let Some(has_cut) = has_cut(f, access, &vectors, &args[1]) {
+        let elements = vectors.iter().flat_map(|vector| singly(f, access, vector, &args[1]));
+        f.only_if(has_cut, || elements.for_each(|element| store(&element, 0)));
     }
 }
 

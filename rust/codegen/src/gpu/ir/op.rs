@@ -368,13 +368,17 @@ pub type Reach = u32;
 pub struct Access {
     pub layout: Layout,
     pub element_bytes: u32,
-    /// What one instruction covers.
+    /// What one instruction covers. Where the mask varies along these, it turns on a prefix.
     pub vector: u32,
     /// Along these only the first address is read, and the others follow it.
     pub contiguous: u32,
+    /// Likewise along each index bit that has a distance here, in bytes.
+    pub distances: Option<BitMatrix>,
     /// Whether no two elements have one address.
     #[serde(default)]
     pub distinct: bool,
+    /// Accesses with the same number give any one address to the same thread, in any iteration.
+    pub owners: Option<u32>,
     pub reach: Reach,
 }
 

@@ -80,6 +80,17 @@ fn gains(kernel: &Kernel, structure: &Structure, dot: Inst, warps: u32) -> bool 
     let is_half = matches!(kernel.ty(a).element.storage(), DType::F16 | DType::BF16);
     let k = kernel.ty(b).shape[0];
     let fits = m >= LEAST_COLUMNS && n >= ROWS_OF_A_WARP * warps && k >= Factor::F16.step();
+    if crate::gpu::knob("FEW", 0) == 1
+        && m < 64
+        && n >= 64
+        && is_half
+        && m >= 8
+        && k >= 16
+        && is_ready(a)
+        && is_loaded(b)
+    {
+        return true;
+    } // KNOB
     fits && is_half && is_ready(a) && !is_ready(b) && is_free()
 }
 

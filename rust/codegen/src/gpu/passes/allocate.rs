@@ -59,7 +59,7 @@ fn with_shadows(function: &ScheduledKernel) -> Vec<(Buffer, Shadow)> {
         // With no barrier in the rest of a loop's body, it reaches into the next iteration.
         let repeated = loops.iter().filter(|body| body.contains(&start) && body.end <= end);
         let wrapped = repeated.map(|body| body.start..next_barrier(body.start));
-        let is_small = buffer.bytes <= SMALL_BUFFER_BYTES;
+        let is_small = buffer.bytes <= crate::gpu::knob("FRESH", SMALL_BUFFER_BYTES); // KNOB
         (buffer, std::iter::once(start..end).chain(wrapped).filter(|_| is_small).collect())
     };
     buffers(&trial).into_iter().map(with_shadow).collect()

@@ -3,7 +3,7 @@
 //! Shared and global memory are treated alike, which is what keeps one program's loads and stores
 //! in program order. A loop is summed up by what its body may do before its first barrier. That is
 //! checked against what comes before the loop, and against what the body itself leaves pending.
-//! An update in place needs none, if each thread is proven to store only where it loaded.
+//! Two accesses need none if each address is proven to go to the same thread in both.
 //! A ring's slots have their own protocol, and only the ring as a whole counts here.
 //!
 //! A cluster's barrier costs far more than a block's. So the races between its blocks are settled
@@ -41,15 +41,21 @@ enum Event {
     Global(Reach, Kind, Option<Owners>),
 }
 
-/// Addresses that are all different, and the layout that gives each to one thread.
-type Owners = (Value, Layout);
+/// What gives each address to one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Owners {
+    /// A rule that selection has numbered.
+    Rule(u32),
+    /// Addresses that are all different, and their layout.
+    Tile(Value, Layout),
+}
 
 impl Event {
     /// A value of a loop's body has other addresses in another iteration.
     fn in_any_iteration(self) -> Self {
         match self {
-            Self::Global(reach, kind, _) => Self::Global(reach, kind, None),
-            shared => shared,
+            Self::Global(reach, kind, Some(Owners::Tile(..))) => Self::Global(reach, kind, None),
+            other => other,
         }
     }
 }
@@ -280,7 +286,9 @@ impl Pass<'_> {
 
 fn owners(inst: &Inst) -> Option<Owners> {
     let (Op::Load { access, .. } | Op::Store { access, .. }) = inst.op else { return None };
-    (access.distinct && access.layout.replicas() == 0).then(|| (inst.args[0], access.layout))
+    let is_shared_out = access.distinct && access.layout.replicas() == 0;
+    let tile = is_shared_out.then(|| Owners::Tile(inst.args[0], access.layout));
+    access.owners.map(Owners::Rule).or(tile)
 }
 
 fn global_kind(inst: &Inst, writes: bool) -> Kind {

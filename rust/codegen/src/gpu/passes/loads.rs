@@ -5,6 +5,7 @@
 use rustc_hash::FxHashSet;
 
 use super::barriers::meets;
+use super::slice::only_computes;
 use crate::gpu::ir::{Access, Block, Inst, Op, ScheduledKernel, Type, Types, Value};
 
 /// The registers that a load may hold across an exchange that it could have followed.
@@ -20,9 +21,35 @@ pub fn run(function: &mut ScheduledKernel, registers: u32) {
     body.bottom_up(&mut |block| {
         let loops = block.insts.iter_mut().filter(|inst| inst.op.is_loop());
         loops.for_each(|looped| pin_above_barriers(types, looped, registers));
+        join_cut_loads(types, block);
         close_first_batch(types, block);
     });
     close_narrow_batches(types, body);
+}
+
+/// A load whose mask may cut a vector has a branch, which `ptxas` moves nothing across. So the
+/// arithmetic on the loads just before it, which would wait for those, goes below it.
+fn join_cut_loads(types: &Types, block: &mut Block) {
+    let may_be_cut = |inst: &Inst| match inst.op {
+        Op::Load { access, .. } => access.vector & types.layout(inst.args[1]).regs != 0,
+        _ => false,
+    };
+    if !block.insts.iter().any(|inst| !inst.op.is_loop() && inst.any(&may_be_cut)) {
+        return;
+    }
+    let (mut loaded, mut late) = (FxHashSet::<Value>::default(), Vec::new());
+    for inst in std::mem::take(&mut block.insts) {
+        let (reads, waits) = (inst.any(&is_load), inst.uses().iter().any(|it| loaded.contains(it)));
+        let can_pass = only_computes(&inst, |_| true) && !(reads && waits);
+        if !can_pass {
+            block.insts.append(&mut late);
+            loaded.clear();
+        }
+        let is_late = can_pass && waits;
+        loaded.extend(inst.results.iter().filter(|_| reads || is_late));
+        if is_late { late.push(inst) } else { block.insts.push(inst) }
+    }
+    block.insts.append(&mut late);
 }
 
 /// An access of one element has few bytes in flight, so streaming code needs all its loads at once.
@@ -43,7 +70,7 @@ fn close_narrow_batches(types: &Types, block: &mut Block) {
     let streams =
         before.iter().all(|inst| inst.blocks.is_empty() && !meets(inst) && !has_dot(inst));
     if streams
-        && narrow >= LEAST_NARROW_LOADS
+        && (narrow >= LEAST_NARROW_LOADS || loaded_words(types, before) >= crate::gpu::knob("BATCH", 99)) // KNOB
         && narrow.max(loaded_words(types, before)) <= MOST_NARROW_WORDS
     {
         let end = before.len();

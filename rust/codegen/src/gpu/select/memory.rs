@@ -6,12 +6,15 @@ use tilecall_ir::{
 use tilecall_passes::bits_of;
 
 use super::moves;
-use super::plan::{BlockCopy, Bound, Bounds, Fetch, Prefetch};
+use super::plan::{BlockCopy, Bound, Bounds, Fetch, Owners, Prefetch};
 use super::values::Selector;
 use crate::gpu::ir::{Access, Caching, Op, Type, Value, Values};
 use crate::gpu::remarks::Missed;
-use crate::layout::{Layout, VECTOR_BYTES, lowest_bits};
-use crate::{LaunchParam, Window};
+use crate::layout::{BitMatrix, Layout, VECTOR_BYTES, lowest_bits};
+use crate::{LaunchParam, Optimisation, Window};
+
+/// An instruction adds a constant of up to twice this to its address for nothing.
+const LONGEST_DISTANCE: u32 = 4 << 20;
 
 fn access(s: &Selector, inst: Inst, layout: Layout, vector: u32) -> Access {
     let (known, reach) = (&s.cx.accesses[&inst], s.cx.reach(s.cx.kernel[inst].access().pointer));
@@ -20,14 +23,47 @@ fn access(s: &Selector, inst: Inst, layout: Layout, vector: u32) -> Access {
         element_bytes: known.element_bytes,
         vector,
         contiguous: known.contiguous,
+        distances: Some(distances(s, inst, layout)).filter(|all| all.support() != 0),
         distinct: known.distinct && reach != 0,
+        owners: None,
         reach,
     }
 }
 
-/// One address for each contiguous run.
+/// For a load or a store that is made where it stands.
+fn plain_access(s: &mut Selector, inst: Inst, layout: Layout) -> Access {
+    let mut access = access(s, inst, layout, s.cx.accesses[&inst].vector_in(&layout));
+    if access.reach != 0
+        && s.cx.allows(Optimisation::Owners)
+        && let Some(rule) = Owners::new(s.cx, inst, &layout)
+    {
+        let number = s.owners.iter().take_while(|&known| *known != rule).count();
+        s.owners.extend((number == s.owners.len()).then_some(rule));
+        access.owners = Some(number as u32);
+    }
+    access
+}
+
+/// For each index bit, the constant that it adds to an address, or else zero. Only register bits
+/// outside the contiguous run count.
+fn distances(s: &Selector, inst: Inst, layout: Layout) -> BitMatrix {
+    let pointer = s.cx.kernel[inst].access().pointer;
+    let wanted = layout.regs & !s.cx.accesses[&inst].contiguous;
+    let wanted = wanted * crate::gpu::knob("DIST", 1); // KNOB
+    let distance = |position: u32| {
+        let step =
+            s.cx.index.step_of_bit(pointer, position).filter(|_| wanted >> position & 1 == 1);
+        step.and_then(|step| u32::try_from(step).ok()).filter(|&step| step <= LONGEST_DISTANCE)
+    };
+    (0..bits_of(s.cx.kernel, pointer)).map(|position| distance(position).unwrap_or(0)).collect()
+}
+
+/// Only those that are no constant distance from another.
 fn addresses(s: &mut Selector, inst: Inst, layout: Layout) -> Value {
-    s.read(s.cx.kernel[inst].access().pointer, layout.without(s.cx.accesses[&inst].contiguous))
+    let distances = distances(s, inst, layout);
+    let fixed: u32 = distances.iter().zip(0..).map(|(&by, at)| u32::from(by != 0) << at).sum();
+    let implied = fixed | s.cx.accesses[&inst].contiguous;
+    s.read(s.cx.kernel[inst].access().pointer, layout.without(implied))
 }
 
 /// One for each constant run.
@@ -59,7 +95,7 @@ pub fn load(s: &mut Selector, inst: Inst, hints: MemoryHints) {
         return s.define_shared(data.result(), shared);
     }
     let other = s.read(data.access().value, layout);
-    let access = access(s, inst, layout, s.cx.accesses[&inst].vector_in(&layout));
+    let access = plain_access(s, inst, layout);
     let ty = Type::Registers(s.dtype(data.result()), layout);
     let load = |s: &mut Selector, is_masked: bool| {
         let addresses = addresses(s, inst, layout);
@@ -176,7 +212,7 @@ pub fn store(s: &mut Selector, inst: Inst, hints: MemoryHints) {
     remark_if_narrow(s, inst, bytes, Missed::WideStore { bytes });
     let values = s.read(s.cx.kernel[inst].access().value, layout);
     let args = [addresses(s, inst, layout), mask(s, inst, layout), values];
-    let access = access(s, inst, layout, s.cx.accesses[&inst].vector_in(&layout));
+    let access = plain_access(s, inst, layout);
     s.b.effect(Op::Store { access, caching: caching(hints) }, &args);
 }
 

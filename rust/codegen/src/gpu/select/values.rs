@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use tilecall_ir::{self as tile, BinaryOp, DType, InstData};
 use tilecall_passes::{bits_of, constant_bits, operand_map};
 
-use super::plan::{Analyses, Plan};
+use super::plan::{Analyses, Owners, Plan};
 use super::{division, moves, nibbles};
 use crate::gpu::ir::{Block, Builder, Op, Type, Value, Values};
 use crate::gpu::remarks::{Cause, Missed, Remark};
@@ -20,6 +20,8 @@ pub struct Selector<'a> {
     pub params: Vec<(LaunchParam, Value)>,
     pub windows: Vec<Window>,
     pub remarks: Vec<Remark>,
+    /// By their numbers.
+    pub owners: Vec<Owners>,
     numbering: Numbering,
     scopes: Vec<Scope>,
 }
@@ -42,9 +44,9 @@ impl<'a> Selector<'a> {
         numbering: Numbering,
         fp_fusion: bool,
     ) -> Self {
-        let (params, windows, remarks) = Default::default();
+        let (params, windows, remarks, owners) = Default::default();
         let scopes = vec![Scope::default()];
-        Self { cx, plan, b, fp_fusion, params, windows, remarks, numbering, scopes }
+        Self { cx, plan, b, fp_fusion, params, windows, remarks, owners, numbering, scopes }
     }
 
     pub fn site(&self, inst: tile::Inst) -> Option<Site> {

@@ -4,7 +4,10 @@ use tilecall_ir::{AccessOperands, BinaryOp, Comparison, InstData, Kernel, Op, Va
 use tilecall_passes::{IndexAnalysis, UnitSteps, bits_of, constant_bits, source_axis};
 
 use crate::gpu::remarks::Cause;
-use crate::layout::{LANE_BITS, Layout, axis_bits, each_bit, lowest_bits, order_from};
+use crate::layout::{
+    LANE_BITS, Layout, VECTOR_BYTES, axis_bits, each_bit, lowest_bits, order_from,
+};
+use crate::{Optimisation, Optimisations};
 
 const SECTOR_BYTES: u32 = 32;
 const LINE_BYTES: u32 = 128;
@@ -24,9 +27,12 @@ pub struct Access {
     pub contiguous: u32,
     /// The low bits of `inner` along which one aligned instruction under one mask may reach. A hint
     /// may take these beyond `contiguous`.
-    pub vector: u32,
-    /// As `vector`, for `cp.async`, which can also read just the first elements of one.
+    pub whole: u32,
+    /// As `whole`, for `cp.async`, which can also read just the first elements of a vector.
     pub copied: u32,
+    /// What one instruction covers: `whole`, or `copied` if the elements of a vector that the mask
+    /// cuts can go one by one.
+    pub vector: u32,
     /// The bits along which the address does not change.
     pub repeated: u32,
     /// The bits along which the mask does not change.
@@ -35,17 +41,19 @@ pub struct Access {
     pub distinct: bool,
     /// What keeps `vector` from being longer.
     pub narrowness: Cause,
+    is_atomic: bool,
 }
 
 impl Access {
-    /// A vector takes at most `widest` bytes, or else one element.
     pub fn new(
         kernel: &Kernel,
         index: &IndexAnalysis,
         steps: &UnitSteps,
         inst: &InstData,
-        widest: u32,
+        disabled: Optimisations,
     ) -> Self {
+        let widest = if disabled.contains(Optimisation::Vectors) { 1 } else { VECTOR_BYTES };
+        let is_plain = matches!(inst.op, Op::Load(hints) | Op::Store(hints) if !hints.volatile);
         let AccessOperands { pointer, mask, .. } = inst.access();
         let (shape, bits) = (&kernel.ty(pointer).shape, bits_of(kernel, pointer));
         let element_bytes = kernel.ty(pointer).element.pointee().map_or(8, |dtype| dtype.bytes());
@@ -64,12 +72,14 @@ impl Access {
             inner: 0,
             spacing: None,
             contiguous: 0,
-            vector: 0,
+            whole: 0,
             copied: 0,
+            vector: 0,
             repeated,
             same_mask,
             distinct: false,
             narrowness: Cause::ShortRows,
+            is_atomic: matches!(inst.op, Op::Atomic { .. }),
         };
         if let Some(axis) = (0..shape.len()).max_by_key(|&axis| evidence(axis)) {
             let (adjacent, seems_adjacent, _) = evidence(axis);
@@ -82,10 +92,15 @@ impl Access {
                 false => step.filter(|&step| step > 0),
             };
             access.contiguous = run(axis, index.axis(pointer, axis).contiguity);
-            access.vector = run(axis, aligned.min(most)) & same_mask;
+            access.whole = run(axis, aligned.min(most)) & same_mask;
             let proven = run(axis, aligned.min(most)) & access.contiguous;
-            let is_cut = proven > access.vector && only_falls(kernel, index, mask, axis, proven);
-            access.copied = if is_cut { proven } else { access.vector };
+            let cut = (proven > access.whole).then(|| cut(kernel, index, mask, axis, proven));
+            access.copied = if cut.flatten().is_some() { proven } else { access.whole };
+            // A ragged edge would give every warp a vector to take apart.
+            let has_edges = is_plain
+                && cut.flatten() == Some(Cut::Straight)
+                && !disabled.contains(Optimisation::Edges);
+            access.vector = if has_edges { access.copied } else { access.whole };
             access.distinct = index.is_distinct(pointer) && access.vector & !access.contiguous == 0;
             access.narrowness = match 1 << access.vector.count_ones() {
                 length if length == most => Cause::Disabled,
@@ -144,17 +159,26 @@ impl Access {
         };
         let instructions = 1 << (layout.regs & !self.vector_in(layout)).count_ones();
         let cost = instructions * (4 + 2 * touched(LINE_BYTES) + touched(SECTOR_BYTES));
-        if self.spacing.is_some() { cost } else { cost / 8 }
+        // Lanes that collide at an address go in turns. Neighbours in a row seldom do.
+        if self.spacing.is_some() || self.is_atomic { cost } else { cost / 8 }
     }
 }
 
-/// Whether the elements that a mask leaves on come first in each run along the index bits `run`,
-/// which are the lowest of `axis`.
-fn only_falls(kernel: &Kernel, index: &IndexAnalysis, mask: Value, axis: usize, run: u32) -> bool {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cut {
+    /// By limits that are the same for the whole tile.
+    Straight,
+    Ragged,
+}
+
+/// How a mask ends, if the elements that it leaves on come first in each run along the index bits
+/// `run`, which are the lowest of `axis`.
+fn cut(kernel: &Kernel, index: &IndexAnalysis, mask: Value, axis: usize, run: u32) -> Option<Cut> {
+    let mut cut = Cut::Straight;
     let length = 1 << run.count_ones();
     let mut pending = vec![(mask, axis)];
     for _ in 0..MOST_TERMS {
-        let Some((term, axis)) = pending.pop() else { return true };
+        let Some((term, axis)) = pending.pop() else { return Some(cut) };
         let is_level = |value: Value| index.axis(value, axis).constancy >= length;
         let rises = |value: Value| {
             let facts = index.axis(value, axis);
@@ -164,19 +188,24 @@ fn only_falls(kernel: &Kernel, index: &IndexAnalysis, mask: Value, axis: usize, 
         if is_level(term) {
             continue;
         }
-        let Some(inst) = kernel.producer(term) else { return false };
+        let inst = kernel.producer(term)?;
         match (&inst.op, &inst.args[..]) {
             (Op::Binary(BinaryOp::And | BinaryOp::Or), &[a, b]) => {
                 pending.extend([(a, axis), (b, axis)])
             }
             (Op::Compare(Comparison::Lt | Comparison::Le), &[counter, limit])
             | (Op::Compare(Comparison::Gt | Comparison::Ge), &[limit, counter])
-                if rises(counter) && is_level(limit) => {}
-            _ => match source_axis(kernel, inst, axis) {
-                Some(axis) => pending.push((inst.operand(), axis)),
-                None => return false,
-            },
+                if rises(counter) && is_level(limit) =>
+            {
+                if constant_bits(kernel, index, limit).count_ones() < bits_of(kernel, limit) {
+                    cut = Cut::Ragged;
+                }
+            }
+            _ => {
+                let axis = source_axis(kernel, inst, axis)?;
+                pending.push((inst.operand(), axis));
+            }
         }
     }
-    false
+    None
 }

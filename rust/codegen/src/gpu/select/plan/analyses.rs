@@ -9,7 +9,7 @@ use super::pairs::pairs;
 use super::views::Views;
 use crate::gpu::Capabilities;
 use crate::gpu::ir::Reach;
-use crate::layout::{LANE_BITS, VECTOR_BYTES};
+use crate::layout::LANE_BITS;
 use crate::{GpuOptions, Optimisation, Optimisations};
 
 pub struct Analyses<'a> {
@@ -36,11 +36,11 @@ pub struct Analyses<'a> {
 impl<'a> Analyses<'a> {
     pub fn new(kernel: &'a Kernel, facts: &LaunchFacts, options: &GpuOptions) -> Self {
         let (index, steps) = (IndexAnalysis::new(kernel, facts), UnitSteps::new(kernel));
-        let widest =
-            if options.disabled.contains(Optimisation::Vectors) { 1 } else { VECTOR_BYTES };
         let accesses = (kernel.walk(Kernel::BODY).into_iter())
             .filter(|&inst| kernel[inst].as_access().is_some())
-            .map(|inst| (inst, Access::new(kernel, &index, &steps, &kernel[inst], widest)))
+            .map(|inst| {
+                (inst, Access::new(kernel, &index, &steps, &kernel[inst], options.disabled))
+            })
             .collect();
         let structure = Structure::new(kernel);
         let observes = |inst: Inst| observes_others(kernel, &structure, inst);

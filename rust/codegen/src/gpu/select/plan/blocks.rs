@@ -41,6 +41,8 @@ impl BlockCopy {
             return Err(Cause::Gathered);
         } else if access.vector_bytes() != VECTOR_BYTES {
             return Err(access.narrowness);
+        } else if access.vector != access.whole {
+            return Err(Cause::MaskVaries);
         } else if height != 1 && !(SWIZZLED_ROWS..=MAX_LENGTH).contains(&height) {
             return Err(Cause::OddShape);
         }

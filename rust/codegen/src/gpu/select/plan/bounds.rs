@@ -73,7 +73,7 @@ impl Finder<'_> {
                     Op::Binary(BinaryOp::And) => {
                         pending.extend(inst.args.iter().map(|&x| (x, map)))
                     }
-                    Op::Compare(how) if map.apply(self.access.vector) & varying == 0 => {
+                    Op::Compare(how) if map.apply(self.access.whole) & varying == 0 => {
                         let [left, right] = inst.sides();
                         bounds.push(self.comparison(how, left, right, &map)?);
                     }

@@ -198,9 +198,19 @@ impl Constraints<'_> {
             let a = kernel[*inst].dot().a;
             operands.push(self.groups.of(Node::Value(a), bits_of(kernel, a)));
         }
-        let chained: FxHashSet<usize> = (operands.iter().zip(&accumulators))
-            .filter(|(operand, _)| accumulators.contains(operand))
-            .flat_map(|(&first, &second)| [first, second])
+        let follows = |at: usize| {
+            let inst = dots[at].0;
+            accumulators.contains(&operands[at])
+                && self.cx.structure.invariant_in(kernel, kernel[inst].dot().a, inst).is_none()
+        };
+        // Dots that share a second operand must want it in one layout.
+        let right = |at: usize| kernel[dots[at].0].dot().b;
+        let is_chained = |&at: &usize| {
+            follows(at) && (0..dots.len()).filter(|&other| right(other) == right(at)).all(follows)
+        };
+        let chained: FxHashSet<usize> = (0..dots.len())
+            .filter(is_chained)
+            .flat_map(|at| [operands[at], accumulators[at]])
             .collect();
         for (&(inst, dot), &group) in dots.iter().zip(&accumulators) {
             let whole_rows = chained.contains(&group) || self.groups.combines_rows(group);

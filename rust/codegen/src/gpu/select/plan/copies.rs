@@ -54,9 +54,10 @@ impl Pipeline {
         // for that footprint, and one more slot would often halve the programs per multiprocessor.
         let asked = looped.num_stages.unwrap_or(default_stages);
         let wanted = asked - u32::from(asked > 3 && !has_wgmma);
+        let wanted = wanted + crate::gpu::knob("MORE", 0); // KNOB
         let stages = wanted.min(most_stages);
 
-        let (mut loads, candidates) = (Vec::new(), candidates(cx, looped));
+        let (mut loads, (candidates, mut small)) = (Vec::new(), candidates(cx, looped));
         let late = (!candidates.is_empty()).then(|| Late::new(cx, looped))?;
         for load in candidates {
             let obstacle = match stages {
@@ -72,11 +73,12 @@ impl Pipeline {
             }
         }
         // A load that gives another its address is needed in registers, and earlier still.
-        let addresses = loads.iter().flat_map(|&load| {
-            let access = kernel[load].access();
-            [access.pointer, access.mask]
-        });
-        let addressing = looped.inputs(cx, addresses.chain(looped.condition(kernel))).insts;
+        let addressing_of = |loads: &[Inst]| {
+            let operands = loads.iter().map(|&load| kernel[load].access());
+            let addresses = operands.flat_map(|access| [access.pointer, access.mask]);
+            looped.inputs(cx, addresses.chain(looped.condition(kernel))).insts
+        };
+        let addressing = addressing_of(&loads);
         loads.retain(|load| !addressing.contains(load));
         if loads.is_empty() {
             return None;
@@ -101,7 +103,18 @@ impl Pipeline {
                 Fetch { load, layout, block: None }
             }
         };
-        let blocks = block_copies(cx, looped, &loads, has_wgmma);
+        let mut blocks = block_copies(cx, looped, &loads, has_wgmma);
+        // Loads return in order, so one that stayed behind would wait for the newest `cp.async`s.
+        if blocks.iter().any(Result::is_err) {
+            let joins = |load: &Inst| {
+                !addressing.contains(load) && obstacle(cx, looped, &late, *load).is_none()
+            };
+            small.retain(joins);
+            let addressing = addressing_of(&small);
+            let is_free = !loads.iter().any(|load| addressing.contains(load));
+            loads.extend(small.into_iter().filter(|load| is_free && !addressing.contains(load)));
+            blocks.resize_with(loads.len(), || Err(None));
+        }
         Some(Self { stages, fetches: loads.into_iter().zip(blocks).map(fetch).collect() })
     }
 }
@@ -115,6 +128,18 @@ fn block_copies(
 ) -> Vec<Result<BlockCopy, Option<Cause>>> {
     let maps = match cx.capabilities.tensor_copies {
         Some(maps) if has_wgmma || maps == Maps::Dense => maps,
+        Some(maps)
+            if loads
+                .iter()
+                .map(|it| {
+                    cx.accesses[it].element_bytes << bits_of(cx.kernel, cx.kernel[*it].result())
+                })
+                .sum::<u32>()
+                >> cx.thread_bits
+                >= 16 * crate::gpu::knob("TMA", 9999) =>
+        {
+            maps
+        } // KNOB
         None if !cx.allows(Optimisation::Tma) => {
             return loads.iter().map(|_| Err(Some(Cause::NoMap))).collect();
         }
@@ -144,7 +169,8 @@ fn block_copies(
 }
 
 /// The loads of tiles that belong to this loop and no inner one, and that would gain by a ring.
-fn candidates(cx: &Analyses, looped: &Loop) -> Vec<Inst> {
+/// Then those of single numbers, which would not be worth one by themselves.
+fn candidates(cx: &Analyses, looped: &Loop) -> (Vec<Inst>, Vec<Inst>) {
     let kernel = cx.kernel;
     let dots = looped.inside.iter().filter_map(|&inst| kernel[inst].as_dot());
     let feeding = producers(kernel, dots.flat_map(|dot| [dot.a, dot.b]), |inst| {
@@ -152,11 +178,23 @@ fn candidates(cx: &Analyses, looped: &Loop) -> Vec<Inst> {
     });
     let is_candidate = |&inst: &Inst| {
         matches!(kernel[inst].op, Op::Load(_))
-            && bits_of(kernel, kernel[inst].result()) > 0
             && cx.structure.loops_around(cx.structure.block_of(inst)).last() == Some(&looped.inst)
-            && (looped.num_stages.is_some() || feeding.contains(&inst))
     };
-    looped.inside.iter().copied().filter(is_candidate).collect()
+    let is_wanted = |inst: &Inst| looped.num_stages.is_some() || feeding.contains(inst);
+    let bits = |inst: &Inst| bits_of(kernel, kernel[*inst].result());
+    let (tiles, mut rest): (Vec<Inst>, Vec<Inst>) = looped
+        .inside
+        .iter()
+        .copied()
+        .filter(is_candidate)
+        .partition(|it| bits(it) > 0 && is_wanted(it));
+    rest.retain(|&it| cx.structure.invariant_in(kernel, kernel[it].access().pointer, it).is_none());
+    rest.retain(|it| match crate::gpu::knob("SMALL", 1) {
+        0 => false,
+        1 => is_wanted(it),
+        _ => bits(it) <= 8,
+    }); // KNOB
+    (tiles, rest)
 }
 
 fn obstacle(cx: &Analyses, looped: &Loop, late: &Late, load: Inst) -> Option<Cause> {

@@ -12,6 +12,7 @@ mod cost;
 mod dots;
 mod loops;
 mod order;
+mod owners;
 mod padding;
 mod pairs;
 mod prefetch;
@@ -34,6 +35,7 @@ pub use self::copies::{Fetch, Misses};
 pub use self::dots::{Dot, Unit};
 use self::loops::Loop;
 pub use self::loops::has_short_test;
+pub use self::owners::Owners;
 pub use self::prefetch::Prefetch;
 pub use self::stores::TensorStore;
 use self::strides::Strides;
@@ -45,6 +47,8 @@ use crate::layout::{LANE_BITS, Layout, SharedLayout, Side};
 
 /// A thread that would work out fewer masks than this gains nothing by a test and a branch.
 const LEAST_SAVED_MASKS: usize = 8;
+/// A larger operand is staged only just before its dot, so that its buffer is soon free.
+const MOST_REUSED_BYTES: u32 = 8 << 10;
 
 /// By the loads' results.
 type Fetched = FxHashMap<Value, Fetch>;
@@ -63,7 +67,7 @@ pub struct Plan {
     pub order: Option<BlockOrder>,
     /// Held tiles that are put in shared memory as soon as they are made.
     pub staged: FxHashMap<Value, SharedLayout>,
-    /// Those of them that stay there throughout a loop.
+    /// Those of them that stay there throughout a loop, or for several uses.
     pub resident: Vec<Value>,
     /// For each loop, the conversions of outer tiles that are done before it.
     pub hoisted: FxHashMap<Inst, Vec<(Value, Layout)>>,
@@ -193,10 +197,18 @@ impl Plan {
                 kernel.producer(source.value).is_some_and(|p| matches!(p.op, Op::Load(_)));
             let is_invariant = cx.structure.invariant_in(kernel, source.value, inst).is_some();
             let feeds_dot = is_load && self.dots.contains_key(&inst);
-            if (is_invariant || feeds_dot) && !self.fetched.contains_key(&source.value) {
+            // Its other uses then read the same copy, and all wait at one barrier.
+            let is_reused = self.dots.get(&inst).is_some_and(Dot::is_wgmma)
+                && crate::gpu::knob("REUSE", 1) == 1 // KNOB
+                && shared.bytes() <= MOST_REUSED_BYTES
+                && cx.structure.use_count(source.value) > 1
+                && kernel.producer(source.value).is_some_and(|p| p.op.is_elementwise())
+                && cx.structure.defining_block(kernel, source.value) == cx.structure.block_of(inst);
+            if (is_invariant || feeds_dot || is_reused) && !self.fetched.contains_key(&source.value)
+            {
                 let back = source.map.transposed(source.map.len() as u32);
                 self.staged.entry(source.value).or_insert(shared.viewed(&back));
-                if is_invariant && !self.resident.contains(&source.value) {
+                if (is_invariant || is_reused) && !self.resident.contains(&source.value) {
                     self.resident.push(source.value);
                 }
             }
