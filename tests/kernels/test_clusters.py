@@ -133,7 +133,7 @@ def transpose(x_ptr, out_ptr):
 @cases(
     ["kernel", "dtype", "blocks", "reason"],
     [
-        ("square", F16, 2, "it has a dot"),
+        ("square", F16, 2, "fewer than 64 of a dot's rows"),
         ("take_a_ticket", I32, 2, "it may wait for another program"),
         ("transpose", F16, 1, "its blocks would have to send each other large tiles"),
     ],
@@ -142,5 +142,5 @@ def test_a_program_that_cannot_be_spread_says_why(kernel, dtype, blocks, reason)
     x = placed(np.zeros(65536, dtype))
     code = globals()[kernel].warmup(x, placed(x), grid=1, target="sm_90", num_ctas=blocks)
     assert code.blocks == 1
-    remarks = [it for it in code.remarks if "is not spread over a cluster" in it]
+    remarks = [it for it in code.remarks if "is not spread over several blocks" in it]
     assert not IS_HOPPERS_PLAN or (len(remarks) == 1 and reason in remarks[0])

@@ -57,7 +57,7 @@ pub enum Optimisation {
     Owners,
     /// Converting both 4-bit numbers of a byte at once.
     Nibbles,
-    /// Spreading a program over a cluster of blocks.
+    /// Spreading a program over several blocks.
     Cluster,
     /// Storing a dot's result with tensor copies.
     Stores,

@@ -101,7 +101,7 @@ pub struct GpuKernel {
     pub windows: Vec<Window>,
     /// Threads per block, all along x.
     pub threads: u32,
-    /// The blocks of one program. They form a cluster along x, and the grid is that much wider.
+    /// The blocks of one program. They are adjacent along x, and the grid is that much wider.
     pub blocks: u32,
     /// Dynamic shared memory per block.
     pub shared_bytes: u32,
@@ -110,7 +110,7 @@ pub struct GpuKernel {
 }
 
 impl GpuKernel {
-    /// The blocks to launch for a grid of programs. Code has clusters only for grids that fit.
+    /// The blocks to launch for a grid of programs. Code has several blocks only for grids that fit.
     pub fn grid_of_blocks(&self, [x, y, z]: [u32; 3]) -> [u32; 3] {
         [x.saturating_mul(self.blocks), y, z]
     }

@@ -9,12 +9,12 @@ use tilecall_codegen::{
     compile_cpu, compile_image,
 };
 use tilecall_emulator::Schedule;
-use tilecall_ir::{InstData, Kernel, Op, verify};
-use tilecall_passes::{PointerOrigins, simplify, widen_offsets};
+use tilecall_ir::{Inst, InstData, Kernel, Op, verify};
+use tilecall_passes::{PointerOrigins, simplify, split, widen_offsets};
 use tilecall_runtime::{self as runtime, Access, Backend};
 
 use crate::case::{Arg, Case};
-use crate::interpret::{Run, check_proofs, reference, with_analysis};
+use crate::interpret::{Run, check_proofs, in_parts, reference, with_analysis};
 use crate::memory::{GUARD, Memory};
 use crate::ptx::{assemble, compile, emulate};
 use crate::verdict::{Failure, Outcome, Stage, Verdict, caught};
@@ -125,7 +125,22 @@ impl Trial<'_> {
                 ));
             }
         }
-        self.compare(&run.memory, "simplified")
+        self.compare(&run.memory, "simplified")?;
+        // With parts of any size, far more kernels are split than a GPU would.
+        let Ok(split) = split(simple, &case.facts(), case.num_ctas.max(2), 1) else {
+            return Ok(());
+        };
+        verify(&split.kernel)
+            .map_err(|error| Failure::new("the split kernel is invalid", error))?;
+        let outcome = in_parts(case, &split).and_then(|run| self.compare(&run.memory, "split"));
+        outcome.map_err(|failure| Failure {
+            summary: format!("in parts, {}", failure.summary),
+            detail: format!(
+                "{}\nin {} parts, it is\n{}",
+                failure.detail, split.parts, split.kernel
+            ),
+            ..failure
+        })
     }
 
     /// Notes a refusal that is the machine's fault or the case's, and not the compiler's.
@@ -148,6 +163,10 @@ impl Trial<'_> {
         };
         let landmarks = LANDMARKS.iter().filter(|&landmark| code.ptx.contains(landmark));
         self.notes.extend(landmarks.map(|landmark| format!("PTX has {landmark}")));
+        let is_dot = |inst: Inst| case.kernel[inst].as_dot().is_some();
+        if code.blocks > 1 && case.kernel.walk(Kernel::BODY).into_iter().any(is_dot) {
+            self.notes.insert("a program with dots is split".into());
+        }
         if let Some(ptxas) = self.ptxas {
             assemble(ptxas, &code.ptx, target)?;
         }

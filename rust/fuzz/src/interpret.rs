@@ -1,8 +1,8 @@
 //! Runs a case in the interpreter.
 
 use tilecall_interp::{Argument, Hooks, float_value};
-use tilecall_ir::{BinaryOp, Builder, DType, Kernel, Op, Type, Value, verify};
-use tilecall_passes::{IndexAnalysis, Speculations};
+use tilecall_ir::{BinaryOp, Builder, DType, Kernel, LaunchFacts, Op, Type, Value, verify};
+use tilecall_passes::{IndexAnalysis, Speculations, Split};
 
 use crate::case::{Arg, Case};
 use crate::claims;
@@ -18,8 +18,9 @@ pub struct Run<'a> {
 /// mistakes are not blamed on a back end.
 pub fn reference(case: &Case) -> Outcome<Run<'_>> {
     verify(&case.kernel).map_err(|error| Failure::new("the generated kernel is invalid", error))?;
-    let run = interpret(case, &case.kernel, &|value, bits| check_whole(case, value, bits))?;
-    let backwards = interpret(case, &with_programs_reversed(case), &|_, _| Ok(()))?;
+    let run =
+        interpret(case, &case.kernel, case.grid, &|value, bits| check_whole(case, value, bits))?;
+    let backwards = interpret(case, &with_programs_reversed(case), case.grid, &|_, _| Ok(()))?;
     (backwards.memory.compare(&run.memory))
         .map_err(|detail| Failure::new("the generated kernel has a race", detail))?;
     Ok(run)
@@ -42,6 +43,7 @@ fn with_programs_reversed(case: &Case) -> Kernel {
 fn interpret<'a>(
     case: &'a Case,
     kernel: &Kernel,
+    grid: [u32; 3],
     judge: &dyn Fn(Value, &[u64]) -> Outcome,
 ) -> Outcome<Run<'a>> {
     let (mut memory, mut printed, mut judgement) = (Memory::new(case), Vec::new(), Ok(()));
@@ -63,15 +65,30 @@ fn interpret<'a>(
     let mut print = |line: &str| printed.push(line.to_owned());
 
     let hooks = Hooks { print: Some(&mut print), observe: Some(&mut observe), cancelled: None };
-    tilecall_interp::run(kernel, case.grid, &args.collect::<Vec<_>>(), hooks)
+    tilecall_interp::run(kernel, grid, &args.collect::<Vec<_>>(), hooks)
         .map_err(|error| Failure::from_message("the interpreter stopped", error))?;
     judgement.map(|()| Run { memory, printed })
 }
 
 /// Also checks every claim that the index analysis makes about `kernel`.
 pub fn with_analysis<'a>(case: &'a Case, kernel: &Kernel) -> Outcome<Run<'a>> {
-    let analysis = IndexAnalysis::new(kernel, &case.facts());
-    interpret(case, kernel, &|value, bits| {
+    analysed(case, kernel, &case.facts(), case.grid)
+}
+
+/// As [`with_analysis`], on the wider grid of a kernel whose programs are split.
+pub fn in_parts<'a>(case: &'a Case, split: &Split) -> Outcome<Run<'a>> {
+    let [x, y, z] = case.grid;
+    analysed(case, &split.kernel, &split.facts, [x * split.parts, y, z])
+}
+
+fn analysed<'a>(
+    case: &'a Case,
+    kernel: &Kernel,
+    facts: &LaunchFacts,
+    grid: [u32; 3],
+) -> Outcome<Run<'a>> {
+    let analysis = IndexAnalysis::new(kernel, facts);
+    interpret(case, kernel, grid, &|value, bits| {
         claims::check(kernel, &analysis, value, bits).map_err(|(claim, evidence)| {
             Failure::new(format!("a false claim of {claim}"), evidence)
         })
@@ -82,7 +99,7 @@ pub fn with_analysis<'a>(case: &'a Case, kernel: &Kernel) -> Outcome<Run<'a>> {
 pub fn check_proofs(case: &Case) -> Outcome<usize> {
     let (kernel, speculations) = (&case.kernel, Speculations::new(&case.kernel));
     let claims: Vec<_> = speculations.claims(kernel, case.facts().proven).collect();
-    interpret(case, kernel, &|value, bits| {
+    interpret(case, kernel, case.grid, &|value, bits| {
         let dtype = kernel.ty(value).element.storage();
         for (_, range) in claims.iter().filter(|claim| claim.0 == value) {
             let mut numbers = bits.iter().map(|&bits| dtype.int_value(bits) as i64);

@@ -31,6 +31,7 @@ fn the_passes_agree_with_the_interpreter() {
     assert_clean(&report);
     assert_eq!(report.notes["agrees: simplified"], 2000);
     assert!(report.notes["the launch proves a range"] >= 500);
+    assert!(report.notes["agrees: split"] >= 200);
 }
 
 #[test]
@@ -48,6 +49,7 @@ fn emulated_code_agrees_with_the_interpreter() {
         let count = report.notes.get(&format!("PTX has {landmark}"));
         assert!(count >= Some(&10), "few kernels reach {landmark}");
     }
+    assert!(report.notes["a program with dots is split"] >= 10);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod predication;
 mod prologue;
 mod simplify;
 mod speculation;
+mod split;
 mod structure;
 mod waits;
 mod widen;
@@ -28,6 +29,7 @@ pub use predication::{Predicated, may_reread_arguments, predicate_foreign_writes
 pub use prologue::{guard, load_arguments, offset_pointers};
 pub use simplify::{hoist_invariants, remove_dead, simplify};
 pub use speculation::{Claim, ClaimChecker, Region, Speculations};
+pub use split::{Obstacle, Split, split};
 pub use structure::{Structure, known_trips, producers, with_nested};
 pub use waits::Waits;
 pub use widen::{LONG_ARRAY_ELEMENTS, widen_offsets};

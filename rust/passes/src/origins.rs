@@ -33,6 +33,12 @@ impl Origins {
         (self.unknown && !other.is_empty()) || self.params.iter().any(|&param| other.may_be(param))
     }
 
+    /// Whether two sets of pointers, at least one of them written through, may reach one address.
+    /// `disjoint` is the launch's fact.
+    pub fn may_overlap(&self, other: &Self, disjoint: bool) -> bool {
+        self.meets(other) || !(disjoint || self.is_empty() || other.is_empty())
+    }
+
     /// Whether the parameter at this position is in the set, or the origin is unknown.
     pub fn may_be(&self, param: usize) -> bool {
         self.unknown || self.params.binary_search(&param).is_ok()

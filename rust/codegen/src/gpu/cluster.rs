@@ -13,8 +13,8 @@
 //! buffer that is the smaller for it. Anything else is *multicast* to every block's copy of the
 //! buffer, and the barrier after that is the cluster's, unless it gets an inbox.
 //!
-//! Slicing the tile IR instead would need a rule for each operation, and contiguous slices would
-//! leave whole blocks idle under a mask.
+//! Slicing the tile IR, as [`super::parts`] does for programs with dots, cannot reduce along the
+//! sliced axis, and contiguous slices would leave whole blocks idle under a mask.
 
 use tilecall_ir::{Inst, Kernel, Op, limits};
 
@@ -43,10 +43,10 @@ pub fn wanted(
     asked: &GpuOptions,
     numbering: Numbering,
 ) -> Result<Option<GpuOptions>, Option<Remark>> {
-    if !cx.capabilities.clusters {
+    let (kernel, insts) = (cx.kernel, cx.kernel.walk(Kernel::BODY));
+    if !cx.capabilities.clusters || insts.iter().any(|&inst| kernel[inst].as_dot().is_some()) {
         return Ok(None);
     }
-    let (kernel, insts) = (cx.kernel, cx.kernel.walk(Kernel::BODY));
     let size = |&inst: &Inst| kernel[inst].as_access().map(|it| kernel.ty(it.pointer).size());
     let largest = insts.iter().rev().copied().max_by_key(size);
     // However narrow its elements are, each has code of its own.
@@ -64,7 +64,6 @@ pub fn wanted(
     };
     let obstacle = |&inst: &Inst| {
         let cause = match kernel[inst].op {
-            Op::Dot(_) => Cause::HasDot,
             Op::Scatter { .. } | Op::Histogram => Cause::SharedUpdate,
             _ if names_threads(&kernel[inst].op) => Cause::NamesThreads,
             _ if cx.observes_others(inst) => Cause::AwaitsOthers,

@@ -10,6 +10,7 @@ mod cluster;
 mod emit;
 mod ir;
 mod legalize;
+mod parts;
 mod passes;
 mod remarks;
 mod report;
@@ -22,6 +23,7 @@ use tilecall_passes::with_nested;
 
 pub use self::cluster::MOST_BLOCKS;
 use self::ir::ScheduledKernel;
+use self::parts::Spread;
 use self::passes::{
     allocate, barriers, dead, inboxes, invariants, loads, partition, pipeline, ptxas, schedule,
     stores,
@@ -91,20 +93,26 @@ impl Budget {
 struct Scheduled {
     function: ScheduledKernel,
     shared_bytes: u32,
+    parts: u32,
     remarks: Vec<Remark>,
 }
 
 /// Runs `finish` on the analyses of the kernel as the GPU is to run it, and on its final options.
-/// It also gets the reason why the program has no cluster, if it should have had one.
 fn analysed<T>(
     kernel: &Kernel,
     facts: &LaunchFacts,
     asked: &GpuOptions,
-    finish: impl Fn(&Analyses, sites::Numbering, &GpuOptions, Option<Remark>) -> Result<T, CompileError>,
+    finish: impl Fn(&Analyses, sites::Numbering, &GpuOptions, Spread) -> Result<T, CompileError>,
 ) -> Result<T, CompileError> {
     asked.check()?;
     let (kernel, numbering) = sites::numbered(kernel);
-    let kernel = legalize::legalize(tilecall_passes::simplify(&kernel, facts), facts, asked);
+    let (split, unsplit) =
+        parts::in_parts(tilecall_passes::simplify(&kernel, facts), facts, asked, numbering);
+    let (facts, parts) = (&split.facts, split.parts);
+    let kernel = legalize::legalize(split.kernel, facts, asked);
+    let finish = |cx: &Analyses, numbering, options: &GpuOptions, refusal: Option<Remark>| {
+        finish(cx, numbering, options, Spread { parts, refusal: refusal.or(unsplit) })
+    };
     let analyse = |kernel, options: &GpuOptions| {
         tracing::debug_span!("analyse").in_scope(|| Analyses::new(kernel, facts, options))
     };
@@ -159,13 +167,13 @@ fn schedule(
     facts: &LaunchFacts,
     options: &GpuOptions,
 ) -> Result<Scheduled, CompileError> {
-    analysed(kernel, facts, options, |cx, numbering, options, unspread| {
+    analysed(kernel, facts, options, |cx, numbering, options, spread| {
         let mut budget = Budget::FULL;
         loop {
             let draft = Draft::new(cx, numbering, options, budget);
             let (needed, available) = (draft.shared_bytes, options.shared_limit);
             if needed <= available {
-                return draft.finish(options, unspread);
+                return draft.finish(options, spread);
             }
             let reduced = budget.reduced(cx.kernel, &draft.plan, draft.outcome.keeps_ring);
             budget = reduced.ok_or(CompileError::SharedMemory { needed, available })?;
@@ -211,7 +219,7 @@ impl Draft {
     fn finish(
         self,
         options: &GpuOptions,
-        unspread: Option<Remark>,
+        Spread { parts, refusal }: Spread,
     ) -> Result<Scheduled, CompileError> {
         let Self { mut function, shared_bytes, outcome, mut remarks, .. } = self;
         let _span = tracing::debug_span!("schedule").entered();
@@ -220,10 +228,10 @@ impl Draft {
         ir::verify(&function)
             .map_err(|problem| CompileError::Internal(format!("in the schedule, {problem}")))?;
         let idle = |site| Remark { site, missed: Missed::Overlap, cause: Cause::ResultNeeded };
-        remarks.extend(outcome.idle.into_iter().map(idle).chain(unspread));
+        remarks.extend(outcome.idle.into_iter().map(idle).chain(refusal));
         remarks.sort_by_key(|remark| remark.site);
         remarks.dedup();
-        Ok(Scheduled { function, shared_bytes, remarks })
+        Ok(Scheduled { function, shared_bytes, parts, remarks })
     }
 }
 
@@ -287,7 +295,7 @@ pub fn compile(
 ) -> Result<crate::GpuKernel, CompileError> {
     use crate::llvm;
 
-    let Scheduled { function, shared_bytes, remarks } = schedule(kernel, facts, options)?;
+    let Scheduled { function, shared_bytes, parts, remarks } = schedule(kernel, facts, options)?;
     let (context, entry) = (llvm::new_context(), entry_name(&function.name));
     let emitted = tracing::debug_span!("emit")
         .in_scope(|| emit::emit(&context, &function, &entry, options.capabilities()));
@@ -309,6 +317,7 @@ pub fn compile(
         *text = llvm::to_text(&f);
     }
     let ScheduledKernel { params, windows, .. } = function;
+    let blocks = blocks * parts;
     Ok(crate::GpuKernel { ptx, entry, params, windows, threads, blocks, shared_bytes, remarks })
 }
 

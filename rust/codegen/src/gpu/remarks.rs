@@ -59,7 +59,7 @@ impl fmt::Display for Missed {
             }
             Self::Overlap => f.write_str("is awaited with no other work under way"),
             Self::Stages { asked, given } => write!(f, "has {given} of its {asked} stages"),
-            Self::Cluster => f.write_str("is not spread over a cluster of blocks"),
+            Self::Cluster => f.write_str("is not spread over several blocks"),
         }
     }
 }
@@ -146,7 +146,15 @@ causes! {
     ResultNeeded: "all the loop's other work needs its result, or there are too few registers",
         "accumulate with `tl.dot(a, b, acc)`, or use smaller blocks or more warps";
 
-    HasDot: "it has a dot", "use smaller blocks, and leave `num_ctas` at 1";
+    Interaction: "neither its dots' rows nor their columns are independent of each other",
+        "use smaller blocks, and leave `num_ctas` at 1";
+    SmallParts: "a block would have fewer than 64 of a dot's rows or columns",
+        "use larger blocks, or leave `num_ctas` at 1";
+    OrderedAccesses: "it has a dot, and an access that must follow or precede one of its writes",
+        "write each array once, outside loops, and read none of those; give atomics `sem=\"relaxed\"`";
+    Signals: "it has a dot, and may wait for another program or signal one",
+        "do without volatile accesses, impure assembly and atomics' results; give atomics `sem=\"relaxed\"`";
+    Observable: "it has a dot, and prints or reads a clock", "take that out";
     SharedUpdate: "it scatters into a tile or counts a histogram", "use smaller blocks, in a loop";
     NamesThreads: "its assembly may read a thread's or a block's number", "use smaller blocks, in a loop";
     AwaitsOthers: "it may wait for another program, so that all must stay resident",

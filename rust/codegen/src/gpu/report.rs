@@ -92,10 +92,8 @@ impl<'a> Report<'a> {
         );
         if code.blocks > 1 {
             let blocks = code.blocks;
-            let _ = writeln!(
-                text,
-                "  a program is a cluster of {blocks} blocks, and these figures are for each"
-            );
+            let _ =
+                writeln!(text, "  a program has {blocks} blocks, and these figures are for each");
         }
         let all = self.located();
         for line in all.chunk_by(|(a, _), (b, _)| self.place(*a) == self.place(*b)) {

@@ -149,7 +149,7 @@ pub fn generate(mut choose: Chooser) -> Case {
     let Generator { b: Builder { mut kernel, .. }, choose, args, buffers, wholes, .. } = generator;
     let mut used = vec![false; kernel.value_count()];
     drop_unused(&mut kernel, Kernel::BODY, &mut used);
-    // The tiles were sized for so many warps in all. A program with a dot is never spread.
+    // The tiles were sized for so many warps in all. A program with a dot often stays one block.
     if kernel.walk(Kernel::BODY).into_iter().all(|inst| kernel[inst].as_dot().is_none()) {
         num_warps = num_warps.div_ceil(num_ctas);
     }

@@ -159,7 +159,7 @@ impl LoadedFunction {
         Ok(())
     }
 
-    /// A program gets a cluster only if it cannot observe another, so none of those needs the rest of
+    /// A program gets several blocks only if it cannot observe another, so none of those needs the rest of
     /// its grid to be resident.
     pub(super) fn may_wait(&self) -> bool {
         self.kernel.blocks == 1

@@ -75,7 +75,7 @@ impl<'a> Analyses<'a> {
 
     /// Whether two sets of pointers, at least one of them written through, may reach one address.
     pub fn may_overlap(&self, a: &Origins, b: &Origins) -> bool {
-        a.meets(b) || !(self.disjoint || a.is_empty() || b.is_empty())
+        a.may_overlap(b, self.disjoint)
     }
 
     /// Whether nothing writes what `pointer` reaches while the kernel runs.
