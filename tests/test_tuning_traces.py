@@ -204,6 +204,22 @@ def test_kernel_that_rereads_an_argument_through_a_table_has_no_trials(front, ar
     assert (out.tolist(), was_timed()) == ([0, 7], False)
 
 
+@pytest.mark.parametrize("device", [CUDA])
+@pytest.mark.parametrize("is_other", [True, False], ids=["another_array", "its_own"])
+def test_trials_follow_no_offset_out_of_an_argument(front, torch, device, is_other):
+    @two_sizes(front)
+    @front.jit
+    def bump(x, offsets, B: tl.constexpr):
+        at = tl.arange(0, B)
+        tl.atomic_add(x + tl.load(offsets) + at, 1.0, at < 4)
+
+    x, other = torch.zeros(8, device=device), torch.zeros(1 << 22, device=device)[-4:]
+    offset = (other.data_ptr() - x.data_ptr()) // 4 if is_other else 4
+    bump[(1,)](x, torch.tensor([offset], device=device))
+    assert (x.tolist(), other.tolist()) == ([0] * 4 + [not is_other] * 4, [is_other] * 4)
+    assert was_timed() != is_other
+
+
 def test_tuners_own_hooks_leave_no_trace():
     def spoil(args, reset_only=False, exception=None):
         args["unread"][:] += not reset_only

@@ -15,6 +15,7 @@ mod claims;
 mod formula;
 mod hints;
 mod multiples;
+mod reach;
 mod region;
 
 use std::ops::RangeInclusive;
@@ -31,6 +32,7 @@ use self::bounds::Bounds;
 pub use self::claims::{Claim, ClaimChecker};
 use self::formula::{Formula, Input, Register, Translator};
 use self::hints::HintChecks;
+pub use self::reach::stays_within;
 pub use self::region::Region;
 use crate::index::Ranges;
 

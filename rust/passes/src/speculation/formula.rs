@@ -248,7 +248,10 @@ impl<'a> Translator<'a> {
             }
             Op::Cast(_) | Op::Bitcast => Rule::Convert(arg(0)?),
             Op::Concat { .. } => Rule::Either([arg(0)?, arg(1)?]),
-            Op::Select => Rule::Either([arg(1)?, arg(2)?]),
+            Op::Select => Rule::Either([
+                self.register(inst.chosen(true))?,
+                self.register(inst.chosen(false))?,
+            ]),
             Op::If => {
                 let arm = |at: usize| self.register(self.kernel[inst.blocks[at]].yields[position]);
                 Rule::Either([arm(0)?, arm(1)?])

@@ -14,6 +14,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::race::{Bench, Patience, within};
+use super::strays::leaves_the_copy;
 use crate::cuda::{Event, Memory, Queue};
 use crate::relocation::Layout;
 use crate::{Access, Buffer, Error, Launch};
@@ -26,29 +27,35 @@ const MOST_FLUSHES: u32 = 128;
 
 /// Room on each side of the copy. Kernels that load a little past an array work on a framework's pooled
 /// memory, and must not fault here.
-const MARGIN_BYTES: u64 = 64 << 10;
+pub const MARGIN_BYTES: u64 = 64 << 10;
 
 /// Room for a copy of some GPU memory.
 pub struct Workspace<'a> {
-    /// An aligned address in `_memory`.
+    /// An aligned address in `memory`.
     pub base: u64,
-    _memory: Memory<'a>,
+    memory: Memory<'a>,
 }
 
 impl<'a> Workspace<'a> {
     pub fn new(queue: &'a Queue, layout: &Layout) -> Result<Self, Error> {
         let bytes = (layout.bytes + 2 * MARGIN_BYTES) as usize;
         let memory = Memory::new(queue, bytes).map_err(|error| explain(error, bytes))?;
-        Ok(Self { base: memory.address + MARGIN_BYTES, _memory: memory })
+        Ok(Self { base: memory.address + MARGIN_BYTES, memory })
+    }
+
+    /// The start and the length of all of it, with the margins.
+    pub fn range(&self) -> (u64, u64) {
+        (self.memory.address, self.memory.bytes as u64)
     }
 }
 
 pub struct DeviceBench<'a> {
     queue: &'a Queue,
+    originals: &'a [Launch<'a>],
     launches: &'a [Launch<'a>],
     layout: &'a Layout,
-    /// The address of the copy that the launches work on.
-    base: u64,
+    /// What the launches work on.
+    copy: &'a Workspace<'a>,
     /// Absent if the GPU has no room for it; trials then run on a warm cache.
     flush: Option<Memory<'a>>,
     /// How often it was cleared before each of the latest trials.
@@ -56,6 +63,12 @@ pub struct DeviceBench<'a> {
 }
 
 impl DeviceBench<'_> {
+    /// What is copied for these launches.
+    pub fn layout(launches: &[Launch]) -> Layout {
+        // Nothing here keeps a kernel from writing to an input.
+        Layout::of_written(launches, |access| access != Access::ReadOnly)
+    }
+
     /// Does `work` on a bench for these launches, whose buffers it never writes.
     ///
     /// # Safety
@@ -65,16 +78,23 @@ impl DeviceBench<'_> {
         launches: &[Launch],
         work: impl FnOnce(&dyn Bench) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        // Nothing here keeps a kernel from writing to an input.
-        let layout = &Layout::of_written(launches, |access| access != Access::ReadOnly);
-        let copy = Workspace::new(queue, layout)?;
+        let (originals, layout) = (launches, &Self::layout(launches));
+        let copy = &Workspace::new(queue, layout)?;
         let base = copy.base;
         let moved = Vec::from_iter(launches.iter().map(|launch| layout.relocate(launch, base)));
         let launches = &Vec::from_iter(moved.iter().zip(launches).map(|(it, own)| it.launch(own)));
         let flush_bytes = LEAST_FLUSH_BYTES.max(2 * queue.context.device.l2_bytes as usize);
         let sizes = [flush_bytes, queue.context.device.l2_bytes as usize];
         let flush = sizes.into_iter().find_map(|bytes| Memory::new(queue, bytes).ok());
-        work(&DeviceBench { queue, launches, layout, base, flush, flushes: Cell::new(1) })
+        work(&DeviceBench {
+            queue,
+            originals,
+            launches,
+            layout,
+            copy,
+            flush,
+            flushes: Cell::new(1),
+        })
     }
 
     /// Runs each launch once, and gives its time and whether the host was late with it.
@@ -111,7 +131,7 @@ impl DeviceBench<'_> {
         self.layout.pieces.iter().try_for_each(|(original, offset)| {
             let bytes = (original.end - original.start) as usize;
             // SAFETY: the caller of `with` vouched for the originals, and the layout fits the copy.
-            unsafe { self.queue.copy(original.start, self.base + offset, bytes) }
+            unsafe { self.queue.copy(original.start, self.copy.base + offset, bytes) }
         })
     }
 }
@@ -120,6 +140,14 @@ impl Bench for DeviceBench<'_> {
     fn patience(&self) -> Option<&Patience> {
         static PATIENCE: Patience = Patience::new(Duration::from_secs(4));
         Some(&PATIENCE)
+    }
+
+    fn goes_astray(&self) -> Result<bool, Error> {
+        let Self { queue, originals, launches, layout, copy, .. } = *self;
+        // SAFETY: the caller of `with` vouched for the launches.
+        unsafe {
+            leaves_the_copy(queue, [originals, launches], layout, copy, || self.queue_restore())
+        }
     }
 
     fn rounds(&self, round: Duration) -> u32 {

@@ -120,9 +120,9 @@ pub fn refuse_a_copy(launch: &Launch) -> Result<(), Error> {
     if launch.program.needs_its_own_arguments() { Err(no_trial(launch)) } else { Ok(()) }
 }
 
-fn no_trial(launch: &Launch) -> Error {
+pub fn no_trial(launch: &Launch) -> Error {
     Error::Resources {
         kernel: launch.program.name().to_owned(),
-        reason: "a trial of it would leave traces through addresses of its own making".into(),
+        reason: "a trial of it would leave traces in memory that is none of its arguments".into(),
     }
 }

@@ -18,6 +18,7 @@ mod results;
 mod search;
 mod site;
 mod snapshot;
+mod strays;
 mod trial;
 mod winners_file;
 
@@ -45,6 +46,7 @@ pub use self::search::{CandidateLaunch, Search};
 pub(crate) use self::site::Site;
 pub use self::site::device_name;
 pub use self::snapshot::with_elements_kept;
+use self::strays::Probe;
 pub use self::trial::{recall_own_trials, record_own_trials, time, total_time, undoing};
 pub(crate) use self::winners_file::all_winners;
 pub use self::winners_file::{load_winners, save_winners};
@@ -140,7 +142,15 @@ impl Tuner {
         let launches: Vec<Launch> = candidates.iter().map(|candidate| candidate.launch).collect();
         launches.iter().try_for_each(Launch::check)?;
         Progress::show(search.kernel(), |progress| {
-            let loaded = load(&launches, &site, progress)?;
+            // A probe is compiled beside the candidates, and not after them.
+            let probe = site
+                .queue
+                .as_ref()
+                .and_then(|_| Probe::to_load(&launches, &DeviceBench::layout(&launches)));
+            let probe = probe.iter().map(|it| it.launch(&launches[0]));
+            let mut loaded =
+                load(&Vec::from_iter(launches.iter().copied().chain(probe)), &site, progress)?;
+            loaded.truncate(launches.len());
             if loaded.iter().all(|it| matches!(it, Err(Error::NoVariant { .. }))) {
                 loaded[0].clone()?;
             }
@@ -152,13 +162,20 @@ impl Tuner {
                 Some(_) => matches!(it.program.trial_form(), TrialForm::None),
                 None => it.program.needs_its_own_arguments(),
             };
-            if launches.iter().any(has_no_trial)
-                && let Some(first) = loaded.iter().position(Result::is_ok)
-            {
+            let first = loaded.iter().position(Result::is_ok);
+            let untried = |first| {
                 tracing::warn!(kernel = search.kernel(), "trials would leave traces, so none ran");
-                return Ok(results.record_untried(first));
+                results.record_untried(first)
+            };
+            if let Some(first) = first.filter(|_| launches.iter().any(has_no_trial)) {
+                return Ok(untried(first));
             }
             let judge = |bench: &dyn Bench| {
+                if let Some(first) = first
+                    && bench.goes_astray()?
+                {
+                    return Ok(untried(first));
+                }
                 let representatives = search.representatives(backend);
                 let entered = loaded
                     .into_iter()
@@ -168,10 +185,11 @@ impl Tuner {
                 if let Some(tolerance) = self.tolerance {
                     compare::compare(bench, &search, &outcomes, tolerance, progress)?;
                 }
-                Ok(representatives.iter().map(|&first| outcomes[first].clone()).collect())
+                results
+                    .record(representatives.iter().map(|&first| outcomes[first].clone()).collect())
             };
             // SAFETY: the caller vouches for the buffers, and the launches were checked.
-            results.record(unsafe { with_bench(&launches, &site, judge) }?)
+            unsafe { with_bench(&launches, &site, judge) }
         })
     }
 }

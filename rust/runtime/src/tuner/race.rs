@@ -55,6 +55,11 @@ pub trait Bench {
         None
     }
 
+    /// Whether the launches reach memory that the bench lacks, so that no trial may run.
+    fn goes_astray(&self) -> Result<bool, Error> {
+        Ok(false)
+    }
+
     /// How many rounds a heat can afford, if each takes this long.
     fn rounds(&self, round: Duration) -> u32;
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::foreign::Trials;
+use super::foreign::{Trials, no_trial};
 use super::progress::Progress;
 use super::race::{Bench, race, time_unless_stopped};
 use super::results::Results;
 use super::site::Site;
-use super::{gaps, snapshot, with_bench};
+use super::{Diversion, gaps, snapshot, with_bench};
 use crate::threads::lock;
 use crate::{Access, Backend, CandidateLaunch, Error, Launch, Search, Trial, Tuning};
 
@@ -25,8 +25,12 @@ pub unsafe fn time(candidate: CandidateLaunch<'_>, backend: Backend) -> Result<D
     let _alone = site.queue.as_ref().map(|queue| lock(&queue.context.timing));
     // A candidate without a rival runs only once, which on a GPU is just its warm-up.
     let launches = vec![launch; if site.queue.is_some() { 2 } else { 1 }];
-    let race =
-        |bench: &dyn Bench| race(bench, vec![Some(Ok(())); launches.len()], &Progress::default());
+    let race = |bench: &dyn Bench| {
+        if bench.goes_astray()? {
+            return Err(no_trial(&launch));
+        }
+        race(bench, vec![Some(Ok(())); launches.len()], &Progress::default())
+    };
     // SAFETY: the caller vouches for the buffers, and the launch was checked.
     let outcome = unsafe { with_bench(&launches, &site, race) }?.swap_remove(0);
     outcome.clone().map_err(|_| Error::NoCandidate {
@@ -52,6 +56,9 @@ pub unsafe fn total_time(
     unsafe { launch.load(backend) }?;
     let _alone = site.queue.as_ref().map(|queue| lock(&queue.context.timing));
     let measure = |bench: &dyn Bench| {
+        if bench.goes_astray()? {
+            return Err(no_trial(&launch));
+        }
         let batches = (0..trials).step_by(BATCH.len());
         let mut batches = batches.map(|done| &BATCH[..BATCH.len().min((trials - done) as usize)]);
         let add =
@@ -105,10 +112,14 @@ pub unsafe fn undoing<T>(
     // SAFETY: the caller vouches for the stream and the buffers, which are on the host unless the
     // back end is `Cuda`.
     unsafe {
-        if let (Some(queue), Backend::Cuda(_)) = (open_for_trial(&launch, backend)?.queue, backend)
-        {
+        let site = open_for_trial(&launch, backend)?;
+        if let (Some(queue), Backend::Cuda(_)) = (&site.queue, backend) {
+            let is_diverted = Diversion::of(&launch, backend).is_some();
+            if is_diverted && with_bench(&[launch], &site, |bench| bench.goes_astray())? {
+                return Err(no_trial(&launch));
+            }
             let written = written.iter().filter(|it| it.buffer.access != Access::ReadOnly);
-            return snapshot::on_gpu(&queue, &Vec::from_iter(written), work);
+            return snapshot::on_gpu(queue, &Vec::from_iter(written), work);
         }
         let written = Vec::from_iter(written.iter().filter(|it| it.buffer.access.is_writable()));
         // The journal may hold bytes that a trial had written to an argument, so it goes first.

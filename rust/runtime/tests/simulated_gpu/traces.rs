@@ -2,8 +2,12 @@
 
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering::Relaxed};
 
+use tilecall_ir::{
+    AtomicOp, Builder, Comparison, DType, Element, Kernel, MemoryOrder, MemoryScope, Op, Type,
+};
 use tilecall_runtime::{
-    Arg, Buffer, CandidateLaunch, Elements, interruptible, with_elements_kept, with_gaps_untouched,
+    Arg, Buffer, CandidateLaunch, Elements, Program, interruptible, tune, with_elements_kept,
+    with_gaps_untouched,
 };
 
 use crate::common::{Arrays, accumulate, launch};
@@ -94,4 +98,53 @@ fn a_users_trial_writes_only_a_views_own_elements() {
     gpu.wait();
     let of = |at: usize| [Arrays::before(), Arrays::after(5)][at % 2].y[at];
     assert_eq!(arrays.download().y[..10], std::array::from_fn::<_, 10, _>(of));
+}
+
+/// `y[offset + i] += 1` for four elements, and then a wait for the first of those writes.
+fn bump_at_an_offset(block: u32) -> Program {
+    let mut kernel = Kernel::new("bump");
+    let y = kernel.add_param("y", Type::scalar(Element::Pointer(DType::I32)), true);
+    let offset = kernel.add_param("offset", Type::scalar(DType::I64), false);
+    let b = &mut Builder::new(kernel);
+    let (shape, first) = ([block], b.add_ptr(y, offset));
+    let (lanes, all) = (b.arange(0, block), b.broadcast(first, &shape));
+    let [one, four] = [1, 4].map(|it| b.full(DType::I32, it, &shape));
+    let (pointers, mask) = (b.add_ptr(all, lanes), b.compare(Comparison::Lt, lanes, four));
+    let add =
+        Op::Atomic { op: AtomicOp::Add, order: MemoryOrder::Relaxed, scope: MemoryScope::Device };
+    b.value(add, &[pointers, one, mask], Type::tile(DType::I32, &shape));
+    let test = b.nested(&[], |b, _| {
+        let (always, zero) = (b.constant(DType::Bool, 1), b.constant(DType::I32, 0));
+        let seen =
+            b.value(Op::Load(Default::default()), &[first, always, zero], Type::scalar(DType::I32));
+        [b.compare(Comparison::Eq, seen, zero)].into_iter().collect()
+    });
+    let body = b.nested(&[], |_, _| Default::default());
+    b.inst(Op::While, &[], &[test, body], &[]);
+    Program::new(b.kernel.clone()).unwrap()
+}
+
+#[test]
+fn a_kernel_that_reaches_another_array_by_an_offset_has_no_trials() {
+    let _turn = take_turn();
+    let gpu = Gpu::new(0);
+    let programs = [4, 8].map(bump_at_an_offset);
+    let before = Arrays { x: vec![0; 1 << 18], y: vec![100; 1 << 18], total: vec![5] };
+    let arrays = gpu.upload(&before);
+    let [x, y, _] = arrays.buffers;
+    for (key, offset, is_timed) in
+        [("x", x.address.wrapping_sub(y.address) as i64 / 4, false), ("y", 8, true)]
+    {
+        // Only the first elements are the argument, so no margin of its copy is as far away as `x`.
+        let own = Buffer { end: y.start + 64, ..y };
+        let args = [Arg::Buffer(own), Arg::Scalar(offset as u64)];
+        let candidates = [("four", 0), ("eight", 1)].map(|(config, at)| CandidateLaunch {
+            config,
+            launch: launch(&programs[at], 1, &args),
+        });
+        // SAFETY: the buffers are on that GPU, and are never freed.
+        let (_, tuning) = unsafe { tune(key, &candidates, gpu.backend()) }.unwrap();
+        assert_eq!(tuning.trials.iter().any(|trial| trial.outcome.is_ok()), is_timed);
+        assert!(arrays.download() == before);
+    }
 }
