@@ -27,7 +27,9 @@ impl Report<'_> {
             LaunchParam::GridOffset(axis) => {
                 format!("<added to the block index of axis {axis}>: u32")
             }
-            LaunchParam::GridLength(axis) => format!("<length of grid axis {axis}>: u32"),
+            LaunchParam::GridLength(axis) | LaunchParam::PartLength(axis) => {
+                format!("<length of grid axis {axis}>: u32")
+            }
             LaunchParam::TensorMap(_) => "<a tensor map that tilecall makes>: CUtensorMap".into(),
             LaunchParam::Anchor => "<the address that the tensor maps start at>: u64".into(),
         };

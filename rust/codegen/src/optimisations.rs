@@ -63,10 +63,26 @@ pub enum Optimisation {
     Stores,
     /// Exchanges between a cluster's blocks that do without its barrier.
     Inboxes,
+    /// Keeping a running sum of exponentials in each thread until its loop ends.
+    Sums,
+    /// A warp of its own for a kernel's tensor copies.
+    Producer,
+    /// A warp group of its own, where the copies use `cp.async`.
+    Copiers,
+    /// Loading a gather's indices again, in place of moving them between warps.
+    Reload,
+    /// Blocks that run one program after another.
+    Persist,
+    /// Fetching a tile once for two of the blocks that `num_ctas` asks for.
+    Multicast,
+    /// Warp groups that take turns to issue their dots.
+    Turns,
+    /// Doing without a producer where several programs share a multiprocessor.
+    Sharing,
 }
 
 impl Optimisation {
-    pub const ALL: [(Self, &str); 28] = [
+    pub const ALL: &[(Self, &str)] = &[
         (Self::Vectors, "vectors"),
         (Self::Wgmma, "wgmma"),
         (Self::Pipeline, "pipeline"),
@@ -95,12 +111,20 @@ impl Optimisation {
         (Self::Cluster, "cluster"),
         (Self::Stores, "stores"),
         (Self::Inboxes, "inboxes"),
+        (Self::Sums, "sums"),
+        (Self::Producer, "producer"),
+        (Self::Copiers, "copiers"),
+        (Self::Reload, "reload"),
+        (Self::Persist, "persist"),
+        (Self::Multicast, "multicast"),
+        (Self::Turns, "turns"),
+        (Self::Sharing, "sharing"),
     ];
 }
 
 /// A set of optimisations. Its text is their names, with commas.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Optimisations(u32);
+pub struct Optimisations(u64);
 
 impl Optimisations {
     pub fn with(self, one: Optimisation) -> Self {
@@ -125,7 +149,7 @@ impl FromStr for Optimisations {
             match Optimisation::ALL.iter().find(|(_, known)| *known == name) {
                 Some(&(one, _)) => Ok(set.with(one)),
                 None => {
-                    let known = Optimisation::ALL.map(|(_, name)| name).join(", ");
+                    let known = Vec::from_iter(Optimisation::ALL.iter().map(|it| it.1)).join(", ");
                     Err(format!("`{name}` is no optimisation; there are {known}"))
                 }
             }

@@ -84,6 +84,9 @@ pub enum LaunchParam {
     GridOffset(u8),
     /// The `u32` length of the whole grid along axis 1 or 2.
     GridLength(u8),
+    /// The `u32` length along an axis of the part of the grid that is launched. Only persistent
+    /// code has these.
+    PartLength(u8),
     /// The 128 bytes of the map of the window at this position.
     TensorMap(usize),
     /// The `u64` address that the maps start at.
@@ -111,8 +114,19 @@ pub struct GpuKernel {
 
 impl GpuKernel {
     /// The blocks to launch for a grid of programs. Code has several blocks only for grids that fit.
-    pub fn grid_of_blocks(&self, [x, y, z]: [u32; 3]) -> [u32; 3] {
-        [x.saturating_mul(self.blocks), y, z]
+    pub fn grid_of_blocks(&self, [x, y, z]: [u32; 3], multiprocessors: u32) -> [u32; 3] {
+        let x = x.saturating_mul(self.blocks);
+        if !self.is_persistent() {
+            return [x, y, z];
+        }
+        // The blocks may be paired.
+        let pairs = x.saturating_mul(y).saturating_mul(z).div_ceil(2);
+        [2 * pairs.min(multiprocessors / 2).max(1), 1, 1]
+    }
+
+    /// Whether each block runs one program after another, so that any even number can be launched.
+    pub fn is_persistent(&self) -> bool {
+        self.params.contains(&LaunchParam::PartLength(0))
     }
 }
 

@@ -20,7 +20,7 @@ use crate::ptx::{assemble, compile, emulate};
 use crate::verdict::{Failure, Outcome, Stage, Verdict, caught};
 
 /// Instructions whose presence shows that a case reached one of the code generator's paths.
-const LANDMARKS: [&str; 16] = [
+const LANDMARKS: [&str; 18] = [
     "wgmma.mma_async",
     "mma.sync",
     "ldmatrix",
@@ -37,6 +37,8 @@ const LANDMARKS: [&str; 16] = [
     ".reqnctapercluster",
     "barrier.cluster",
     "st.shared::cluster",
+    "multicast::cluster",
+    "bar.sync 1,",
 ];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

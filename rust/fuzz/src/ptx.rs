@@ -67,11 +67,14 @@ pub fn emulate<'a>(
             }
             LaunchParam::Anchor => (anchor(), 8),
             LaunchParam::GridOffset(_) => (0, 4),
-            LaunchParam::GridLength(axis) => (case.grid[usize::from(axis)].into(), 4),
+            LaunchParam::GridLength(axis) | LaunchParam::PartLength(axis) => {
+                (case.grid[usize::from(axis)].into(), 4)
+            }
         };
         bits.to_le_bytes()[..bytes as usize].to_vec()
     });
     let (params, lines) = (params.collect::<Vec<_>>(), Cell::new(0));
+    let grid = code.grid_of_blocks(case.grid, runtime::EMULATED_MULTIPROCESSORS);
     let launch = tilecall_emulator::Launch {
         shared_bytes: code.shared_bytes,
         params: &params.iter().map(Vec::as_slice).collect::<Vec<_>>(),
@@ -79,7 +82,7 @@ pub fn emulate<'a>(
         schedule,
         print: Some(&|text| lines.set(lines.get() + text.lines().count())),
         step_limit: STEP_LIMIT,
-        ..tilecall_emulator::Launch::new(&code.entry, code.grid_of_blocks(case.grid), code.threads)
+        ..tilecall_emulator::Launch::new(&code.entry, grid, code.threads)
     };
     module
         .launch(&launch)

@@ -1,7 +1,7 @@
 //! An instruction's operands by name. For another kind of operation, an accessor that starts with
 //! `as_` gives nothing, and the others panic.
 
-use crate::{AtomicOp, Block, Inst, InstData, Kernel, Op, Value, Values};
+use crate::{AtomicOp, BinaryOp, Block, Inst, InstData, Kernel, Op, Value, Values};
 
 /// Of a load, a store or an atomic.
 #[derive(Clone, Copy, Debug)]
@@ -195,6 +195,16 @@ impl InstData {
 }
 
 impl Kernel {
+    /// Whether `inst` is a reduction that combines by nothing but `op`.
+    pub fn reduces_by(&self, inst: Inst, op: BinaryOp) -> bool {
+        matches!(self[inst].op, Op::Reduce { .. }) && {
+            let block = &self[self[inst].blocks[0]];
+            matches!(block.insts[..], [only] if self[only].op == Op::Binary(op)
+                && self[only].args[..] == block.params[..]
+                && self[only].results[..] == block.yields[..])
+        }
+    }
+
     pub fn as_for(&self, inst: Inst) -> Option<ForOperands<'_>> {
         let data = &self[inst];
         let Op::For { num_stages } = data.op else { return None };

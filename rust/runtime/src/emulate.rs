@@ -12,6 +12,9 @@ use crate::parts::{parts, tensor_maps};
 use crate::threads::catch_panic;
 use crate::{Arg, Error, Launch, kernels};
 
+/// Few, so that persistent blocks each run several programs of a small grid.
+pub const EMULATED_MULTIPROCESSORS: u32 = 2;
+
 /// # Safety
 /// As for [`Launch::run`], and the launch must have been checked.
 pub unsafe fn run(launch: &Launch, target: Target) -> Result<(), Error> {
@@ -65,7 +68,7 @@ pub unsafe fn run(launch: &Launch, target: Target) -> Result<(), Error> {
             schedule,
             ..tilecall_emulator::Launch::new(
                 &kernel.entry,
-                kernel.grid_of_blocks(part.grid),
+                kernel.grid_of_blocks(part.grid, EMULATED_MULTIPROCESSORS),
                 kernel.threads,
             )
         };

@@ -63,7 +63,7 @@ pub use debugger::with_console;
 pub use destination::{Choices, Destination};
 pub use disk::{CacheEntry, CacheKind, CacheLabel, DiskCache, set_disk_cache};
 #[cfg(feature = "emulator")]
-pub use emulate::emulated_tensor_map;
+pub use emulate::{EMULATED_MULTIPROCESSORS, emulated_tensor_map};
 pub use error::Error;
 pub use explain::Inspection;
 pub use interrupt::{interruptible, set_default_interruption};

@@ -41,6 +41,7 @@ impl Part {
             }
             LaunchParam::GridOffset(axis) => (u64::from(self.offset[usize::from(axis)]).to_le(), 4),
             LaunchParam::GridLength(axis) => (u64::from(launch.grid[usize::from(axis)]).to_le(), 4),
+            LaunchParam::PartLength(axis) => (u64::from(self.grid[usize::from(axis)]).to_le(), 4),
             LaunchParam::Anchor => (anchor(launch).unwrap_or(0).to_le(), 8),
             LaunchParam::TensorMap(_) => (0, 0),
         }

@@ -6,6 +6,7 @@
 //! ```
 
 mod cluster;
+mod draft;
 #[cfg(feature = "llvm")]
 mod emit;
 mod ir;
@@ -14,19 +15,20 @@ mod parts;
 mod passes;
 mod remarks;
 mod report;
+mod roles;
 mod select;
 mod sites;
 mod target;
 
-use tilecall_ir::{Inst, Kernel, LaunchFacts, Op};
-use tilecall_passes::with_nested;
+use tilecall_ir::{Kernel, LaunchFacts};
 
 pub use self::cluster::MOST_BLOCKS;
+use self::draft::{Budget, Draft, Scheduled};
 use self::ir::ScheduledKernel;
 use self::parts::Spread;
 use self::passes::{
-    allocate, barriers, dead, inboxes, invariants, loads, partition, pipeline, ptxas, schedule,
-    stores,
+    allocate, barriers, dead, inboxes, invariants, loads, pairs, partition, persist, pipeline,
+    producer, ptxas, schedule, stores, turns,
 };
 pub use self::remarks::{Cause, Missed, Remark};
 pub use self::report::{Report, ResourceUsage};
@@ -34,8 +36,7 @@ use self::select::plan::{Analyses, Plan, programs_by_registers, warps_that_fit};
 pub use self::sites::{Site, SourceMap};
 use self::target::resident_by_shared_memory;
 pub use self::target::{Capabilities, Maps, Target};
-use crate::options::MAX_STAGES;
-use crate::{CompileError, GpuOptions, Optimisation, size};
+use crate::{CompileError, GpuOptions, size};
 
 /// A multiprocessor has this many registers, and a thread at most 255.
 pub const REGISTER_FILE: u32 = 65536;
@@ -52,51 +53,6 @@ pub(crate) fn knob(name: &str, default: u32) -> u32 {
     // KNOB
     std::env::var(format!("TC_{name}")).map_or(default, |it| it.parse().unwrap()) // KNOB
 } // KNOB
-/// What a kernel may spend shared memory on. It gives these up in order, until it fits.
-#[derive(Clone, Copy)]
-struct Budget {
-    /// Whether a ring, or a tensor store's buffer, may be kept from one run of its loop to the next.
-    keeps_rings: bool,
-    /// No loop gets more.
-    stages: u32,
-    /// This many of the resident tiles, largest first, stay in registers and are staged at each use.
-    evicted: usize,
-}
-
-impl Budget {
-    const FULL: Self = Self { keeps_rings: true, stages: MAX_STAGES, evicted: 0 };
-
-    /// What to try next if `plan`, made with this budget, takes too much.
-    fn reduced(self, kernel: &Kernel, plan: &Plan, keeps_ring: bool) -> Option<Self> {
-        if keeps_ring {
-            return Some(Self { keeps_rings: false, ..self });
-        }
-        // Losing a deep pipeline altogether would be several times slower, which must not pass unseen.
-        // But Triton pipelines only an innermost `for`, so no other loop's blocks were sized for one.
-        let is_bonus = |&looped: &Inst| {
-            kernel[looped].op == Op::While
-                || with_nested(kernel, looped).any(|it| it != looped && kernel[it].op.is_loop())
-        };
-        let least =
-            if self.stages == MAX_STAGES || plan.stages.keys().any(is_bonus) { 1 } else { 2 };
-        match plan.stages.values().max().map(|stages| stages - 1).filter(|&stages| stages >= least)
-        {
-            Some(stages) => Some(Self { stages, ..self }),
-            None if plan.resident.is_empty() => None,
-            // Growing steps keep the attempts few where there are hundreds.
-            None => Some(Self { evicted: self.evicted + 1 + self.evicted / 4, ..self }),
-        }
-    }
-}
-
-/// A kernel that is ready for emission.
-struct Scheduled {
-    function: ScheduledKernel,
-    shared_bytes: u32,
-    parts: u32,
-    remarks: Vec<Remark>,
-}
-
 /// Runs `finish` on the analyses of the kernel as the GPU is to run it, and on its final options.
 fn analysed<T>(
     kernel: &Kernel,
@@ -167,72 +123,11 @@ fn schedule(
     facts: &LaunchFacts,
     options: &GpuOptions,
 ) -> Result<Scheduled, CompileError> {
+    // Unasked, multicast has only ever cost a percent or two.
+    let pairs = options.num_ctas > 1;
     analysed(kernel, facts, options, |cx, numbering, options, spread| {
-        let mut budget = Budget::FULL;
-        loop {
-            let draft = Draft::new(cx, numbering, options, budget);
-            let (needed, available) = (draft.shared_bytes, options.shared_limit);
-            if needed <= available {
-                return draft.finish(options, spread);
-            }
-            let reduced = budget.reduced(cx.kernel, &draft.plan, draft.outcome.keeps_ring);
-            budget = reduced.ok_or(CompileError::SharedMemory { needed, available })?;
-        }
+        Draft::that_fits(cx, numbering, options, spread.parts, pairs)?.finish(options, spread)
     })
-}
-
-/// A kernel that has been through allocation, and may need more shared memory than there is.
-struct Draft {
-    plan: Plan,
-    function: ScheduledKernel,
-    shared_bytes: u32,
-    outcome: schedule::Outcome,
-    remarks: Vec<Remark>,
-}
-
-impl Draft {
-    fn new(
-        cx: &Analyses,
-        numbering: sites::Numbering,
-        options: &GpuOptions,
-        budget: Budget,
-    ) -> Self {
-        let plan =
-            tracing::debug_span!("plan").in_scope(|| Plan::new(cx, options.num_stages, budget));
-        let _span = tracing::debug_span!("schedule").entered();
-        let (mut function, remarks) = select::select(cx, &plan, numbering, options.fp_fusion);
-        dead::run(&mut function);
-        cx.allows(Optimisation::Invariants).then(|| invariants::run(&mut function));
-        ptxas::run(&mut function);
-        pipeline::run(&mut function, options);
-        dead::run(&mut function);
-        let mut outcome = schedule::run(&mut function, options, budget);
-        dead::run(&mut function);
-        outcome.keeps_ring |= budget.keeps_rings && stores::run(&mut function);
-        partition::run(&mut function);
-        cx.allows(Optimisation::Inboxes).then(|| inboxes::run(&mut function));
-        allocate::run(&mut function);
-        let shared_bytes = allocate::shared_bytes(&ir::buffers(&function));
-        Self { plan, function, shared_bytes, outcome, remarks }
-    }
-
-    fn finish(
-        self,
-        options: &GpuOptions,
-        Spread { parts, refusal }: Spread,
-    ) -> Result<Scheduled, CompileError> {
-        let Self { mut function, shared_bytes, outcome, mut remarks, .. } = self;
-        let _span = tracing::debug_span!("schedule").entered();
-        barriers::run(&mut function);
-        loads::run(&mut function, options.registers());
-        ir::verify(&function)
-            .map_err(|problem| CompileError::Internal(format!("in the schedule, {problem}")))?;
-        let idle = |site| Remark { site, missed: Missed::Overlap, cause: Cause::ResultNeeded };
-        remarks.extend(outcome.idle.into_iter().map(idle).chain(refusal));
-        remarks.sort_by_key(|remark| remark.site);
-        remarks.dedup();
-        Ok(Scheduled { function, shared_bytes, parts, remarks })
-    }
 }
 
 /// The scheduled IR that [`compile`] would emit.
@@ -266,6 +161,10 @@ pub fn run_passes(text: &str, names: &[&str], options: &GpuOptions) -> Result<St
             "dead" => dead::run(&mut function),
             "invariants" => invariants::run(&mut function),
             "ptxas" => ptxas::run(&mut function),
+            "persist" => persist::run(&mut function, 1),
+            "producer" => producer::run(&mut function, options),
+            "pairs" => pairs::run(&mut function),
+            "turns" => turns::run(&mut function),
             "pipeline" => pipeline::run(&mut function, options),
             "schedule" => drop(schedule::run(&mut function, options, Budget::FULL)),
             "stores" => drop(stores::run(&mut function)),
@@ -303,12 +202,16 @@ pub fn compile(
         what,
         span: site.and_then(|site| SourceMap::new(kernel).span(site)),
     })?;
-    let (threads, blocks) = (function.types.block_threads(), function.types.blocks());
-    (blocks > 1).then(|| f.set_attribute("nvvm.cluster_dim", blocks));
+    let (threads, blocks) = (function.threads(), function.types.blocks());
+    let cluster = if function.is_paired() { 2 } else { blocks };
+    (cluster > 1).then(|| f.set_attribute("nvvm.cluster_dim", cluster));
     f.set_attribute("nvvm.reqntid", threads);
     options.max_registers.inspect(|&registers| f.set_attribute("nvvm.maxnreg", registers.min(255)));
     // `ptxas` cannot see dynamic shared memory, and would spill for an occupancy that it rules out.
-    let resident = resident_by_shared_memory(options.shared_limit, shared_bytes);
+    let resident = match function.producer() {
+        Some(_) => 1,
+        None => resident_by_shared_memory(options.shared_limit, shared_bytes),
+    };
     if resident == 1 || resident * threads <= THREADS_WITH_ALL_REGISTERS {
         f.set_attribute("nvvm.minctasm", resident);
     }

@@ -4,13 +4,13 @@ use std::fmt::Write;
 
 use tilecall_ir::{Kernel, Location};
 
+use super::roles::REGISTER_GRANULE;
 use super::target::resident_by_shared_memory;
 use super::{REGISTER_FILE, Remark, SourceMap, Target};
 use crate::GpuKernel;
 use crate::layout::LANE_BITS;
 
-/// A warp gets its registers in multiples of this for each thread, from one of four equal files.
-const REGISTER_GRANULE: u32 = 8;
+/// A warp gets its registers from one of four equal files.
 const REGISTER_FILES: u32 = 4;
 
 /// What the assembler gave each thread.

@@ -36,7 +36,7 @@ use tilecall_ir::{ArgFacts, Kernel, LaunchFacts};
 
 const LAYOUTS: &str = include_str!("layouts.txt");
 const DIVIDER: &str = "----\n";
-const PASSES: [&str; 9] = [
+const PASSES: [&str; 10] = [
     "ptxas",
     "pipeline",
     "schedule",
@@ -45,6 +45,7 @@ const PASSES: [&str; 9] = [
     "inboxes",
     "allocate",
     "barriers",
+    "turns",
     "loads",
 ];
 
@@ -58,8 +59,8 @@ macro_rules! folders {
 }
 
 folders!(
-    select, invariants, ptxas, pipeline, schedule, stores, partition, inboxes, allocate, barriers,
-    loads, dead, verify, parse
+    select, invariants, persist, ptxas, pipeline, producer, schedule, stores, partition, pairs,
+    turns, inboxes, allocate, barriers, loads, dead, verify, parse
 );
 
 fn check_folder(folder: &str) {
@@ -156,7 +157,10 @@ fn finish(output: &str, done: &[&str], options: &GpuOptions) -> Result<(), Strin
     if run_passes(output, &[], options)? != output {
         return Err(format!("this does not read back:\n{output}"));
     }
-    let next = PASSES.iter().rposition(|pass| done.contains(pass)).map_or(0, |last| last + 1);
+    // Only some kernels have pairs, which are made after `partition`.
+    let is_done =
+        |pass: &&str| done.contains(pass) || (*pass == "partition" && done.contains(&"pairs"));
+    let next = PASSES.iter().rposition(is_done).map_or(0, |last| last + 1);
     let rest = if done == ["verify"] { &[] } else { &PASSES[next..] };
     let finished = run_passes(output, &[rest, &["verify"]].concat(), options);
     finished.map(drop).map_err(|problem| format!("{problem}, after the rest has run on\n{output}"))

@@ -119,7 +119,7 @@ pub fn generate(mut choose: Chooser) -> Case {
     if streams {
         num_warps = choose.among(&[(5, 4), (4, 8), (2, 16)]);
         num_stages = 2 + choose.below(4);
-        grid = [grid[0].min(2), 1, 1];
+        grid[2] = 1;
     }
     let mut generator = Generator {
         b: Builder::new(Kernel::new("fuzz")),
@@ -143,7 +143,9 @@ pub fn generate(mut choose: Chooser) -> Case {
     generator.fill_openings();
     let num_ctas = generator.node(|g| g.choose.among(&[(5, 1), (3, 2), (1, 4), (1, 8)]));
     // These come last, so that a new optimisation leaves tokens their meaning.
-    let disabled = Optimisation::ALL.iter().filter(|_| generator.choose.chance(4));
+    // Few generated programs are large enough to get a producer otherwise.
+    let odds = |one| if one == Optimisation::Sharing { 60 } else { 4 };
+    let disabled = Optimisation::ALL.iter().filter(|(one, _)| generator.choose.chance(odds(*one)));
     let disabled = disabled.fold(Optimisations::default(), |set, &(one, _)| set.with(one));
 
     let Generator { b: Builder { mut kernel, .. }, choose, args, buffers, wholes, .. } = generator;

@@ -44,6 +44,9 @@ const ROUTINE: &[u8] = b"__cuda_sm";
 /// What to load on the device of the current context: machine code, or else the PTX itself.
 pub fn assemble(name: &str, ptx: &str, threads: u32) -> Result<Vec<u8>, Error> {
     let _span = tracing::info_span!("assemble", kernel = name).entered();
+    if ptx.contains("setmaxnreg.") {
+        return Ok(c_string(ptx)?.into_bytes_with_nul());
+    }
     let directive = |name: &str| ptx.lines().find(|line| line.starts_with(name));
     let mut thrifty = None;
     if let (Some(size), None) = (directive(".reqntid"), directive(".minnctapersm")) {

@@ -159,10 +159,10 @@ impl LoadedFunction {
         Ok(())
     }
 
-    /// A program gets several blocks only if it cannot observe another, so none of those needs the rest of
-    /// its grid to be resident.
+    /// A program gets several blocks, or a persistent one, only if it cannot observe another. None of
+    /// those needs the rest of its grid to be resident.
     pub(super) fn may_wait(&self) -> bool {
-        self.kernel.blocks == 1
+        self.kernel.blocks == 1 && !self.kernel.is_persistent()
     }
 
     /// Refuses a cooperative grid whose programs cannot all run at once. The context must be current.

@@ -2,11 +2,12 @@
 
 use tilecall_ir::DType;
 
-use super::ring::{Signal, await_phase_with, mbarrier};
+use super::control::is_among;
+use super::ring::{Signal, await_phase_with, in_one_lane, mbarrier};
 use super::shared::{self, SharedTile};
 use super::threads::Thread;
 use super::tile::Tile;
-use crate::layout::{Layout, subsets};
+use crate::layout::{LANE_BITS, Layout, subsets};
 use crate::llvm::{Effects, Val};
 
 pub fn announce(f: &Thread) {
@@ -24,9 +25,31 @@ pub fn barrier(f: &Thread) {
 
 /// The same address in the block of the thread whose id is `id`.
 pub fn in_block_of<'c>(f: &Thread<'c>, address: Val<'c>, id: Val<'c>) -> Val<'c> {
-    let rank = f.shift(id, -(f.block_threads().ilog2() as i32));
+    in_block(f, address, f.shift(id, -(f.block_threads().ilog2() as i32)))
+}
+
+fn in_block<'c>(f: &Thread<'c>, address: Val<'c>, rank: Val<'c>) -> Val<'c> {
     let (text, word) = ("mapa.shared::cluster.u32 $0, $1, $2;", [f.ty(DType::U32)]);
     f.asm(text, Effects::None, &word, &[address, rank])[0]
+}
+
+const ARRIVE: &str = "mbarrier.arrive.shared::cluster.b64 _, [$0];";
+
+/// The rank that differs from this block's in the bits of `flip`.
+fn flipped_rank<'c>(f: &Thread<'c>, flip: Val<'c>) -> Val<'c> {
+    f.xor(f.special("cluster.ctarank"), flip)
+}
+
+pub fn arrive_in_partner<'c>(f: &Thread<'c>, mbarrier: Val<'c>) {
+    in_one_lane(f, || f.effect(ARRIVE, &[in_block(f, mbarrier, flipped_rank(f, f.u32(1)))]));
+}
+
+/// If `condition` holds, two lanes of each warp arrive, one in each block of a pair.
+pub fn arrive_in_pair<'c>(f: &Thread<'c>, mbarrier: Val<'c>, condition: Val<'c>) {
+    let speaks = f.both(condition, f.is_first((1 << LANE_BITS) - 2));
+    let there = in_block(f, mbarrier, flipped_rank(f, f.and_const(f.id, 1)));
+    f.effect("bar.warp.sync -1;", &[]);
+    f.guarded(speaks, ARRIVE, &[], &[there]);
 }
 
 fn inbox<'c>(f: &Thread<'c>, signals: Val<'c>) -> Val<'c> {
@@ -34,11 +57,16 @@ fn inbox<'c>(f: &Thread<'c>, signals: Val<'c>) -> Val<'c> {
 }
 
 pub fn open_inbox<'c>(f: &Thread<'c>, signals: Val<'c>, bytes: u32) {
-    f.only_if(f.is_first(f.block_threads() - 1), || {
-        let inbox = [inbox(f, signals)];
-        f.effect("mbarrier.init.shared::cta.b64 [$0], 1;", &inbox);
-        f.effect(&format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {bytes};"), &inbox);
-        f.effect("fence.mbarrier_init.release.cluster;", &[]);
+    let inbox = [inbox(f, signals)];
+    f.only_if(is_among(f, [0, 1]), || {
+        in_one_lane(f, || f.effect("mbarrier.init.shared::cta.b64 [$0], 1;", &inbox));
+        // `ptxas` makes that an instruction of the whole warp, and so of no lane in particular.
+        f.effect("bar.warp.sync -1;", &[]);
+        in_one_lane(f, || {
+            let expect = format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {bytes};");
+            f.effect(&expect, &inbox);
+            f.effect("fence.mbarrier_init.release.cluster;", &[]);
+        });
     });
 }
 

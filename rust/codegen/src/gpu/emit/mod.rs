@@ -19,6 +19,7 @@ mod grid;
 mod mma;
 mod reduce;
 mod ring;
+mod roles;
 mod scan;
 mod shared;
 mod sort;
@@ -42,7 +43,7 @@ use self::threads::Thread;
 use self::tile::Tile;
 use self::wgmma::Left;
 use super::Capabilities;
-use super::ir::{self, Block, Inst, Op, SHARED_ALIGNMENT, Space, Type, Types, Value};
+use super::ir::{self, Block, Inst, Op, SHARED_ALIGNMENT, Space, Types, Value};
 use super::sites::MARKER;
 use crate::llvm::{Context, FunctionBuilder, Parameter, Val};
 use crate::{LaunchParam, Site};
@@ -76,6 +77,8 @@ pub fn emit<'c>(
         types,
         regs: vec![Rc::default(); types.count()],
         pitches: FxHashMap::default(),
+        fillers: FxHashMap::default(),
+        first_warp: 0,
         site: None,
         marks_sites: true,
         refusal: None,
@@ -94,6 +97,10 @@ struct Emitter<'a, 'c> {
     regs: Vec<Rc<[Val<'c>]>>,
     /// The bytes in a slot of each ring, and the number of slots of each set of signals.
     pitches: FxHashMap<Value, u32>,
+    /// What the `full` mbarriers of each set of signals expect.
+    fillers: FxHashMap<Value, u32>,
+    /// Of the program's warps or the producer's, whichever run the current block.
+    first_warp: u32,
     /// The last that was marked.
     site: Option<Site>,
     /// A combining block is emitted for every element, and would be mostly marks.
@@ -250,8 +257,11 @@ impl<'c> Emitter<'_, 'c> {
                 atomic::atomic(f, access, (op, scope), &self.tiles(args), !inst.results.is_empty())
             }
             Op::Alloc { at } => vec![self.placed(*at)],
-            &Op::Ring { slot_bytes: pitch, at, .. } | &Op::Signals { stages: pitch, at } => {
+            &Op::Ring { slot_bytes: pitch, at, .. } | &Op::Signals { stages: pitch, at, .. } => {
                 self.pitches.insert(inst.result(), pitch);
+                if let Op::Signals { fillers, .. } = inst.op {
+                    self.fillers.insert(inst.result(), fillers.unwrap_or(1));
+                }
                 vec![f.u32(at.expect("a buffer that has been placed"))]
             }
             Op::Slot(offset) => {
@@ -307,9 +317,10 @@ impl<'c> Emitter<'_, 'c> {
                 f.barrier();
                 self.flat(args)
             }
-            Op::AwaitFull => {
+            &Op::AwaitFull { fence } => {
                 let [signals, slot, phase] = self.scalars(args);
                 ring::await_phase(f, ring::mbarrier(f, signals, slot, Signal::Full), phase);
+                fence.then(|| ring::proxy_fence(f, Space::Shared));
                 self.flat(&args[3..])
             }
             Op::Clock(clock) => debug::clock(f, *clock),
@@ -324,7 +335,9 @@ impl<'c> Emitter<'_, 'c> {
                 self.block(&inst.blocks[usize::from(!taken)], &[])
             }),
             Op::When { warps } => {
-                let takes_part = warps.map_or(f.bool(true), |warps| control::is_among(f, warps));
+                let takes_part = warps.map_or(f.bool(true), |warps| {
+                    control::is_among(f, warps.map(|it| self.first_warp + it))
+                });
                 control::branch(f, f.both(self.scalar(args[0]), takes_part), |taken| match taken {
                     true => self.block(&inst.blocks[0], &[]),
                     false => self.flat(&args[1..]),
@@ -346,6 +359,7 @@ impl<'c> Emitter<'_, 'c> {
             Op::Fence { layout, scope, .. } => atomic::fence(f, layout, *scope),
             Op::Barrier | Op::Vacate { meets: true } => f.barrier(),
             Op::BlockBarrier => f.block_barrier(),
+            Op::PairBarrier => cluster::barrier(f),
             Op::Announce => cluster::announce(f),
             Op::AwaitPeers => cluster::wait(f),
             Op::Multicast { layout, peers } | Op::Send { layout, peers } => {
@@ -374,26 +388,40 @@ impl<'c> Emitter<'_, 'c> {
             Op::CopyAsync(access) => {
                 global::copy_async(f, access, &self.shared(args[0]), &self.tiles(&args[1..]))
             }
+            Op::TrackCopies => {
+                let [signals, slot] = self.scalars(args);
+                let full = ring::mbarrier(f, signals, slot, Signal::Full);
+                f.effect("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", &[full])
+            }
             Op::Commit => f.effect("cp.async.commit_group;", &[]),
             Op::InitSignals(arrivals) => {
-                ring::set_signals(f, self.scalar(args[0]), self.pitches[&args[0]], Some(*arrivals))
+                let arrivals = Some([self.fillers[&args[0]], *arrivals]);
+                ring::set_signals(f, self.scalar(args[0]), self.pitches[&args[0]], arrivals)
+            }
+            Op::TellPartner => {
+                let [signals, slot] = self.scalars(args);
+                cluster::arrive_in_partner(f, ring::mbarrier(f, signals, slot, Signal::Full))
             }
             Op::DropSignals => {
                 ring::set_signals(f, self.scalar(args[0]), self.pitches[&args[0]], None)
             }
             Op::AwaitEmpty => {
                 let [signals, slot, phase] = self.scalars(args);
-                ring::await_phase(f, ring::mbarrier(f, signals, slot, Signal::Empty), phase)
+                ring::await_phase(f, ring::mbarrier(f, signals, slot, Signal::Empty), phase);
+                // No lane may still be waiting when the one that copies has moved the phase on.
+                f.effect("bar.warp.sync -1;", &[])
             }
-            Op::CopyTensor { dense, .. } => {
-                let lists =
-                    args[2..].chunk_by(|_, &next| !matches!(self.types[next], Type::Vacant(..)));
-                let request = |list: &[Value]| tensor::Request {
-                    to: self.shared(list[0]),
-                    map: self.scalar(list[1]),
-                    coordinates: self.flat(&list[2..]),
+            &Op::CopyTensor { ref dense, multicast, .. } => {
+                let request = |list: &[Value]| {
+                    let (list, duty) = list.split_at(list.len() - usize::from(multicast));
+                    tensor::Request {
+                        to: self.shared(list[0]),
+                        map: self.scalar(list[1]),
+                        coordinates: self.flat(&list[2..]),
+                        duty: duty.first().map(|&duty| self.scalar(duty)),
+                    }
                 };
-                let requests = Vec::from_iter(lists.map(request));
+                let requests = Vec::from_iter(self.types.requests(inst).map(request));
                 let [signals, slot] = self.scalars(args);
                 let full = ring::mbarrier(f, signals, slot, Signal::Full);
                 match dense {
@@ -401,17 +429,26 @@ impl<'c> Emitter<'_, 'c> {
                     None => tensor::copy(f, &requests, full),
                 }
             }
-            Op::Release { fence } => {
+            Op::Release { fence, paired } => {
                 fence.then(|| ring::proxy_fence(f, Space::Shared));
                 let [signals, slot, condition] = self.scalars(args);
-                ring::arrive(f, ring::mbarrier(f, signals, slot, Signal::Empty), condition)
+                let empty = ring::mbarrier(f, signals, slot, Signal::Empty);
+                let arrive = if *paired { cluster::arrive_in_pair } else { ring::arrive };
+                arrive(f, empty, condition)
             }
+            &Op::Producer(producer) => roles::split(f, producer, || {
+                self.first_warp = self.types.warps();
+                self.block(&inst.blocks[0], &[]);
+                self.first_warp = 0;
+            }),
+            Op::TakeTurn => roles::take_turn(f),
+            Op::PassTurn => roles::pass_turn(f),
 
             Op::StoreTensor { boxes, .. } => {
                 let (buffer, tile) = (self.shared(args[0]), self.tile(args[1]));
                 stores::store(f, boxes, &buffer, &tile, self.scalars(&args[2..]))
             }
-            Op::AwaitStores { writes } => stores::wait(f, writes.is_none()),
+            Op::AwaitStores { writes } => stores::wait(f, writes.unwrap_or(0) == 0),
 
             Op::Print { label, shape, hex } => {
                 let tile = args.get(3).map(|&x| self.tile(x));

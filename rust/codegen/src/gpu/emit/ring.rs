@@ -58,13 +58,13 @@ pub fn arrive<'c>(f: &Thread<'c>, mbarrier: Val<'c>, condition: Val<'c>) {
     f.guarded(speaks, "mbarrier.arrive.shared::cta.b64 _, [$0];", &[], &[mbarrier]);
 }
 
-/// Initialises the mbarriers for this many arrivals on `empty`, or else invalidates them. It then
-/// shows that to the copy engine.
-pub fn set_signals<'c>(f: &Thread<'c>, signals: Val<'c>, stages: u32, arrivals: Option<u32>) {
+/// Initialises the mbarriers for this many arrivals on `full` and on `empty`, or else invalidates
+/// them. It then shows that to the copy engine.
+pub fn set_signals<'c>(f: &Thread<'c>, signals: Val<'c>, stages: u32, arrivals: Option<[u32; 2]>) {
     in_one_lane(f, || {
         for slot in 0..stages {
-            for (signal, count) in [(Signal::Full, arrivals.map(|_| 1)), (Signal::Empty, arrivals)]
-            {
+            for signal in [Signal::Full, Signal::Empty] {
+                let count = arrivals.map(|counts| counts[signal as usize]);
                 let text = match count {
                     Some(count) => format!("mbarrier.init.shared::cta.b64 [$0], {count};"),
                     None => "mbarrier.inval.shared::cta.b64 [$0];".into(),

@@ -6,7 +6,7 @@ use super::ring::in_one_lane;
 use super::shared::SharedTile;
 use super::threads::Thread;
 use crate::layout::VECTOR_BYTES;
-use crate::llvm::Val;
+use crate::llvm::{IntPredicate, Val};
 use crate::tensor_map::COORDINATE_BITS;
 
 /// The copies that fetch one tile.
@@ -15,6 +15,8 @@ pub struct Request<'c> {
     pub map: Val<'c>,
     /// Four for each panel, left to right.
     pub coordinates: Vec<Val<'c>>,
+    /// In a multicast.
+    pub duty: Option<Val<'c>>,
 }
 
 /// `lengths` are a panel's columns and rows.
@@ -44,18 +46,29 @@ pub fn locate<'c>(
 
 /// Starts the copies, whose bytes are counted on the mbarrier `full`.
 pub fn copy<'c>(f: &Thread<'c>, requests: &[Request<'c>], full: Val<'c>) {
-    let text = "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes \
-        [$0], [$1, {$2, $3, $4, $5}], [$6];";
+    let name = "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes";
+    let operands = "[$0], [$1, {$2, $3, $4, $5}], [$6]";
     let bytes: u32 = requests.iter().map(|request| request.to.layout.bytes()).sum();
     in_one_lane(f, || {
         f.effect(&format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {bytes};"), &[full]);
-        for Request { to, map, coordinates } in requests {
+        for Request { to, map, coordinates, duty } in requests {
             let panels = coordinates.chunks(4);
             let panel_bytes = to.layout.bytes() / panels.len() as u32;
-            for (coordinates, panel) in panels.zip(0..) {
-                let target = f.add_const(to.address, panel * panel_bytes);
-                f.effect(text, &[&[target, *map], coordinates, &[full]].concat());
-            }
+            let start = |text: &str, first: usize, step: usize| {
+                for (coordinates, panel) in panels.clone().zip(0..).skip(first).step_by(step) {
+                    let target = f.add_const(to.address, panel * panel_bytes);
+                    f.effect(text, &[&[target, *map], coordinates, &[full]].concat());
+                }
+            };
+            let alone = || start(&format!("{name} {operands};"), 0, 1);
+            let Some(duty) = *duty else {
+                alone();
+                continue;
+            };
+            let has = |number: usize| f.compare(IntPredicate::EQ, duty, f.u32(number as u32));
+            f.only_if(has(0), alone);
+            let for_both = format!("{name}.multicast::cluster {operands}, 3;");
+            (0..2).for_each(|first| f.only_if(has(1 + first), || start(&for_both, first, 2)));
         }
     });
 }

@@ -1,5 +1,6 @@
 //! Functions of the thread id, and moving one register between the lanes of a warp.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use tilecall_ir::DType;
@@ -22,6 +23,8 @@ pub struct Thread<'c> {
     /// The warp's number in its block, in a form that `ptxas` knows to be the same across a warp.
     pub warp: Val<'c>,
     pub shared_base: Val<'c>,
+    /// Whether the block has threads that have left the program's, and come to no more barriers.
+    pub has_split: Cell<bool>,
 }
 
 impl<'c> std::ops::Deref for Thread<'c> {
@@ -50,7 +53,8 @@ impl<'c> Thread<'c> {
         if rank_mask != 0 {
             id = f.or(id, f.shift(f.special("cluster.ctarank"), rank_mask.trailing_zeros() as i32));
         }
-        Self { function: f, capabilities, thread_bits, rank_mask, id, warp, shared_base }
+        let has_split = Cell::new(false);
+        Self { function: f, capabilities, thread_bits, rank_mask, id, warp, shared_base, has_split }
     }
 
     pub fn into_function(self) -> FunctionBuilder<'c> {
@@ -67,8 +71,11 @@ impl<'c> Thread<'c> {
     }
 
     pub fn block_barrier(&self) {
-        let is_one_warp = self.block_threads() == 1 << LANE_BITS;
-        self.effect(if is_one_warp { "bar.warp.sync -1;" } else { "bar.sync 0;" }, &[]);
+        match self.block_threads() {
+            threads if self.has_split.get() => self.effect(&format!("bar.sync 1, {threads};"), &[]),
+            threads if threads == 1 << LANE_BITS => self.effect("bar.warp.sync -1;", &[]),
+            _ => self.effect("bar.sync 0;", &[]),
+        }
     }
 
     /// Runs `work` in the threads where `condition` holds.

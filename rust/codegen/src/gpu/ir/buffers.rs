@@ -106,7 +106,7 @@ impl Finder<'_> {
                     (slot_bytes.saturating_mul(stages), at, start)
                 }
                 // An mbarrier's memory may be put to no other use while it is valid.
-                Op::Signals { stages, at } => (stages * SIGNAL_BYTES, at, usize::MAX),
+                Op::Signals { stages, at, .. } => (stages * SIGNAL_BYTES, at, usize::MAX),
                 _ => continue,
             };
             self.by_value.insert(inst.result(), self.found.len());

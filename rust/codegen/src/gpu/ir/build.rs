@@ -61,6 +61,16 @@ impl<'a> Builder<'a> {
         self.inst(Op::When { warps: None }, &args, vec![block], &types)
     }
 
+    /// Has only the warps from the first to before the second run what `fill` appends.
+    pub fn in_warps(&mut self, warps: [u32; 2], fill: impl FnOnce(&mut Self)) {
+        let always = self.bool(true);
+        let block = self.block(&[], |b, _| {
+            fill(b);
+            Values::new()
+        });
+        self.inst(Op::When { warps: Some(warps) }, &[always], vec![block], &[]);
+    }
+
     /// A `For` from `[start, step, trips]`. `fill` gets the index and the carried values.
     pub fn repeat(
         &mut self,

@@ -28,7 +28,9 @@ use tilecall_ir::DType;
 
 pub use self::buffers::{Buffer, Roots, SHARED_ALIGNMENT, alignment_for, buffers};
 pub use self::build::Builder;
-pub use self::op::{Access, BlockOrder, Boxes, Caching, Factor, Lookup, Op, Product, Reach, Space};
+pub use self::op::{
+    Access, BlockOrder, Boxes, Caching, Factor, Lookup, Op, ProducerWarps, Product, Reach, Space,
+};
 pub use self::parse::parse;
 pub use self::verify::{issues_since, verify};
 use crate::layout::{LANE_BITS, Layout, SharedLayout};
@@ -135,6 +137,11 @@ impl Types {
             << (layout.threads.then(&buffer.offsets).rank() + layout.regs.count_ones())
     }
 
+    /// The operands of a `CopyTensor` for each of its tiles.
+    pub fn requests<'a>(&'a self, copy: &'a Inst) -> impl Iterator<Item = &'a [Value]> {
+        copy.args[2..].chunk_by(|_, &next| !matches!(self[next], Type::Vacant(..)))
+    }
+
     /// Whether a scan or a sort exchanges registers between blocks.
     pub fn crosses_blocks(&self, inst: &Inst) -> bool {
         matches!(inst.op, Op::Scan { axis, .. } | Op::Sort { axis, .. }
@@ -206,6 +213,34 @@ pub struct ScheduledKernel {
     pub body: Block,
 }
 
+impl ScheduledKernel {
+    /// A parameter of the entry point, which is added if it is new.
+    pub fn param(&mut self, param: LaunchParam, ty: Type) -> Value {
+        let known = self.params.iter().position(|other| *other == param);
+        if known.is_none() {
+            self.params.push(param);
+            self.body.params.push(self.types.add(ty));
+        }
+        self.body.params[known.unwrap_or(self.params.len() - 1)]
+    }
+
+    pub fn producer(&self) -> Option<ProducerWarps> {
+        self.body.insts.iter().find_map(|inst| match inst.op {
+            Op::Producer(warps) => Some(warps),
+            _ => None,
+        })
+    }
+
+    /// Of one block, with its producer's.
+    pub fn threads(&self) -> u32 {
+        self.types.block_threads() + self.producer().map_or(0, |it| it.threads())
+    }
+
+    pub fn is_paired(&self) -> bool {
+        self.body.insts.iter().any(|inst| inst.op == Op::PairBarrier)
+    }
+}
+
 /// What a text calls values and layouts, so that it can be printed again in its own words.
 #[derive(Default)]
 pub struct Names {
@@ -261,6 +296,11 @@ impl Block {
         self.insts.iter().for_each(|inst| inst.walk(visit));
     }
 
+    /// Whether any instruction here or below passes the test.
+    pub fn any(&self, test: &impl Fn(&Inst) -> bool) -> bool {
+        self.insts.iter().any(|inst| inst.any(test))
+    }
+
     /// Visits every block below this one, innermost first, and then this one.
     pub fn bottom_up(&mut self, visit: &mut impl FnMut(&mut Block)) {
         let inner = self.insts.iter_mut().flat_map(|inst| &mut inst.blocks);
@@ -305,7 +345,7 @@ impl Inst {
 
     /// Whether it, or anything in its blocks, passes the test.
     pub fn any(&self, test: &impl Fn(&Inst) -> bool) -> bool {
-        test(self) || self.blocks.iter().flat_map(|block| &block.insts).any(|inst| inst.any(test))
+        test(self) || self.blocks.iter().any(|block| block.any(test))
     }
 
     /// Each use of a value by it, or inside its blocks.

@@ -10,7 +10,7 @@ use tilecall_ir::{
     Rounding, UnaryOp,
 };
 
-use crate::layout::{BitMatrix, DotShape, Layout};
+use crate::layout::{BitMatrix, DotShape, LANE_BITS, Layout, WARP_GROUP_BITS};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -147,6 +147,12 @@ pub enum Op {
     Barrier,
     /// `() -> ()`: the threads of each block of a cluster meet among themselves.
     BlockBarrier,
+    /// `() -> ()`: the threads of two paired blocks meet, apart from those that have ended.
+    PairBarrier,
+    /// `() -> ()`: a warp group waits until the program's other one has passed it the turn.
+    TakeTurn,
+    /// `() -> ()`
+    PassTurn,
     /// `() -> ()`: tells the cluster that this block has started.
     Announce,
     /// `() -> ()`: waits for every block's `Announce`. Only then does their shared memory exist.
@@ -275,30 +281,47 @@ pub enum Op {
         #[serde(default)]
         fence: bool,
     },
-    /// `() -> signals`: for each slot of a channel, the mbarriers `full` and `empty`.
+    /// `() -> signals`: for each slot of a channel, the mbarriers `full` and `empty`. `full`
+    /// expects an arrival from each of its `fillers`, or else one.
     Signals {
         stages: u32,
         at: Option<u32>,
+        fillers: Option<u32>,
     },
-    /// `(signals) -> ()`: `full` expects one arrival, and `empty` this many.
+    /// `(signals) -> ()`: `empty` expects this many arrivals.
     InitSignals(u32),
     /// `(signals) -> ()`
     DropSignals,
     /// `(signals, slot, phase) -> ()`: waits until every warp has released the slot.
     AwaitEmpty,
     /// `(signals, slot, (vacant, map, coordinates...)...) -> ()`: one lane starts the copies, whose
-    /// bytes are counted on `full`. `dense` has an entry for each tile, as in `FetchTensor`.
+    /// bytes are counted on `full`. `dense` has an entry for each tile, as in `FetchTensor`. In a
+    /// `multicast`, each tile's operands end with this block's duty: 0 to copy it for itself, and 1
+    /// or 2 to copy its even or its odd panels for both blocks of a pair.
     CopyTensor {
         reach: Reach,
         dense: Option<Vec<[u32; 2]>>,
+        #[serde(default)]
+        multicast: bool,
     },
     /// `(signals, slot, phase, vacant...) -> shared...`: waits until the tiles have landed.
-    AwaitFull,
+    /// `fence` shows `wgmma` what `cp.async` wrote.
+    AwaitFull {
+        #[serde(default)]
+        fence: bool,
+    },
+    /// `(signals, slot) -> ()`: each thread arrives on `full`, as soon as its `cp.async`s have landed.
+    TrackCopies,
+    /// `(signals, slot) -> ()`: one lane arrives on `full` in the other block of a pair.
+    TellPartner,
     /// `(signals, slot, condition, shared...) -> ()`: if the condition holds, each warp arrives
-    /// on `empty`. `fence` puts its threads' own reads before the copy engine's next write.
+    /// on `empty`. `fence` puts its threads' own reads before the copy engine's next write. If it
+    /// is `paired`, each warp arrives in the partner's block as well.
     Release {
         #[serde(default)]
         fence: bool,
+        #[serde(default)]
+        paired: bool,
     },
     /// `(ring, shared...) -> ()`: this thread has done with tiles that `cp.async` filled. A barrier
     /// must come before the slot is filled again: the next `AwaitCopies`, or this if it `meets`.
@@ -357,6 +380,24 @@ pub enum Op {
     When {
         warps: Option<[u32; 2]>,
     },
+    /// `() -> ()`, with one block `() -> ()`. The launch has warps beyond the program's, which run
+    /// all that comes before this, then the block, and then end.
+    Producer(ProducerWarps),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProducerWarps {
+    /// One, or a warp group.
+    pub warps: u32,
+    /// What each of their threads, and each of the program's, is to have from then on.
+    pub registers: Option<[u32; 2]>,
+}
+
+impl ProducerWarps {
+    /// Only a whole warp group can give up registers.
+    pub fn threads(&self) -> u32 {
+        (self.warps << LANE_BITS).max(self.registers.map_or(0, |_| 1 << WARP_GROUP_BITS))
+    }
 }
 
 /// Sets of kernel parameters, as bits: two accesses can touch one address only if theirs meet.
@@ -523,10 +564,13 @@ impl Op {
             Store { .. } | Atomic { .. } | Prefetch(_) | Print { .. } | Assert(_) => true,
             Fence { .. } | Barrier | ProxyFence(_) | Issue { .. } | Await { .. } => true,
             Open { .. } | Close | CopyAsync(_) | Commit | AwaitCopies { .. } => true,
-            InitSignals(_) | DropSignals | AwaitEmpty | CopyTensor { .. } | AwaitFull => true,
+            InitSignals(_) | DropSignals | AwaitEmpty | CopyTensor { .. } | AwaitFull { .. } => {
+                true
+            }
             Release { .. } | Vacate { .. } | BlockBarrier | Announce | AwaitPeers => true,
             StoreTensor { .. } | AwaitStores { .. } => true,
             OpenInbox(_) | Send { .. } | Receive => true,
+            Producer(_) | TrackCopies | TellPartner | PairBarrier | TakeTurn | PassTurn => true,
             // It may never end, and the program is then meant to wait.
             While { .. } => true,
             _ => false,

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Block, Inst, Op, Roots, ScheduledKernel, Type, Types, Value, alignment_for, buffers};
-use crate::layout::{Layout, Transfer};
+use crate::layout::{LANE_BITS, Layout, Transfer, WARP_GROUP_BITS};
 
 type Check = Result<(), String>;
 
@@ -93,6 +93,9 @@ impl Verifier<'_> {
             require(first < end && end <= everyone, "there are no such warps")?;
             self.warps = end - first;
         }
+        if let Op::Producer(producer) = inst.op {
+            self.warps = producer.warps;
+        }
         inst.blocks.iter().try_for_each(|block| self.block(block))?;
         self.warps = everyone;
         match inst.op {
@@ -102,13 +105,18 @@ impl Verifier<'_> {
             ),
             Op::Barrier
             | Op::BlockBarrier
+            | Op::PairBarrier
             | Op::AwaitCopies { .. }
             | Op::Vacate { meets: true } => {
                 require(everyone == self.types.warps(), "only some warps reach a barrier")
             }
-            Op::Release { .. } => require(
-                self.arrivals.get(&inst.args[0]) == Some(&everyone),
+            Op::Release { paired, .. } => require(
+                self.arrivals.get(&inst.args[0]) == Some(&(everyone << u32::from(paired))),
                 "the warps that release a slot are not as many as its mbarrier expects",
+            ),
+            Op::TrackCopies => require(
+                everyone << LANE_BITS == 1 << WARP_GROUP_BITS,
+                "an mbarrier expects one warp group's threads",
             ),
             Op::CopyTensor { .. } | Op::InitSignals(_) => {
                 require(everyone == 1, "several warps do what an mbarrier expects of one")
@@ -130,7 +138,7 @@ impl Verifier<'_> {
                     require(op.is_loop(), "an accumulator is touched while it is in flight")?
                 }
                 (Type::Vacant(..), Op::CopyAsync(_) | Op::CopyTensor { .. }, _) => {}
-                (Type::Vacant(..), Op::AwaitCopies { .. } | Op::AwaitFull, _) => {}
+                (Type::Vacant(..), Op::AwaitCopies { .. } | Op::AwaitFull { .. }, _) => {}
                 (Type::Vacant(..), ..) => return Err("a slot is read before its wait".into()),
                 _ => {}
             }

@@ -63,20 +63,10 @@ impl Uses<'_> {
         (users.len() == self.structure.use_count(value) as usize).then_some(users)
     }
 
-    fn reduces_by(&self, inst: Inst, op: BinaryOp) -> bool {
-        let (kernel, data) = (self.kernel, &self.kernel[inst]);
-        matches!(data.op, Op::Reduce { .. }) && {
-            let block = &kernel[data.blocks[0]];
-            matches!(block.insts[..], [only] if kernel[only].op == Op::Binary(op)
-                && kernel[only].args[..] == block.params[..]
-                && kernel[only].results[..] == block.yields[..])
-        }
-    }
-
     /// For `max(x * s)` of a dot's result, `x` and the scalar `s`, if the product is needed no more.
     fn scaled_operand(&self, inst: Inst) -> Option<[Value; 2]> {
         let kernel = self.kernel;
-        let tile = self.reduces_by(inst, BinaryOp::Max).then(|| kernel[inst].args[0])?;
+        let tile = self.kernel.reduces_by(inst, BinaryOp::Max).then(|| kernel[inst].args[0])?;
         let product = kernel.producer(tile).filter(|it| it.op == Op::Binary(BinaryOp::Mul))?;
         let fuses = |&user: &Inst| {
             let is_sum = matches!(kernel[user].op, Op::Binary(BinaryOp::Add | BinaryOp::Sub));
@@ -121,7 +111,7 @@ impl Uses<'_> {
                     {
                         dots += 1;
                     }
-                    _ if self.reduces_by(user, BinaryOp::Add) => {}
+                    _ if self.kernel.reduces_by(user, BinaryOp::Add) => {}
                     _ => return None,
                 }
             }

@@ -108,9 +108,8 @@ pub fn run(function: &mut ScheduledKernel) {
 /// Whether all a block's threads meet within the instruction.
 pub fn meets(inst: &Inst) -> bool {
     match inst.op {
-        Op::Barrier | Op::BlockBarrier | Op::AwaitCopies { .. } | Op::Vacate { meets: true } => {
-            true
-        }
+        Op::Barrier | Op::BlockBarrier | Op::PairBarrier => true,
+        Op::AwaitCopies { .. } | Op::Vacate { meets: true } => true,
         Op::Scan { .. } | Op::Sort { .. } => inst.args.len() > inst.results.len(),
         _ => false,
     }
@@ -238,7 +237,9 @@ impl Pass<'_> {
             Op::SharedLoad { .. } | Op::SharedGather(_) | Op::Issue { .. } => {
                 shared(&inst.args, Kind::Read)
             }
-            Op::AwaitEmpty | Op::AwaitFull | Op::Release { .. } => shared(&inst.args, Kind::Read),
+            Op::AwaitEmpty | Op::AwaitFull { .. } | Op::Release { .. } => {
+                shared(&inst.args, Kind::Read)
+            }
             Op::InitSignals(_) | Op::DropSignals => shared(&inst.args, Kind::OneThread),
             Op::Open { .. } => shared(&inst.args, Kind::Write),
             Op::Multicast { .. } => shared(&inst.args, Kind::Remote),

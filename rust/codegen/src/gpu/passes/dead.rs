@@ -1,17 +1,23 @@
 //! Removes what nothing needs: instructions, carried values, and buffers that nobody reads.
 
-use crate::gpu::ir::{Block, Inst, Op, Roots, ScheduledKernel, Value, Values};
+use crate::gpu::ir::{Block, Inst, Op, Roots, ScheduledKernel, Types, Value, Values};
 
 pub fn run(function: &mut ScheduledKernel) {
-    let roots = Roots::new(&function.body);
-    let mut marker = Marker { live: vec![false; function.types.count()], roots, has_grown: true };
+    keep_only(&function.types, &mut function.body, Op::has_effect);
+}
+
+/// Leaves only the operations that are wanted, and what they need.
+pub fn keep_only(types: &Types, body: &mut Block, is_wanted: fn(&Op) -> bool) {
+    let (live, roots) = (vec![false; types.count()], Roots::new(body));
+    let mut marker = Marker { is_wanted, live, roots, has_grown: true };
     while std::mem::take(&mut marker.has_grown) {
-        marker.block(&function.body);
+        marker.block(body);
     }
-    marker.sweep(&mut function.body);
+    marker.sweep(body);
 }
 
 struct Marker {
+    is_wanted: fn(&Op) -> bool,
     live: Vec<bool>,
     roots: Roots,
     /// Whether a loop's body has to be looked at again.
@@ -42,7 +48,7 @@ impl Marker {
     }
 
     fn is_needed(&self, inst: &Inst) -> bool {
-        inst.op.has_effect()
+        (self.is_wanted)(&inst.op)
             || inst.results.iter().any(|&result| self.is_live(result))
             || (inst.op.writes_shared() && self.is_live(self.roots.of(inst.args[0])))
     }

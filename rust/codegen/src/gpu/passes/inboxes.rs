@@ -27,7 +27,8 @@ pub fn run(function: &mut ScheduledKernel) {
         let Some((at, reader)) = found else { break };
         let Op::Multicast { layout, peers } = insts[at].op else { unreachable!("it has a reader") };
         let buffer = roots.of(insts[at].args[0]);
-        let inbox = start.value(Op::Signals { stages: 1, at: None }, &[], Type::Signals);
+        let inbox =
+            start.value(Op::Signals { stages: 1, at: None, fillers: None }, &[], Type::Signals);
         start.effect(Op::OpenInbox(start.types.received_bytes(&insts[at])), &[inbox]);
         insts[at].op = Op::Send { layout, peers };
         insts[at].args.push(inbox);

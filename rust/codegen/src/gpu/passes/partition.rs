@@ -1,8 +1,8 @@
 //! Gives each channel of tensor copies to one warp, which also looks after its mbarriers.
 //!
 //! That warp alone runs the channel's producer, unless the producer needs other threads' help.
-//! It is one of the warps that consume the tiles. A warp group of its own would need `setmaxnreg`,
-//! which the driver's parallel assembler ignores.
+//! It is one of the warps that consume the tiles. Where the kernel has a [producer](super::producer)
+//! warp, only the mbarriers are left to it.
 
 use rustc_hash::FxHashMap;
 
@@ -35,15 +35,11 @@ fn confine(types: &mut Types, insts: &mut Vec<Inst>, issuers: &FxHashMap<Value, 
     for mut inst in std::mem::take(insts) {
         if is_issuers_work(&inst) {
             b.site = inst.site;
-            let (op, always) = (Op::When { warps: Some(issuers[&inst.args[0]]) }, b.bool(true));
-            let block = b.block(&[], |b, _| {
-                b.insts.push(inst);
-                <_>::default()
-            });
-            b.inst(op, &[always], vec![block], &[]);
+            b.in_warps(issuers[&inst.args[0]], |b| b.insts.push(inst));
             continue;
         }
         match producer_of(b.types, &inst) {
+            _ if matches!(inst.op, Op::Producer(_)) => {}
             Some(signals) => inst.op = Op::When { warps: Some(issuers[&signals]) },
             None => {
                 inst.blocks.iter_mut().for_each(|inner| confine(b.types, &mut inner.insts, issuers))

@@ -24,7 +24,7 @@ fn operands(s: &mut Selector, inst: Inst) -> Values {
     s.cx.kernel[inst].args.iter().map(|&arg| s.read_exactly(arg, layout)).collect()
 }
 
-fn combiner(s: &mut Selector, inst: Inst) -> Block {
+pub fn combiner(s: &mut Selector, inst: Inst) -> Block {
     let kernel = s.cx.kernel;
     let block = kernel[inst].blocks[0];
     s.block(&s.types(&kernel[block].params), |s, params| {
@@ -32,12 +32,16 @@ fn combiner(s: &mut Selector, inst: Inst) -> Block {
     })
 }
 
-/// Within each warp first, and then across warps through shared memory.
 pub fn reduce(s: &mut Selector, inst: Inst, axis: u8) {
-    let data = &s.cx.kernel[inst];
-    let (axis, bits) = (axis_of(s, data.args[0], axis), bits_of(s.cx.kernel, data.args[0]));
-    let tiles = operands(s, inst);
-    let tiles = reduce_in_warp(s, inst, &tiles, axis);
+    let (data, tiles) = (&s.cx.kernel[inst], operands(s, inst));
+    let results = reduce_tiles(s, inst, &tiles, axis_of(s, data.args[0], axis));
+    s.define_all(&data.results, &results);
+}
+
+/// Within each warp first, and then across warps through shared memory.
+pub fn reduce_tiles(s: &mut Selector, inst: Inst, tiles: &[Value], axis: u32) -> Values {
+    let bits = bits_of(s.cx.kernel, s.cx.kernel[inst].args[0]);
+    let tiles = reduce_in_warp(s, inst, tiles, axis);
     // From here on the index has only the bits that remain to be told apart.
     let across = s.b.types.layout(tiles[0]).threads.support() & axis;
     let remaining = BitMatrix::dropping(bits, axis & !across);
@@ -49,10 +53,10 @@ pub fn reduce(s: &mut Selector, inst: Inst, axis: u8) {
         tiles = moves::convert_together(s, &tiles, gathered);
         tiles = reduce_in_warp(s, inst, &tiles, across);
     }
-    for (&result, tile) in data.results.iter().zip(tiles) {
-        let tile = moves::renumber(&mut s.b, tile, &BitMatrix::dropping(bits, across));
-        s.define(result, tile);
-    }
+    tiles
+        .iter()
+        .map(|&x| moves::renumber(&mut s.b, x, &BitMatrix::dropping(bits, across)))
+        .collect()
 }
 
 fn reduce_in_warp(s: &mut Selector, inst: Inst, tiles: &[Value], axis: u32) -> Values {

@@ -94,14 +94,9 @@ pub fn load(s: &mut Selector, inst: Inst, hints: MemoryHints) {
         let shared = self::fetch(s, fetch, layout);
         return s.define_shared(data.result(), shared);
     }
-    let other = s.read(data.access().value, layout);
-    let access = plain_access(s, inst, layout);
+    s.read(data.access().value, layout);
     let ty = Type::Registers(s.dtype(data.result()), layout);
-    let load = |s: &mut Selector, is_masked: bool| {
-        let addresses = addresses(s, inst, layout);
-        let mask = if is_masked { mask(s, inst, layout) } else { s.b.bool(true) };
-        s.b.value(Op::Load { access, caching: caching(hints) }, &[addresses, mask, other], ty)
-    };
+    let load = |s: &mut Selector, is_masked: bool| plain_load(s, inst, hints, layout, is_masked);
     let mut tile = match s.plan.interiors.get(&inst) {
         Some(bounds) => {
             let live = live_lengths(s, bounds);
@@ -119,6 +114,21 @@ pub fn load(s: &mut Selector, inst: Inst, hints: MemoryHints) {
         tile = moves::broadcast_from_owners(s, tile);
     }
     s.define(data.result(), tile);
+}
+
+pub fn plain_load(
+    s: &mut Selector,
+    inst: Inst,
+    hints: MemoryHints,
+    layout: Layout,
+    is_masked: bool,
+) -> Value {
+    let data = &s.cx.kernel[inst];
+    let (other, addresses) = (s.read(data.access().value, layout), addresses(s, inst, layout));
+    let mask = if is_masked { mask(s, inst, layout) } else { s.b.bool(true) };
+    let access = plain_access(s, inst, layout);
+    let ty = Type::Registers(s.dtype(data.result()), layout);
+    s.b.value(Op::Load { access, caching: caching(hints) }, &[addresses, mask, other], ty)
 }
 
 fn fetch(s: &mut Selector, fetch: &Fetch, layout: Layout) -> Value {

@@ -11,9 +11,12 @@ mod moves;
 mod nibbles;
 pub mod plan;
 mod products;
+mod reload;
 mod stores;
+mod sums;
 mod values;
 
+use rustc_hash::FxHashMap;
 use tilecall_ir::{self as tile, BinaryOp, DType, InstData, Kernel};
 use tilecall_passes::known_trips;
 
@@ -38,18 +41,23 @@ pub fn select(
         s.define(param.value, argument);
     }
     plan.misses.iter().for_each(|&(inst, missed, cause)| s.remark(inst, missed, cause));
-    instructions(&mut s, Kernel::BODY);
+    instructions(&mut s, Kernel::BODY, |_, _| {});
     let Selector { b, params, windows, remarks, .. } = s;
     let (params, values): (Vec<LaunchParam>, Vec<Value>) = params.into_iter().unzip();
     let body = Block { params: values.into(), insts: b.insts, yields: Values::new() };
     (ScheduledKernel { name: cx.kernel.name.clone(), params, windows, types, body }, remarks)
 }
 
-fn instructions(s: &mut Selector, block: tile::Block) {
+fn instructions(
+    s: &mut Selector,
+    block: tile::Block,
+    mut after_each: impl FnMut(&mut Selector, tile::Inst),
+) {
     let (kernel, outer) = (s.cx.kernel, s.b.site);
     for &inst in &kernel[block].insts {
         s.b.site = s.site(inst).or(outer);
         instruction(s, inst);
+        after_each(s, inst);
     }
     s.b.site = outer;
 }
@@ -155,7 +163,7 @@ fn instruction(s: &mut Selector, inst: tile::Inst) {
 fn run(s: &mut Selector, block: tile::Block, params: &[Value], like: &[tile::Value]) -> Values {
     let data = &s.cx.kernel[block];
     s.define_all(&data.params, params);
-    instructions(s, block);
+    instructions(s, block, |_, _| {});
     s.read_all(&data.yields, like)
 }
 
@@ -189,6 +197,7 @@ fn print(s: &mut Selector, data: &InstData, prefix: &str, hex: bool) {
 
 fn hoist_conversions(s: &mut Selector, looped: tile::Inst) {
     for &(value, layout) in s.plan.hoisted.get(&looped).into_iter().flatten() {
+        s.plan.stages.contains_key(&looped).then(|| reload::offer(s, value, layout));
         s.read(value, layout);
     }
 }
@@ -200,11 +209,25 @@ fn for_loop(s: &mut Selector, inst: tile::Inst) {
     let is_wide = s.dtype(looped.start).bits() > 32;
     let count = s.b.types.scalar(if is_wide { DType::U64 } else { DType::U32 });
     let trips = s.b.value(Op::Trips, &[start, stop, step], count);
-    let inits = s.read_all(looped.inits, results);
+    let mut inits = s.read_all(looped.inits, results);
     hoist_conversions(s, inst);
-    let types = s.types(results);
+    // A running sum is carried both whole and in parts, and the whole is left as dead code.
+    let sums = sums::running_sums(s, &looped);
+    inits.extend(sums.iter().map(|sum| sum.start(s, looped.inits[sum.position])));
+    let types = s.b.types_of(&inits);
     let body = s.block(&[&[s.b.types[start], count], &types[..]].concat(), |s, params| {
-        let yields = run(s, looped.body, &[&params[..1], &params[2..]].concat(), results);
+        let (carried, parts) = params[2..].split_at(results.len());
+        s.define(looped.index, params[0]);
+        s.define_all(looped.carried, carried);
+        let mut shares = FxHashMap::default();
+        instructions(s, looped.body, |s, inst| {
+            let own = sums.iter().find(|sum| sum.reduction == inst);
+            shares.extend(own.map(|sum| (inst, sum.share(s))));
+        });
+        let mut yields = s.read_all(looped.yields, results);
+        for (sum, &parts) in sums.iter().zip(parts) {
+            yields.push(sum.next(s, parts, shares[&sum.reduction]));
+        }
         s.plan.prefetches.get(&inst).into_iter().for_each(|loads| memory::prefetch(s, loads));
         yields
     });
@@ -212,6 +235,10 @@ fn for_loop(s: &mut Selector, inst: tile::Inst) {
     let op = Op::For { stages: s.plan.stages.get(&inst).copied(), short };
     let last = s.b.inst(op, &[&[start, step, trips], &inits[..]].concat(), vec![body], &types);
     s.define_all(results, &last);
+    for (sum, &parts) in sums.iter().zip(&last[results.len()..]) {
+        let total = sum.total(s, parts);
+        s.define(results[sum.position], total);
+    }
 }
 
 /// The test is made once before the loop, and again at the end of each iteration.

@@ -27,8 +27,9 @@ pub fn store(s: &mut Selector, inst: Inst, TensorStore { block, layout, parts }:
         [0, lowest_bits(block.rows, 1)].map(|index| s.element(operands.pointer, index));
     let anchor = s.param(LaunchParam::Anchor, s.b.types.scalar(DType::U64));
     let args = [shared, tile, tensor_map(s, window), anchor, first, below, columns, rows];
-    // An earlier iteration may have stored to the same addresses.
-    s.b.effect(Op::AwaitStores { writes: Some(reach) }, &[buffer]);
+    // An earlier iteration may have stored to the same addresses. An earlier program is in no order.
+    let is_repeated = !cx.structure.loops_around(cx.structure.block_of(inst)).is_empty();
+    s.b.effect(Op::AwaitStores { writes: Some(if is_repeated { reach } else { 0 }) }, &[buffer]);
     for part in subsets(*parts) {
         let (layout, direction) = (layout.part(*parts, part), Direction::Store { stmatrix: true });
         let matrix = Transfer::new(&layout, &s.b.types.arrangement(shared), direction).is_matrix();

@@ -135,14 +135,24 @@ impl<'a> Selector<'a> {
         Some(moves::view(&mut self.b, shared, &source.map))
     }
 
+    fn held(&self, value: tile::Value) -> Option<(Layout, Value)> {
+        let held = self.scopes.iter().rev().find_map(|scope| scope.held.get(&value));
+        held.map(|&held| (self.b.types.layout(held), held))
+    }
+
+    /// As [`Self::read`], if there is such a tile already.
+    pub fn find(&self, value: tile::Value, layout: Layout) -> Option<Value> {
+        let derived = self.scopes.iter().filter_map(|scope| scope.derived.get(&value)).flatten();
+        let mut all = self.held(value).into_iter().chain(derived.copied());
+        all.find(|(has, _)| has.covers(&layout)).map(|(_, tile)| tile)
+    }
+
     /// A tile that serves `layout`, though it may have more registers or fewer.
     pub fn read(&mut self, value: tile::Value, layout: Layout) -> Value {
-        let held = self.scopes.iter().rev().find_map(|scope| scope.held.get(&value));
-        let held = held.map(|&held| (self.b.types.layout(held), held));
-        let derived = self.scopes.iter().filter_map(|scope| scope.derived.get(&value)).flatten();
-        if let Some(&(_, tile)) = held.iter().chain(derived).find(|(has, _)| has.covers(&layout)) {
+        if let Some(tile) = self.find(value, layout) {
             return tile;
         }
+        let held = self.held(value);
         let tile = match (held, self.shared(value)) {
             (Some((from, held)), shared)
                 if shared.is_none() || from.distance(&layout) == Distance::Thread =>
@@ -160,8 +170,13 @@ impl<'a> Selector<'a> {
                 tile
             }
         };
-        self.scope().derived.entry(value).or_default().push((layout, tile));
+        self.derive(value, layout, tile);
         tile
+    }
+
+    /// Notes a copy of a value, which serves `layout`.
+    pub fn derive(&mut self, value: tile::Value, layout: Layout, tile: Value) {
+        self.scope().derived.entry(value).or_default().push((layout, tile));
     }
 
     pub fn read_exactly(&mut self, value: tile::Value, layout: Layout) -> Value {

@@ -37,6 +37,7 @@ enum StoredParam {
     Argument(usize),
     GridOffset(u8),
     GridLength(u8),
+    PartLength(u8),
     TensorMap(usize),
     Anchor,
 }
@@ -110,6 +111,7 @@ impl StoredPtx {
             LaunchParam::Argument(position) => StoredParam::Argument(position),
             LaunchParam::GridOffset(axis) => StoredParam::GridOffset(axis),
             LaunchParam::GridLength(axis) => StoredParam::GridLength(axis),
+            LaunchParam::PartLength(axis) => StoredParam::PartLength(axis),
             LaunchParam::TensorMap(window) => StoredParam::TensorMap(window),
             LaunchParam::Anchor => StoredParam::Anchor,
         });
@@ -146,6 +148,7 @@ impl StoredPtx {
             }
             StoredParam::GridOffset(at) => axis(at).map(LaunchParam::GridOffset),
             StoredParam::GridLength(at) => axis(at).map(LaunchParam::GridLength),
+            StoredParam::PartLength(at) => axis(at).map(LaunchParam::PartLength),
             StoredParam::TensorMap(at) => {
                 item(&windows, at, "window").map(|_| LaunchParam::TensorMap(at))
             }

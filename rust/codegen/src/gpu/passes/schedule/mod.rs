@@ -12,6 +12,7 @@
 mod exchanges;
 mod order;
 mod rotate;
+mod scalars;
 mod waits;
 
 use self::order::{Graph, Order, reorder};
@@ -36,6 +37,8 @@ pub struct Room {
     resident: u32,
     /// A lone warp group's dots already overlap another program's arithmetic, if two programs fit.
     shares_multiprocessor: bool,
+    /// Whether a loop's slots are filled again after it ends, and so must all be released.
+    rings_last: bool,
 }
 
 impl Room {
@@ -47,11 +50,12 @@ impl Room {
         };
         let bytes = all.iter().map(|buffer| live_with(buffer.life.start())).max().unwrap_or(1);
         let (threads, shared_limit) = (function.types.block_threads(), options.shared_limit);
-        let resident =
-            (shared_limit / bytes).min(options.capabilities().resident_threads / threads);
+        let rings_last = function.producer().is_some();
+        let most = if rings_last { 1 } else { options.capabilities().resident_threads / threads };
+        let resident = (shared_limit / bytes).min(most);
         let registers = options.registers().saturating_sub(SPARE_REGISTERS);
         let shares_multiprocessor = threads == 1 << WARP_GROUP_BITS && resident > 1;
-        Self { threads, registers, shared_limit, resident, shares_multiprocessor }
+        Self { threads, registers, shared_limit, resident, shares_multiprocessor, rings_last }
     }
 
     /// The most registers that tiles can have, with as many programs resident as with `used`.
@@ -94,6 +98,15 @@ pub fn run(function: &mut ScheduledKernel, options: &GpuOptions, budget: Budget)
         }
     });
     scheduler.outcome
+}
+
+/// The most that a thread's tiles take beside any dot.
+pub fn peak_registers(function: &ScheduledKernel) -> u32 {
+    let mut blocks = vec![&function.body];
+    function.body.walk(&mut |inst| blocks.extend(&inst.blocks));
+    let graphs = blocks.into_iter().filter(|block| !dots(block).is_empty());
+    let graphs = graphs.map(|block| Graph::new(&function.types, block));
+    graphs.map(|graph| graph.registers(&graph.as_written())).max().unwrap_or(0)
 }
 
 /// The moves within one block.
@@ -151,6 +164,13 @@ impl Scheduler {
             }
             self.give_head_start(b, &mut looped);
         }
+        if self.room.rings_last
+            && self.allows(Optimisation::Overlap)
+            && crate::gpu::knob("SCALARS", 1) == 1
+        {
+            // KNOB
+            scalars::put_beside_last_dot(b.types, &mut looped.blocks[0]);
+        }
         if (1..=MOST_DOTS).contains(&dots(&looped.blocks[0]).len()) {
             let overlaps = self.allows(Optimisation::Overlap);
             overlaps.then(|| waits::chain(b.types, &mut looped.blocks[0]));
@@ -190,7 +210,8 @@ impl Scheduler {
         let bytes = slot_bytes.saturating_mul(stages);
         let is_free = fits_twice(bytes) == fits_twice(bytes.saturating_add(OTHER_BYTES));
 
-        let consumer = *has(|op| matches!(op, Op::AwaitFull | Op::AwaitCopies { .. })).first()?;
+        let consumer =
+            *has(|op| matches!(op, Op::AwaitFull { .. } | Op::AwaitCopies { .. })).first()?;
         let mut roots = has(|op| {
             matches!(
                 op,

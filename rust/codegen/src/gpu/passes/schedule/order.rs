@@ -217,7 +217,7 @@ fn footprint(types: &Types, roots: &Roots, inst: &Inst) -> Footprint {
         let orders =
             matches!(inner.op, Op::Barrier | Op::Fence { .. } | Op::ProxyFence(_) | Op::Clock(_));
         let is_nested_dot = inner.op.is_issue() && !std::ptr::eq(inner, inst);
-        let is_ring_end = matches!(inner.op, Op::Open { .. } | Op::Close);
+        let is_ring_end = matches!(inner.op, Op::Open { .. } | Op::Close | Op::Producer(_));
         // Another program may wait for an earlier store before it lets this one go on.
         let is_wait = matches!(inner.op, Op::While { .. }) && inner.any(&observes_others);
         all.is_fixed |= is_call || orders || is_nested_dot || is_ring_end || is_wait;

@@ -9,8 +9,7 @@
 //!
 //! `ptxas` serialises `wgmma` if a loop reads one dot's result while another, from the iteration
 //! before, may still run. So where one dot feeds another, as in attention, the second is *deferred*:
-//! its issue moves on too. Two warp groups then fall out of step by themselves; making them take
-//! turns at named barriers is slower.
+//! its issue moves on too.
 //!
 //! ```text
 //! issue first i and second i - 1; wait for the first; arithmetic; wait for the second; rescale
@@ -27,6 +26,10 @@ use crate::gpu::passes::slice::{first, hoist, positions};
 
 /// What the addresses and the arithmetic of each further dot take, beside its tiles.
 const DOT_REGISTERS: u32 = 8;
+
+fn is_release(inst: &Inst) -> bool {
+    matches!(inst.op, Op::Release { .. })
+}
 
 /// Takes out of the body the instructions at `moved`, and the releases of the tiles that they read.
 fn split(looped: &mut Inst, moved: &[usize]) -> Vec<Inst> {
@@ -129,9 +132,8 @@ pub fn leave_in_flight(b: &mut Builder, looped: &Inst, room: &Room) -> Option<()
         finals.push(Inst { args, results: [sum][..].into(), ..wait.clone() });
         wait.results.clear();
     }
-    let conditions: Values =
-        tail.iter().filter(|it| matches!(it.op, Op::Release { .. })).map(|it| it.args[2]).collect();
-    let mut inits = Vec::new();
+    let conditions: Values = tail.iter().filter(|it| is_release(it)).map(|it| it.args[2]).collect();
+    let (mut inits, count) = (Vec::new(), tail.len());
     carry_over(new.types, &mut looped, tail, |types, value| {
         // The first iteration has nothing to release.
         let mut b = Builder::new(types, None);
@@ -144,6 +146,14 @@ pub fn leave_in_flight(b: &mut Builder, looped: &Inst, room: &Room) -> Option<()
         init
     });
     new.insts.extend(inits);
+    let mut end = Builder::new(new.types, looped.site);
+    let mut after = Renaming::new(looped.carried().params, &looped.results);
+    for inst in
+        looped.blocks[0].insts[..count].iter().filter(|it| room.rings_last && is_release(it))
+    {
+        end.repeat_inst(inst, &mut after);
+    }
+    finals.extend(end.insts);
 
     let graph = Graph::new(new.types, &looped.blocks[0]);
     let mut order = graph.as_written();
@@ -229,10 +239,9 @@ pub fn defer(b: &mut Builder, looped: &Inst, room: &Room) -> Option<()> {
     reorder(&mut rotated.blocks[0], &order);
     let mut end = Builder::new(new.types, looped.site);
     let mut after = Renaming::new(rotated.carried().params, &rotated.results);
-    let is_release = |inst: &&Inst| matches!(inst.op, Op::Release { .. });
     last_tail
         .iter()
-        .filter(|inst| !is_release(inst))
+        .filter(|inst| room.rings_last || !is_release(inst))
         .for_each(|inst| end.repeat_inst(inst, &mut after));
     runs.yields = rotated.results[..looped.results.len()].into();
     runs.yields[position] = after.of(sum);
@@ -263,7 +272,8 @@ fn deferrable(types: &Types, looped: &Inst) -> Option<(Vec<usize>, usize)> {
         let made_by = |value: Value| definitions.get(&value).map(|&at| (at, &body.insts[at].op));
         match (types[operand], made_by(roots.of(operand))) {
             // Only a slot with mbarriers can be held longer without holding up the others.
-            (Type::Shared(..), None | Some((_, Op::AwaitFull))) | (Type::Registers(..), _) => {}
+            (Type::Shared(..), None | Some((_, Op::AwaitFull { .. })))
+            | (Type::Registers(..), _) => {}
             _ => return None,
         }
         if let Some((view, Op::View)) = made_by(operand) {

@@ -124,7 +124,7 @@ pub fn sink_refills(graph: &Graph, mut order: Order) -> Order {
 /// the fence goes beside that dot, and no longer holds up the next.
 pub fn advance_fences(block: &mut Block) {
     let reads = |inst: &Inst| matches!(inst.op, Op::SharedLoad { .. } | Op::SharedGather(_));
-    let is_fenced = |inst: &Inst| inst.op == Op::Release { fence: true };
+    let is_fenced = |inst: &Inst| matches!(inst.op, Op::Release { fence: true, .. });
     let mut fences = BTreeSet::new();
     for release in 0..block.insts.len() {
         let earlier = &block.insts[..release];
@@ -133,7 +133,7 @@ pub fn advance_fences(block: &mut Block) {
         let dot =
             read.flatten().and_then(|read| (read..release).rfind(|&at| earlier[at].op.is_issue()));
         if let Some(dot) = dot {
-            block.insts[release].op = Op::Release { fence: false };
+            block.insts[release].op = Op::Release { fence: false, paired: false };
             fences.insert(dot);
         }
     }
@@ -157,8 +157,9 @@ pub fn sink_all(graph: &Graph, mut order: Order, room: &Room) -> Order {
         let past_dot = past_dot.filter(|(dot, later)| place(later, *dot) < place(later, wait));
         // Waiting sooner for a slot is no work.
         let past_work = || {
-            let later =
-                sink_wait(graph, &order, wait, |number| graph.inst(number).op == Op::AwaitFull);
+            let later = sink_wait(graph, &order, wait, |number| {
+                matches!(graph.inst(number).op, Op::AwaitFull { .. })
+            });
             let passed = &later[start..place(&later, wait)];
             passed.iter().any(|&number| is_work(graph.types, graph.inst(number))).then_some(later)
         };

@@ -16,7 +16,9 @@ use super::loops::{Late, Loop, has_short_test};
 use super::strides::Strides;
 use super::{Analyses, Dot};
 use crate::Optimisation;
+use crate::gpu::Budget;
 use crate::gpu::remarks::{Cause, Missed};
+use crate::gpu::roles::Roles;
 use crate::gpu::target::Maps;
 use crate::layout::{SharedLayout, VECTOR_BYTES};
 
@@ -44,7 +46,7 @@ impl Pipeline {
         cx: &Analyses,
         looped: &Loop,
         default_stages: u32,
-        most_stages: u32,
+        budget: Budget,
         misses: &mut Misses,
     ) -> Option<Self> {
         let kernel = cx.kernel;
@@ -55,7 +57,7 @@ impl Pipeline {
         let asked = looped.num_stages.unwrap_or(default_stages);
         let wanted = asked - u32::from(asked > 3 && !has_wgmma);
         let wanted = wanted + crate::gpu::knob("MORE", 0); // KNOB
-        let stages = wanted.min(most_stages);
+        let stages = wanted.min(budget.stages);
 
         let (mut loads, (candidates, mut small)) = (Vec::new(), candidates(cx, looped));
         let late = (!candidates.is_empty()).then(|| Late::new(cx, looped))?;
@@ -103,7 +105,7 @@ impl Pipeline {
                 Fetch { load, layout, block: None }
             }
         };
-        let mut blocks = block_copies(cx, looped, &loads, has_wgmma);
+        let mut blocks = block_copies(cx, looped, &loads, has_wgmma, budget.roles);
         // Loads return in order, so one that stayed behind would wait for the newest `cp.async`s.
         if blocks.iter().any(Result::is_err) {
             let joins = |load: &Inst| {
@@ -125,6 +127,7 @@ fn block_copies(
     looped: &Loop,
     loads: &[Inst],
     has_wgmma: bool,
+    roles: Roles,
 ) -> Vec<Result<BlockCopy, Option<Cause>>> {
     let maps = match cx.capabilities.tensor_copies {
         Some(maps) if has_wgmma || maps == Maps::Dense => maps,
@@ -156,8 +159,10 @@ fn block_copies(
         };
         has_wgmma && cx.kernel[inst].as_dot().is_some_and(|dot| is_computed(dot.b))
     };
-    // Where the warps meet at a barrier anyway, mbarriers only add to that.
-    if blocks.iter().any(Result::is_err) || looped.inside.iter().any(stages_operand) {
+    // Where the warps meet at a barrier anyway, mbarriers only add to that, unless a producer needs them.
+    if blocks.iter().any(Result::is_err)
+        || (roles == Roles::Shared && looped.inside.iter().any(stages_operand))
+    {
         let least = (LEAST_SAVED_COPIES * VECTOR_BYTES) << cx.thread_bits;
         for block in
             blocks.iter_mut().filter(|it| it.as_ref().is_ok_and(|it| it.layout.bytes() < least))

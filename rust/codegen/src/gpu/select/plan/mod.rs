@@ -43,6 +43,7 @@ pub use self::warps::{names_threads, peak_words, programs_by_registers, warps_th
 use crate::Optimisation;
 use crate::gpu::Budget;
 use crate::gpu::ir::BlockOrder;
+use crate::gpu::roles::Roles;
 use crate::layout::{LANE_BITS, Layout, SharedLayout, Side};
 
 /// A thread that would work out fewer masks than this gains nothing by a test and a branch.
@@ -85,8 +86,7 @@ impl Plan {
             _,
         ) = Default::default();
         for looped in insts.iter().filter_map(|&inst| Loop::new(kernel, inst)) {
-            if let Some(pipeline) =
-                Pipeline::new(cx, &looped, default_stages, budget.stages, &mut misses)
+            if let Some(pipeline) = Pipeline::new(cx, &looped, default_stages, budget, &mut misses)
             {
                 stages.insert(looped.inst, pipeline.stages);
                 let fetches = pipeline.fetches.into_iter();
@@ -113,7 +113,12 @@ impl Plan {
             plan.stage_operands(cx, inst);
         }
         plan.evict(budget.evicted);
-        plan.stores = stores::tensor_stores(cx, &plan, &insts);
+        plan.stores = stores::tensor_stores(
+            cx,
+            &plan,
+            &insts,
+            matches!(budget.roles, Roles::Persistent { .. }),
+        );
         for &inst in &insts {
             plan.coalesce(cx, inst);
             plan.hoist_conversions(cx, inst);

@@ -33,7 +33,12 @@ pub struct TensorStore {
     pub parts: u32,
 }
 
-pub fn tensor_stores(cx: &Analyses, plan: &Plan, insts: &[Inst]) -> FxHashMap<Inst, TensorStore> {
+pub fn tensor_stores(
+    cx: &Analyses,
+    plan: &Plan,
+    insts: &[Inst],
+    persists: bool,
+) -> FxHashMap<Inst, TensorStore> {
     let kernel = cx.kernel;
     let publishes = |&inst: &Inst| matches!(kernel[inst].op, Op::Atomic { .. } | Op::Fence(_));
     let is_open = cx.allows(Optimisation::Stores)
@@ -43,7 +48,7 @@ pub fn tensor_stores(cx: &Analyses, plan: &Plan, insts: &[Inst]) -> FxHashMap<In
         && !insts.iter().any(publishes);
     let is_candidate = |&inst: &Inst| {
         kernel[inst].op == Op::Store(MemoryHints::default())
-            && pays(cx, plan, inst)
+            && pays(cx, plan, inst, persists)
             && is_alone(cx, inst)
     };
     let stores = Vec::from_iter(insts.iter().copied().filter(|inst| is_open && is_candidate(inst)));
@@ -53,7 +58,10 @@ pub fn tensor_stores(cx: &Analyses, plan: &Plan, insts: &[Inst]) -> FxHashMap<In
     let strides = Strides::new(kernel, &cx.index);
     let room = room_beside_rings(cx, plan) / stores.len() as u32;
     let choose = |&store: &Inst| {
-        Some((store, TensorStore::new(cx, &strides, store, plan.working_layout(store), room)?))
+        Some((
+            store,
+            TensorStore::new(cx, &strides, store, plan.working_layout(store), room, persists)?,
+        ))
     };
     stores.iter().filter_map(choose).collect()
 }
@@ -65,6 +73,7 @@ impl TensorStore {
         store: Inst,
         layout: Layout,
         room: u32,
+        persists: bool,
     ) -> Option<Self> {
         let mut block = BlockCopy::new(cx, strides, store, Maps::Overlapping).ok()?;
         let (inner, in_warp) =
@@ -81,7 +90,7 @@ impl TensorStore {
         let panels = Vec::from_iter(each_bit(inner & !columns & layout.regs));
         let parts = panels[panels.len().checked_sub(excess as usize)?..].iter().sum();
         // Between parts the warps wait for the copies, and a mask's arithmetic then undoes the gain.
-        (has_boxes && (excess == 0 || block.bounds.all.is_empty())).then_some(Self {
+        (has_boxes && (excess == 0 || block.bounds.all.is_empty() || persists)).then_some(Self {
             block,
             layout,
             parts,
@@ -93,10 +102,10 @@ fn loops_around<'a>(cx: &'a Analyses, inst: Inst) -> &'a [Inst] {
     cx.structure.loops_around(cx.structure.block_of(inst))
 }
 
-fn pays(cx: &Analyses, plan: &Plan, store: Inst) -> bool {
+fn pays(cx: &Analyses, plan: &Plan, store: Inst, persists: bool) -> bool {
     let (kernel, access, held) = (cx.kernel, &cx.accesses[&store], plan.working_layout(store));
     let has_time = match loops_around(cx, store).last() {
-        None => false,
+        None => persists,
         // In every iteration of a ring's own loop, it would add a barrier to a short body.
         Some(looped) if plan.stages.contains_key(looped) => {
             !kernel[*looped].blocks.contains(&cx.structure.block_of(store))

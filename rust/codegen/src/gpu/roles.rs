@@ -1,0 +1,111 @@
+//! Chooses the kernels that get a producer warp, and those whose blocks persist.
+//!
+//! Both serve a program that has a multiprocessor to itself. Where several fit, one's copies and
+//! stores already overlap another's dots, and one more warp would only take their registers.
+
+use tilecall_ir::Kernel;
+
+use super::ir::{Op, ScheduledKernel};
+use super::passes::producer::{self, Needs};
+use super::passes::{persist, schedule};
+use super::select::plan::{Analyses, Plan, names_threads, peak_words};
+use super::target::resident_by_shared_memory;
+use super::{REGISTER_FILE, SPARE_REGISTERS, THREADS_WITH_ALL_REGISTERS};
+use crate::layout::WARP_GROUP_BITS;
+use crate::{GpuOptions, Optimisation};
+
+const GROUP_THREADS: u32 = 1 << WARP_GROUP_BITS;
+/// Threads get their registers in multiples of this.
+pub const REGISTER_GRANULE: u32 = 8;
+/// No thread can have fewer.
+const LEAST_REGISTERS: u32 = 24;
+/// A producer gets these beyond what it needs, if the program can do without them.
+const PRODUCERS_SPARE_REGISTERS: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Roles {
+    /// The program's own warps make its copies.
+    Shared,
+    Producer,
+    /// It has a producer too. Each program was split into `parts`, which may form `pairs`.
+    Persistent {
+        parts: u32,
+        pairs: bool,
+    },
+}
+
+/// What a kernel's code allows.
+#[derive(Clone, Copy)]
+pub struct Possible {
+    pub persists: bool,
+    needs: Needs,
+}
+
+impl Possible {
+    /// If it allows a producer. `function` is not yet pipelined.
+    pub fn new(cx: &Analyses, plan: &Plan, function: &ScheduledKernel) -> Option<Self> {
+        let (kernel, threads) = (cx.kernel, function.types.block_threads());
+        let is_candidate = cx.allows(Optimisation::Producer)
+            && cx.blocks == 1
+            && threads <= THREADS_WITH_ALL_REGISTERS
+            && !plan.fetched.is_empty()
+            && plan.dots.values().any(|dot| dot.is_wgmma())
+            && !kernel.walk(Kernel::BODY).iter().any(|&it| names_threads(&kernel[it].op));
+        let needs = is_candidate.then(|| producer::needs(function)).flatten()?;
+        let persists = cx.allows(Optimisation::Persist)
+            && cx.grid_limit <= persist::LONGEST_AXIS
+            && plan.order.is_none()
+            && persist::suits(function);
+        (needs.warps == 1 || cx.allows(Optimisation::Copiers)).then_some(Self { persists, needs })
+    }
+
+    /// How to share out the registers, if a producer would pay. `function` has been scheduled
+    /// without one.
+    pub fn registers(
+        &self,
+        cx: &Analyses,
+        function: &ScheduledKernel,
+        shared_bytes: u32,
+        options: &GpuOptions,
+    ) -> Option<Registers> {
+        let threads = function.types.block_threads();
+        let held = (peak_words(cx) / u64::from(threads)).min(REGISTER_FILE.into()) as u32;
+        let needed = schedule::peak_registers(function).max(held) + SPARE_REGISTERS;
+        let is_alone = resident_by_shared_memory(options.shared_limit, shared_bytes) == 1
+            || 2 * threads * needed > REGISTER_FILE;
+        let pays = is_alone || !cx.allows(Optimisation::Sharing);
+        (pays && options.max_registers.is_none()).then_some(())?;
+
+        // One warp takes as much as a warp group, since each of four schedulers has its own registers.
+        let granules = |registers: u32| registers / REGISTER_GRANULE * REGISTER_GRANULE;
+        let start = granules(REGISTER_FILE / (threads + GROUP_THREADS));
+        if needed <= start || threads == GROUP_THREADS {
+            return Some(Registers { program: start, kept: None });
+        }
+        let least = (LEAST_REGISTERS + self.needs.address_words).next_multiple_of(REGISTER_GRANULE);
+        let share = |kept: u32| {
+            let program = start + granules(start.checked_sub(kept)? * GROUP_THREADS / threads);
+            (program >= needed).then_some(Registers { program, kept: Some(kept) })
+        };
+        share(least + PRODUCERS_SPARE_REGISTERS).or_else(|| share(least))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    /// For each of the program's threads.
+    pub program: u32,
+    /// For each of the producer's, if those are to give up any. That takes `setmaxnreg`, and so the
+    /// driver's serial assembler.
+    kept: Option<u32>,
+}
+
+impl Registers {
+    pub fn assign(self, function: &mut ScheduledKernel) {
+        for inst in &mut function.body.insts {
+            if let Op::Producer(producer) = &mut inst.op {
+                producer.registers = self.kept.map(|kept| [kept, self.program]);
+            }
+        }
+    }
+}
