@@ -368,6 +368,26 @@ def test_a_table_or_a_workspace_that_the_library_keeps(torch, size):
         assert_close(jax.jit(ours)([to_jax(x)]), in_torch(library(), [x], True))
 
 
+@pytest.mark.parametrize("new", ["empty", "zeros"])
+def test_pytorch_cannot_read_a_table_that_only_jax_filled(torch, new):
+    @functools.cache
+    def kept():
+        steps, table = torch.arange(8.0), getattr(torch, new)(16)
+        launch(steps, steps, table[:8])
+        return table[:8], steps
+
+    def host(x):
+        return x * kept()[0]
+
+    in_jax_first = jax.jit(tc.from_torch(host))(jnp.ones(8))
+    for use in (host, lambda x: launch(x, kept()[0], x)):
+        with pytest.raises(RuntimeError, match="clear the cache that kept it"):
+            use(torch.ones(8))
+    assert kept()[1].tolist() == [*range(8)]
+    kept.cache_clear()
+    assert_array_equal(host(torch.ones(8)), in_jax_first)
+
+
 def test_a_result_that_the_library_keeps_is_refused(torch):
     kept = {}
 

@@ -72,7 +72,7 @@ def record(request: Request, differentiated: Sequence[bool], unused: Collection[
 def _recording_into(recorder: Recorder, request: Request) -> Iterator[None]:
     gpu = request.gpu
     methods = Methods(recorder, gpu is not None)
-    with contextlib.ExitStack() as stack:
+    with contextlib.closing(recorder), contextlib.ExitStack() as stack:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(set_wrap_triton_enabled(False))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))

@@ -60,7 +60,10 @@ class Methods(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, _: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        return self._call(function, args, dict(kwargs or {}))
+        result = self._call(function, args, dict(kwargs or {}))
+        for each in result if isinstance(result, tuple | list) else [result]:
+            self._recorder.hand_out(each)
+        return result
 
     def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder = self._recorder

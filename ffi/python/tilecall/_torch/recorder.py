@@ -21,6 +21,7 @@ from .errors import UnknownValue, Untraceable, brief_place, place
 from .kept import History
 from .messages import is_for_people
 from .tape import Check, Constant, Decision, Earlier, Step, Storage, View
+from .unfilled import Unfilled
 
 _MOST_DECISIONS = 64
 _HISTORY = "_tilecall_history"
@@ -72,6 +73,8 @@ class Recorder:
         """Where the run first used each kept storage that holds an earlier call's values."""
         self._shapeless: dict[int, tuple[Any, str]] = {}
         """The storages of the tensors of unknown shape, and where each was made."""
+        self._handed_out: list[weakref.ref[Any]] = []
+        """The real tensors that host code got, and may keep."""
         self._first_text: str | None = None
         """Where the run first made text of a traced value, other than to print it."""
 
@@ -108,6 +111,17 @@ class Recorder:
                 "switch that cache off",
                 where=where,
             )
+
+    def hand_out(self, tensor: Any) -> None:
+        if type(tensor) is torch.Tensor:
+            self._handed_out.append(weakref.ref(tensor))
+
+    def close(self) -> None:
+        """Marks the real tensors that outlive the run, and that lack what its steps wrote."""
+        for tensor in (each() for each in self._handed_out):
+            with torch._C.DisableTorchFunction():
+                if tensor is not None and hasattr(tensor.untyped_storage(), _HISTORY):
+                    tensor.__class__ = Unfilled
 
     def traced(self, shape: Sequence[int], dtype: Any) -> Any:
         """A new row-major tensor, whose elements JAX's program is given."""
