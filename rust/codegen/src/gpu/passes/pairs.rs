@@ -77,7 +77,7 @@ impl Twin {
             b.site = inst.site;
             let is_known = !inst.uses().iter().any(|used| self.unknown.contains(used));
             match inst.op {
-                Op::BlockId { .. } => self.renaming.bind(&inst.results, &[self.partner]),
+                Op::BlockId { axis: 0, .. } => self.renaming.bind(&inst.results, &[self.partner]),
                 Op::While { .. } if outermost => self.programs(b, &mut inst),
                 _ if is_known && only_computes(&inst, |_| true) => {
                     b.repeat_inst(&inst, &mut self.renaming)

@@ -46,9 +46,10 @@ pub fn run(function: &mut ScheduledKernel, parts: u32) {
     let ScheduledKernel { types, body, .. } = function;
     let mut b = Builder::new(types, None);
     lengths[0] = b.binary_with(BinaryOp::Mul, lengths[0], parts);
-    let own = b.value(Op::BlockId { axis: 0, order: None }, &[], word);
-    let (blocks, zero) = (b.value(Op::GridWidth, &[], word), b.like(own, 0));
-    let start = advance(&mut b, lengths, [zero; 3], own);
+    // tilecall launches one row of blocks. Whoever launches the whole grid gets a program in each.
+    let [x, y, z] = [0, 1, 2].map(|axis| b.value(Op::BlockId { axis, order: None }, &[], word));
+    let (size, zero) = (b.value(Op::GridSize, &[], b.types.scalar(DType::U64)), b.like(x, 0));
+    let (blocks, start) = (b.cast(size, DType::I32), advance(&mut b, lengths, [zero, y, z], x));
     let program = b.block(&[word; 3], |b, position| {
         let mut renaming = Renaming::default();
         body.bottom_up(&mut |block| {
