@@ -5,7 +5,9 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tilecall_ir::{BinaryOp, Block, DType, ForOperands, InstData, Kernel, Op, UnaryOp, Value};
+use tilecall_ir::{
+    BinaryOp, Block, DType, ForOperands, InstData, Kernel, Op, Param, UnaryOp, Value,
+};
 
 use super::bounds::Bounds;
 
@@ -114,10 +116,15 @@ pub(super) struct Translator<'a> {
 }
 
 impl<'a> Translator<'a> {
+    /// For code, which may depend only on the arguments that it is specialised on.
     pub fn new(kernel: &'a Kernel) -> Self {
+        Self::knowing(kernel, |param| param.specialize)
+    }
+
+    pub fn knowing(kernel: &'a Kernel, is_known: fn(&Param) -> bool) -> Self {
         let registers = vec![None; kernel.value_count()];
         let mut this = Self { kernel, steps: Vec::new(), known: FxHashMap::default(), registers };
-        for (position, param) in (0..).zip(kernel.params()).filter(|(_, param)| param.specialize) {
+        for (position, param) in (0..).zip(kernel.params()).filter(|(_, param)| is_known(param)) {
             let rule = Rule::Argument(position, kernel.ty(param.value).element.storage());
             this.registers[param.value.index()] = this.typed(rule, param.value);
         }

@@ -21,7 +21,7 @@ pub fn stays_within(
     (grid, argument): ([u32; 3], impl Fn(usize) -> u64),
     allowed: impl Fn(usize) -> RangeInclusive<i128>,
 ) -> bool {
-    let translator = Translator::new(kernel);
+    let translator = Translator::knowing(kernel, |_| true);
     let sums = pointers.map(|pointer| sum(kernel, &translator, pointer));
     let Some(mut sums) = sums.collect::<Option<Vec<_>>>() else { return false };
     let offsets = sums.iter_mut().flat_map(|sum| &mut sum.offsets);
