@@ -174,3 +174,38 @@ def test_neighbouring_lanes_scatter_neighbouring_elements():
     schedule = code(tally, bins, counts)["schedule"]
     layout = re.search(r"atomic .*layout=(#\d+)", schedule)[1]
     assert f"{layout} = lanes 1 2 4 8 16 " in schedule
+
+
+@tc.jit
+def one_hot(labels_ptr, out_ptr, first: tl.constexpr):
+    rows, columns = tl.arange(0, 8)[:, None], tl.arange(0, 128)
+    labels = tl.load(labels_ptr + rows)
+    hits = (first + columns == labels).to(tl.int8) + 2 * (labels != first + columns).to(tl.int8)
+    tl.store(out_ptr + rows * 128 + columns, hits)
+
+
+def test_indices_meet_wide_labels_in_32_bits():
+    labels = np.array([5, -3, 2**32 + 5, 2**32 - 3, -(2**31), 0, 2**63 - 1, 117], I64)
+    args = labels, placed(unwritten((8, 128), I8)), -10
+    one_hot[1](*args)
+    assert_same(args[1], np.where(np.arange(-10, 118) == labels[:, None], 1, 2))
+    # A thread has eight columns of one row.
+    assert len(re.findall(r"setp\.\w+\.[bsu]64", code(one_hot, *args)["ptx"])) <= 2
+
+
+@tc.jit
+def half_fetched(a_ptr, b_ptr, out_ptr, steps):
+    at, total = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32), tl.zeros([32, 32], tl.float32)
+    for step in range(steps):
+        a, b = tl.load(a_ptr + step * 1024 + at), tl.load(b_ptr + step * 1024 + at)
+        total = tl.dot(a, b, total)
+    tl.store(out_ptr + at, total)
+
+
+def test_a_load_that_is_not_fetched_goes_before_the_refill():
+    a, b = small_values((4, 32, 32), F16), small_values((4, 32, 32), F16, seed=1)
+    args = placed(a), placed(b, 1), placed(unwritten((32, 32), F32)), 4
+    half_fetched[1](*args)
+    np.testing.assert_array_equal(args[2], (a.astype(F32) @ b.astype(F32)).sum(0))
+    loop = code(half_fetched, *args)["schedule"].partition("await_copies")[2]
+    assert loop.index("= load ") < loop.index("copy_async")

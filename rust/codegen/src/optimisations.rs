@@ -31,7 +31,8 @@ pub enum Optimisation {
     Lead,
     /// All that only Hopper has. Without it, a Hopper GPU runs the plan that newer GPUs get.
     Hopper,
-    /// Dividing by multiplying with a shared inverse, and in 32 bits where integers are proven to fit.
+    /// Dividing by multiplying with a shared inverse, and dividing or comparing in 32 bits where
+    /// integers are proven to fit.
     Division,
     /// More warps than were asked for, where tiles would spill.
     Warps,

@@ -73,6 +73,14 @@ fn elements<'c>(
             let pairs = args[0].chunks(2).zip(args[1].chunks(2));
             pairs.flat_map(|(a, b)| f.elements(apply(&[f.vector(a), f.vector(b)]))).collect()
         }
+        // In a loop, LLVM would keep each element's distance from the label in a register of its own.
+        Op::Compare(how @ (Comparison::Eq | Comparison::Ne))
+            if dtypes[0] == DType::I32 && args.iter().any(|arg| is_label(f, arg)) =>
+        {
+            let name = if how == Comparison::Eq { "setp.eq.b32" } else { "setp.ne.b32" };
+            let test = |(&a, &b): (&Val<'c>, &Val<'c>)| f.instruction(name, f.ty(to), &[a, b]);
+            args[0].iter().zip(&args[1]).map(test).collect()
+        }
         // Apart, the two would take a register each.
         Op::Select if matches!(to, DType::F16 | DType::BF16) && count > 1 => {
             let select = |at: usize| {
@@ -92,6 +100,14 @@ fn elements<'c>(
         }
         _ => (0..count).map(|at| apply(&Vec::from_iter(args.iter().map(|arg| arg[at])))).collect(),
     }
+}
+
+/// Whether many elements are one value that only the run knows.
+fn is_label<'c>(f: &Thread<'c>, elements: &[Val<'c>]) -> bool {
+    const MANY: usize = 4;
+    elements.len() >= MANY
+        && elements.iter().all(|&element| element == elements[0])
+        && f.known(elements[0]).is_none()
 }
 
 fn element<'c>(f: &Thread<'c>, op: &Op, args: &[Val<'c>], dtypes: &[DType], to: DType) -> Val<'c> {

@@ -1,6 +1,7 @@
-//! Rewrites for the GPU alone: dots that the target has no instruction for, repetitive loads,
-//! [`polls`], products to [`transpose`] or whose [`columns`] to reorder, and the [`scores`] and
-//! [`masks`] between two dots. [`expose`] has those that pay only if a load is then fetched ahead.
+//! Rewrites for the GPU alone: dots that the target has no instruction for, repetitive loads, wide
+//! comparisons, [`polls`], products to [`transpose`] or whose [`columns`] to reorder, and the
+//! [`scores`] and [`masks`] between two dots.
+//! [`expose`] has those that pay only if a load is then fetched ahead.
 //!
 //! Each emits what must come first, and turns the instruction into the last step, so that its
 //! result stays valid.
@@ -17,7 +18,7 @@ use tilecall_ir::{
     BinaryOp, Block, Builder, Comparison, DType, DotOperands, DotPrecision, Inst, Kernel,
     LaunchFacts, Op, Value,
 };
-use tilecall_passes::{IndexAnalysis, hoist_invariants, producers, remove_dead};
+use tilecall_passes::{IndexAnalysis, constant_bits, hoist_invariants, producers, remove_dead};
 
 pub use self::expose::expose_loads;
 use super::Capabilities;
@@ -32,7 +33,7 @@ pub fn legalize(mut kernel: Kernel, facts: &LaunchFacts, options: &GpuOptions) -
     if !options.disabled.contains(Optimisation::Columns) {
         columns::reorder_columns(&mut builder, &index, options.num_warps);
     }
-    rewrite(&mut builder, Kernel::BODY, &index, options.capabilities());
+    rewrite(&mut builder, Kernel::BODY, &index, options);
     let mut builder = Builder::new(transpose::transpose_products(builder.kernel, options));
     let count = builder.kernel.inst_count();
     if !options.disabled.contains(Optimisation::Scores) {
@@ -67,19 +68,44 @@ fn is_product(kernel: &Kernel, tile: Value) -> bool {
     made_from.iter().any(|&inst| kernel[inst].as_dot().is_some())
 }
 
-fn rewrite(builder: &mut Builder, block: Block, index: &IndexAnalysis, capabilities: Capabilities) {
+fn rewrite(builder: &mut Builder, block: Block, index: &IndexAnalysis, options: &GpuOptions) {
     for inst in std::mem::take(&mut builder.kernel[block].insts) {
         for inner in builder.kernel[inst].blocks.clone() {
-            rewrite(builder, inner, index, capabilities);
+            rewrite(builder, inner, index, options);
         }
         (builder.block, builder.span) = (block, builder.kernel[inst].span);
         match builder.kernel[inst].op {
-            Op::Dot(precision) => rewrite_dot(builder, inst, precision, capabilities),
+            Op::Dot(precision) => rewrite_dot(builder, inst, precision, options.capabilities()),
             Op::Load(hints) if !hints.volatile => load_distinct(builder, inst, index),
+            Op::Compare(Comparison::Eq | Comparison::Ne)
+                if !options.disabled.contains(Optimisation::Division) =>
+            {
+                compare_narrowly(builder, inst, index);
+            }
             _ => {}
         }
         builder.kernel[block].insts.push(inst);
     }
+}
+
+/// Tests indices for a 64-bit label in 32 bits. A label that does not fit becomes one that no index has.
+fn compare_narrowly(builder: &mut Builder, inst: Inst, index: &IndexAnalysis) {
+    let (kernel, [a, b]) = (&builder.kernel, builder.kernel[inst].sides());
+    let suits = |&[indices, label]: &[Value; 2]| {
+        let range = index.range(indices);
+        kernel.ty(label).element.number() == Some(DType::I64)
+            && kernel.constant(label).is_none()
+            && constant_bits(kernel, index, label) & !constant_bits(kernel, index, indices) != 0
+            && *range.start() > i32::MIN.into()
+            && *range.end() <= i32::MAX.into()
+    };
+    let Some([indices, label]) = [[a, b], [b, a]].into_iter().find(suits) else { return };
+    let [indices, low] = [indices, label].map(|wide| builder.cast(wide, DType::I32));
+    let (widened, shape) = (builder.cast(low, DType::I64), builder.ty(label).shape.clone());
+    let fits = builder.compare(Comparison::Eq, widened, label);
+    let absent = builder.full(DType::I32, i32::MIN as u64, &shape);
+    let label = builder.select(fits, low, absent);
+    builder.kernel[inst].args = [indices, label][..].into();
 }
 
 /// Loads each run of equal addresses once and broadcasts it, as packed weights and page tables need.

@@ -21,10 +21,31 @@ pub fn run(function: &mut ScheduledKernel, registers: u32) {
     body.bottom_up(&mut |block| {
         let loops = block.insts.iter_mut().filter(|inst| inst.op.is_loop());
         loops.for_each(|looped| pin_above_barriers(types, looped, registers));
+        load_before_refill(block);
         join_cut_loads(types, block);
         close_first_batch(types, block);
     });
     close_narrow_batches(types, body);
+}
+
+/// Loads and `cp.async`s return in order, so a load that this iteration needs must not queue behind
+/// the copies for a later one.
+fn load_before_refill(block: &mut Block) -> Option<()> {
+    let insts = &mut block.insts;
+    let copies = |inst: &Inst| inst.any(&|inner| matches!(inner.op, Op::CopyAsync(_)));
+    let commit = insts.iter().position(|inst| inst.op == Op::Commit)?;
+    let refill = commit.checked_sub(1).filter(|&at| copies(&insts[at]))?;
+    let (mut loaded, state) = (FxHashSet::<Value>::default(), insts[refill].results.clone());
+    // The copies wait for no load.
+    let passes = |inst: &&Inst| {
+        let waits = inst.uses().iter().any(|used| loaded.contains(used) || state.contains(used));
+        loaded.extend(inst.results.iter().filter(|_| inst.any(&is_load)));
+        only_computes(inst, |_| true) && !has_dot(inst) && !waits
+    };
+    let passed = Vec::from_iter(insts[commit + 1..].iter().take_while(passes));
+    let last = commit + 1 + passed.iter().rposition(|inst| inst.any(&is_load))?;
+    insts[refill..=last].rotate_left(2);
+    Some(())
 }
 
 /// A load whose mask may cut a vector has a branch, which `ptxas` moves nothing across. So the
