@@ -209,3 +209,25 @@ def test_a_load_that_is_not_fetched_goes_before_the_refill():
     np.testing.assert_array_equal(args[2], (a.astype(F32) @ b.astype(F32)).sum(0))
     loop = code(half_fetched, *args)["schedule"].partition("await_copies")[2]
     assert loop.index("= load ") < loop.index("copy_async")
+
+
+@tc.jit
+def block_scaled(a_ptr, b_ptr, rows_ptr, scales_ptr, out_ptr, steps):
+    i, total = tl.arange(0, 32), tl.zeros([32, 32], tl.float32)
+    rows, at = tl.load(rows_ptr + i), i[:, None] * 32 + i
+    for step in range(steps):
+        a = tl.load(a_ptr + step * 1024 + rows[:, None] * 32 + i)
+        scales = tl.load(scales_ptr + rows * 4 + step, rows < 30)
+        total += tl.dot(a, tl.load(b_ptr + step * 1024 + at)) * scales[:, None]
+    tl.store(out_ptr + at, total)
+
+
+def test_scales_are_fetched_with_the_operands():
+    a, b = (placed(small_values((4, 32, 32), F16, seed)) for seed in (0, 1))
+    rows, scales = np.argsort(random_values(32, F32)).astype(I32), small_values((30, 4), F32)
+    args = a, b, rows, scales, placed(unwritten((32, 32), F32)), 4
+    block_scaled[1](*args)
+    factors = np.pad(scales, ((0, 2), (0, 0)))[rows].T[:, :, None]
+    products = a[:, rows].astype(F32) @ b.astype(F32)
+    np.testing.assert_array_equal(args[4], (products * factors).sum(0))
+    assert "= load " not in code(block_scaled, *args)["schedule"].partition("await_copies")[2]

@@ -141,7 +141,9 @@ def test_both_operands_are_fetched_ahead(how, target):
     schedule, ptx = compiled.asm["schedule"], compiled.asm["ptx"]
     assert len(re.findall(r"= slot ", schedule)) >= 4
     assert not re.search(r"(fp16|i8) #\d+ = load ", schedule)
-    assert set(re.findall(r"cp\.async\.c[ag]\.shared\.global .*?\], .*?\], (\d+)", ptx)) <= {"16"}
+    sizes = re.findall(r"cp\.async\.c[ag]\.shared\.global .*?\], .*?\], (\d+)", ptx)
+    scales = re.findall(r"copy_async .*element_bytes=4 ", schedule)
+    assert [size for size in sizes if size != "16"] == ["4"] * len(scales)
     if target == "sm_90":
         assert len(re.findall(r"\.param \.align \d+ \.b8 \w+\[128\]", ptx)) == TENSOR_COPIES[how]
 

@@ -36,7 +36,7 @@ pub enum Optimisation {
     Division,
     /// More warps than were asked for, where tiles would spill.
     Warps,
-    /// Transposing a product whose second operand is computed.
+    /// Transposing a product whose second operand is computed, or that has few rows.
     Transpose,
     /// Loading a scalar that never changes before its loop.
     Invariants,

@@ -125,7 +125,7 @@ impl Draft {
             dead::run(&mut function);
         }
         cx.allows(Optimisation::Inboxes).then(|| inboxes::run(&mut function));
-        allocate::run(&mut function);
+        allocate::run(&mut function, options.shared_limit);
         let shared_bytes = allocate::shared_bytes(&ir::buffers(&function));
         Self { plan, function, shared_bytes, outcome, remarks, possible }
     }

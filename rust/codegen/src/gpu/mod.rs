@@ -170,7 +170,7 @@ pub fn run_passes(text: &str, names: &[&str], options: &GpuOptions) -> Result<St
             "stores" => drop(stores::run(&mut function)),
             "partition" => partition::run(&mut function),
             "inboxes" => inboxes::run(&mut function),
-            "allocate" => allocate::run(&mut function),
+            "allocate" => allocate::run(&mut function, options.shared_limit),
             "barriers" => barriers::run(&mut function),
             "loads" => loads::run(&mut function, options.registers()),
             "verify" => ir::verify(&function)?,

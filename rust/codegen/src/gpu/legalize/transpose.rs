@@ -1,4 +1,5 @@
-//! Turns a loop's `acc = a @ b + acc` into `accᵀ = bᵀ @ aᵀ + accᵀ`, where `b` is computed.
+//! Turns a loop's `acc = a @ b + acc` into `accᵀ = bᵀ @ aᵀ + accᵀ`, where `b` is computed or `a`
+//! has few rows.
 //!
 //! `wgmma` takes only its first operand from registers. Dequantised weights would otherwise go
 //! through shared memory, and past a barrier, in every iteration. A product of few rows gets
@@ -8,7 +9,7 @@ use tilecall_ir::{Builder, DType, Definition, DotOperands, Inst, Kernel, Op, Val
 use tilecall_passes::{Structure, known_trips, producers, remove_dead};
 
 use crate::gpu::ir::Factor;
-use crate::layout::{LANE_BITS, ROWS_OF_A_WARP, WARP_GROUP_BITS};
+use crate::layout::{LANE_BITS, ROWS_OF_A_WARP, WARP_GROUP_BITS, WGMMA_ROWS};
 use crate::{GpuOptions, Optimisation};
 
 /// A shorter loop does not repay the change of layout that its sum may need.
@@ -79,19 +80,11 @@ fn gains(kernel: &Kernel, structure: &Structure, dot: Inst, warps: u32) -> bool 
     // `wgmma` reads only 16-bit operands in either order.
     let is_half = matches!(kernel.ty(a).element.storage(), DType::F16 | DType::BF16);
     let k = kernel.ty(b).shape[0];
-    let fits = m >= LEAST_COLUMNS && n >= ROWS_OF_A_WARP * warps && k >= Factor::F16.step();
-    if crate::gpu::knob("FEW", 0) == 1
-        && m < 64
-        && n >= 64
-        && is_half
-        && m >= 8
-        && k >= 16
-        && is_ready(a)
-        && is_loaded(b)
-    {
-        return true;
-    } // KNOB
-    fits && is_half && is_ready(a) && !is_ready(b) && is_free()
+    let fits = is_half && m >= LEAST_COLUMNS && k >= Factor::F16.step() && is_ready(a);
+    fits && match is_ready(b) {
+        true => is_loaded(b) && m < WGMMA_ROWS && n >= WGMMA_ROWS,
+        false => n >= ROWS_OF_A_WARP * warps && is_free(),
+    }
 }
 
 /// Makes the loop carry the transposed sum too, which leaves the other one dead.

@@ -8,18 +8,22 @@ use rustc_hash::FxHashMap;
 use super::barriers;
 use crate::gpu::SMALL_BUFFER_BYTES;
 use crate::gpu::ir::{Buffer, Op, ScheduledKernel, Value, alignment_for, buffers};
+use crate::gpu::target::resident_by_shared_memory;
 
-pub fn run(function: &mut ScheduledKernel) {
+/// A buffer up to this size takes fresh space too, if that costs no resident program.
+const MEDIUM_BUFFER_BYTES: u32 = 8 << 10;
+
+pub fn run(function: &mut ScheduledKernel, shared_limit: u32) {
     if buffers(function).is_empty() {
         return;
     }
-    let mut all = with_shadows(function);
-    let in_order = first_fit(&all);
-    // A buffer that lies behind a ring and outlives it leaves a gap, which may suit no later ring.
-    all.sort_by_key(|(buffer, _)| (Reverse(*buffer.life.end()), Reverse(buffer.bytes)));
-    let best = [in_order, first_fit(&all)].into_iter().min_by_key(|placed| shared_bytes(placed));
+    let all = with_shadows(function);
+    let [tight, roomy] = [SMALL_BUFFER_BYTES, MEDIUM_BUFFER_BYTES].map(|most| place(&all, most));
+    let resident =
+        |placed: &[Buffer]| resident_by_shared_memory(shared_limit, shared_bytes(placed));
+    let best = if resident(&roomy) >= resident(&tight).max(1) { roomy } else { tight };
     let starts: FxHashMap<Value, Option<u32>> =
-        best.into_iter().flatten().map(|it| (it.value, it.at)).collect();
+        best.into_iter().map(|it| (it.value, it.at)).collect();
     function.body.bottom_up(&mut |block| {
         for inst in &mut block.insts {
             if let Op::Alloc { at } | Op::Ring { at, .. } | Op::Signals { at, .. } = &mut inst.op {
@@ -27,6 +31,16 @@ pub fn run(function: &mut ScheduledKernel) {
             }
         }
     });
+}
+
+/// Heeds the shadows of the buffers of up to `most` bytes.
+fn place(all: &[(Buffer, Shadow)], most: u32) -> Vec<Buffer> {
+    let mut all = all.to_vec();
+    all.iter_mut().filter(|(buffer, _)| buffer.bytes > most).for_each(|(_, shadow)| shadow.clear());
+    let in_order = first_fit(&all);
+    // A buffer that lies behind a ring and outlives it leaves a gap, which may suit no later ring.
+    all.sort_by_key(|(buffer, _)| (Reverse(*buffer.life.end()), Reverse(buffer.bytes)));
+    std::cmp::min_by_key(in_order, first_fit(&all), |placed| shared_bytes(placed))
 }
 
 /// How much the buffers that have been placed take.
@@ -59,8 +73,7 @@ fn with_shadows(function: &ScheduledKernel) -> Vec<(Buffer, Shadow)> {
         // With no barrier in the rest of a loop's body, it reaches into the next iteration.
         let repeated = loops.iter().filter(|body| body.contains(&start) && body.end <= end);
         let wrapped = repeated.map(|body| body.start..next_barrier(body.start));
-        let is_small = buffer.bytes <= crate::gpu::knob("FRESH", SMALL_BUFFER_BYTES); // KNOB
-        (buffer, std::iter::once(start..end).chain(wrapped).filter(|_| is_small).collect())
+        (buffer, std::iter::once(start..end).chain(wrapped).collect())
     };
     buffers(&trial).into_iter().map(with_shadow).collect()
 }

@@ -74,7 +74,7 @@ fn join_cut_loads(types: &Types, block: &mut Block) {
 }
 
 /// An access of one element has few bytes in flight, so streaming code needs all its loads at once.
-/// A loop has its prefetches for that.
+/// A loop has its prefetches for that. A cluster's blocks were sized to hold all their tiles.
 fn close_narrow_batches(types: &Types, block: &mut Block) {
     for branch in block.insts.iter_mut().filter(|inst| inst.op == Op::If) {
         branch.blocks.iter_mut().for_each(|arm| close_narrow_batches(types, arm));
@@ -91,7 +91,7 @@ fn close_narrow_batches(types: &Types, block: &mut Block) {
     let streams =
         before.iter().all(|inst| inst.blocks.is_empty() && !meets(inst) && !has_dot(inst));
     if streams
-        && (narrow >= LEAST_NARROW_LOADS || loaded_words(types, before) >= crate::gpu::knob("BATCH", 99)) // KNOB
+        && (narrow >= LEAST_NARROW_LOADS || (types.blocks() > 1 && before.iter().any(is_load)))
         && narrow.max(loaded_words(types, before)) <= MOST_NARROW_WORDS
     {
         let end = before.len();

@@ -49,7 +49,6 @@ fn plain_access(s: &mut Selector, inst: Inst, layout: Layout) -> Access {
 fn distances(s: &Selector, inst: Inst, layout: Layout) -> BitMatrix {
     let pointer = s.cx.kernel[inst].access().pointer;
     let wanted = layout.regs & !s.cx.accesses[&inst].contiguous;
-    let wanted = wanted * crate::gpu::knob("DIST", 1); // KNOB
     let distance = |position: u32| {
         let step =
             s.cx.index.step_of_bit(pointer, position).filter(|_| wanted >> position & 1 == 1);

@@ -1,13 +1,15 @@
 //! Chooses the loads that a loop fetches ahead of time, and the kind of copy for each.
 //!
 //! A load is fetched ahead only if
-//! - it is in the body proper of a loop, and feeds a dot or the loop names `num_stages`;
+//! - it is in the body proper of a loop, and feeds a dot, or the loop names `num_stages`, or it is
+//!   small and the loop has `cp.async`s anyway;
 //! - it moves at least four aligned bytes at a time, and masked-off lanes read zero;
 //! - its address, its mask and the loop's end can be worked out early; and
 //! - nothing in the loop can change what it reads.
 //!
 //! It is a tensor copy if it reads a [block](super::blocks), and otherwise uses `cp.async`.
 
+use rustc_hash::FxHashSet;
 use tilecall_ir::{Inst, Op, Value};
 use tilecall_passes::{bits_of, producers, with_nested};
 
@@ -23,6 +25,7 @@ use crate::gpu::target::Maps;
 use crate::layout::{SharedLayout, VECTOR_BYTES};
 
 const LEAST_COPY_BYTES: u32 = 4;
+const MOST_PASSENGER_BYTES: u32 = 1024;
 /// In a loop with a barrier, a tensor copy pays if it saves each thread this many `cp.async`s.
 const LEAST_SAVED_COPIES: u32 = 8;
 
@@ -59,7 +62,7 @@ impl Pipeline {
         let wanted = wanted + crate::gpu::knob("MORE", 0); // KNOB
         let stages = wanted.min(budget.stages);
 
-        let (mut loads, (candidates, mut small)) = (Vec::new(), candidates(cx, looped));
+        let (mut loads, candidates) = (Vec::new(), candidates(cx, looped));
         let late = (!candidates.is_empty()).then(|| Late::new(cx, looped))?;
         for load in candidates {
             let obstacle = match stages {
@@ -74,13 +77,7 @@ impl Pipeline {
                 None => loads.push(load),
             }
         }
-        // A load that gives another its address is needed in registers, and earlier still.
-        let addressing_of = |loads: &[Inst]| {
-            let operands = loads.iter().map(|&load| kernel[load].access());
-            let addresses = operands.flat_map(|access| [access.pointer, access.mask]);
-            looped.inputs(cx, addresses.chain(looped.condition(kernel))).insts
-        };
-        let addressing = addressing_of(&loads);
+        let addressing = addressing(cx, looped, &loads);
         loads.retain(|load| !addressing.contains(load));
         if loads.is_empty() {
             return None;
@@ -106,15 +103,8 @@ impl Pipeline {
             }
         };
         let mut blocks = block_copies(cx, looped, &loads, has_wgmma, budget.roles);
-        // Loads return in order, so one that stayed behind would wait for the newest `cp.async`s.
         if blocks.iter().any(Result::is_err) {
-            let joins = |load: &Inst| {
-                !addressing.contains(load) && obstacle(cx, looped, &late, *load).is_none()
-            };
-            small.retain(joins);
-            let addressing = addressing_of(&small);
-            let is_free = !loads.iter().any(|load| addressing.contains(load));
-            loads.extend(small.into_iter().filter(|load| is_free && !addressing.contains(load)));
+            loads.extend(passengers(cx, looped, &late, &loads));
             blocks.resize_with(loads.len(), || Err(None));
         }
         Some(Self { stages, fetches: loads.into_iter().zip(blocks).map(fetch).collect() })
@@ -131,18 +121,6 @@ fn block_copies(
 ) -> Vec<Result<BlockCopy, Option<Cause>>> {
     let maps = match cx.capabilities.tensor_copies {
         Some(maps) if has_wgmma || maps == Maps::Dense => maps,
-        Some(maps)
-            if loads
-                .iter()
-                .map(|it| {
-                    cx.accesses[it].element_bytes << bits_of(cx.kernel, cx.kernel[*it].result())
-                })
-                .sum::<u32>()
-                >> cx.thread_bits
-                >= 16 * crate::gpu::knob("TMA", 9999) =>
-        {
-            maps
-        } // KNOB
         None if !cx.allows(Optimisation::Tma) => {
             return loads.iter().map(|_| Err(Some(Cause::NoMap))).collect();
         }
@@ -173,33 +151,52 @@ fn block_copies(
     blocks
 }
 
-/// The loads of tiles that belong to this loop and no inner one, and that would gain by a ring.
-/// Then those of single numbers, which would not be worth one by themselves.
-fn candidates(cx: &Analyses, looped: &Loop) -> (Vec<Inst>, Vec<Inst>) {
+/// The loads that belong to this loop and no inner one.
+fn own_loads(cx: &Analyses, looped: &Loop) -> impl Iterator<Item = Inst> {
+    looped.inside.iter().copied().filter(|&inst| {
+        matches!(cx.kernel[inst].op, Op::Load(_))
+            && cx.structure.loops_around(cx.structure.block_of(inst)).last() == Some(&looped.inst)
+    })
+}
+
+/// The loads of tiles that would gain by a ring.
+fn candidates(cx: &Analyses, looped: &Loop) -> Vec<Inst> {
     let kernel = cx.kernel;
     let dots = looped.inside.iter().filter_map(|&inst| kernel[inst].as_dot());
     let feeding = producers(kernel, dots.flat_map(|dot| [dot.a, dot.b]), |inst| {
         kernel[inst].op.is_pure() || kernel[inst].op == Op::If
     });
     let is_candidate = |&inst: &Inst| {
-        matches!(kernel[inst].op, Op::Load(_))
-            && cx.structure.loops_around(cx.structure.block_of(inst)).last() == Some(&looped.inst)
+        bits_of(kernel, kernel[inst].result()) > 0
+            && (looped.num_stages.is_some() || feeding.contains(&inst))
     };
-    let is_wanted = |inst: &Inst| looped.num_stages.is_some() || feeding.contains(inst);
-    let bits = |inst: &Inst| bits_of(kernel, kernel[*inst].result());
-    let (tiles, mut rest): (Vec<Inst>, Vec<Inst>) = looped
-        .inside
-        .iter()
-        .copied()
-        .filter(is_candidate)
-        .partition(|it| bits(it) > 0 && is_wanted(it));
-    rest.retain(|&it| cx.structure.invariant_in(kernel, kernel[it].access().pointer, it).is_none());
-    rest.retain(|it| match crate::gpu::knob("SMALL", 1) {
-        0 => false,
-        1 => is_wanted(it),
-        _ => bits(it) <= 8,
-    }); // KNOB
-    (tiles, rest)
+    own_loads(cx, looped).filter(is_candidate).collect()
+}
+
+/// The small loads, such as scales and gates, that can join the `fetched` ones. Loads and
+/// `cp.async`s return in order, so one that stayed behind would wait for the newest copies.
+fn passengers(cx: &Analyses, looped: &Loop, late: &Late, fetched: &[Inst]) -> Vec<Inst> {
+    let kernel = cx.kernel;
+    let can_join = |&load: &Inst| {
+        let (pointer, bytes) = (kernel[load].access().pointer, cx.accesses[&load].element_bytes);
+        !fetched.contains(&load)
+            && bytes << bits_of(kernel, pointer) <= MOST_PASSENGER_BYTES
+            && (bits_of(kernel, pointer) == 0 || crate::gpu::knob("SMALL", 2) == 2) // KNOB
+            && cx.structure.invariant_in(kernel, pointer, load).is_none()
+            && obstacle(cx, looped, late, load).is_none()
+            && !fetched.iter().any(|tile| addressing(cx, looped, &[load]).contains(tile))
+    };
+    let mut loads = Vec::from_iter(own_loads(cx, looped).filter(can_join));
+    let addressing = addressing(cx, looped, &[fetched, &loads].concat());
+    loads.retain(|load| !addressing.contains(load));
+    loads
+}
+
+/// What gives `loads` their addresses. A load among that is needed in registers, and earlier still.
+fn addressing(cx: &Analyses, looped: &Loop, loads: &[Inst]) -> FxHashSet<Inst> {
+    let operands = loads.iter().map(|&load| cx.kernel[load].access());
+    let addresses = operands.flat_map(|access| [access.pointer, access.mask]);
+    looped.inputs(cx, addresses.chain(looped.condition(cx.kernel))).insts
 }
 
 fn obstacle(cx: &Analyses, looped: &Loop, late: &Late, load: Inst) -> Option<Cause> {

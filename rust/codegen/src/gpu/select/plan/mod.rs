@@ -204,7 +204,6 @@ impl Plan {
             let feeds_dot = is_load && self.dots.contains_key(&inst);
             // Its other uses then read the same copy, and all wait at one barrier.
             let is_reused = self.dots.get(&inst).is_some_and(Dot::is_wgmma)
-                && crate::gpu::knob("REUSE", 1) == 1 // KNOB
                 && shared.bytes() <= MOST_REUSED_BYTES
                 && cx.structure.use_count(source.value) > 1
                 && kernel.producer(source.value).is_some_and(|p| p.op.is_elementwise())
