@@ -194,9 +194,9 @@ fn evaluate_in(
     let bindings = Bindings::new(Some(Arc::new(Prelude(scope))));
     locals.into_iter().for_each(|(name, value)| bindings.bind(&name, Ok(value)));
     with_enough_stack(|| match &text.parse()?[..] {
-        [Stmt::Expr(statement)] => Reader::new(&text, &bindings, context)
-            .value(&statement.value)
-            .and_then(values::not_lazy),
+        [Stmt::Expr(statement)] => {
+            Reader::new(&text, &bindings, context).value(&statement.value).map(values::taken)
+        }
         _ => Err("it is not one expression".into()),
     })
 }

@@ -138,6 +138,14 @@ pub fn is_true(value: &Constant) -> Result<bool, Reason> {
 
 pub const LAZY: &str = "an iterator or a view can be used once, and at once; make it a list";
 
+/// The value, or a list of its items if it is an iterator or a view.
+pub fn taken(value: Constant) -> Constant {
+    match value {
+        Constant::Sequence(_, items) => Constant::list(items),
+        other => other,
+    }
+}
+
 pub fn not_lazy(value: Constant) -> Bound {
     if value.is_lazy() { Err(LAZY.into()) } else { Ok(value) }
 }
