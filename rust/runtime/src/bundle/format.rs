@@ -1,25 +1,13 @@
-//! The stored form of a bundle's code, which `docs/bundle-format.md` specifies.
-//!
-//! It goes into the container of [`tilecall_formats::bundle`], and follows that crate's rules.
+//! Converts compiled code to and from its stored form, which is in [`tilecall_formats::bundle`].
 
 mod cpu;
 mod gpu;
 
-use serde::{Deserialize, Serialize};
-use tilecall_formats::bundle::{self, Unreadable};
+use tilecall_formats::bundle::Unreadable;
 
-pub use self::cpu::StoredImage;
-pub use self::gpu::{Architecture, StoredPtx};
+pub use self::cpu::{read_image, write_image};
+pub use self::gpu::{Architecture, read_ptx, write_ptx};
 use crate::Error;
-
-pub type StoredVariant = bundle::StoredVariant<StoredCode>;
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StoredCode {
-    Gpu(StoredPtx),
-    Cpu(StoredImage),
-}
 
 impl From<Unreadable> for Error {
     fn from(unreadable: Unreadable) -> Self {

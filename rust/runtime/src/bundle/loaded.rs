@@ -11,10 +11,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::de::DeserializeOwned;
 use tilecall_codegen::{CpuLevel, GpuOptions, Processor, Target};
 use tilecall_formats::PortableKernel;
-use tilecall_formats::bundle::{self, Contents};
+use tilecall_formats::bundle::{self, Contents, StoredCode, StoredVariant};
 use tilecall_ir::LaunchFacts;
 
-use super::format::{Architecture, StoredCode, StoredVariant, item, unknown};
+use super::format::{Architecture, item, read_image, read_ptx, unknown};
 use super::guard::Guard;
 use crate::cpu::StrayWarning;
 use crate::environment::setting;
@@ -128,7 +128,7 @@ unsafe fn read_variant(
     }
     let (options, code) = match code {
         StoredCode::Gpu(ptx) => {
-            let (architecture, options, kernel) = ptx.read(program, fp_fusion)?;
+            let (architecture, options, kernel) = read_ptx(ptx, program, fp_fusion)?;
             let code = GpuCode {
                 kernel: Arc::new(kernel),
                 loaded: Default::default(),
@@ -142,7 +142,7 @@ unsafe fn read_variant(
             (options, Code::Gpu(architecture, Arc::new(code)))
         }
         StoredCode::Cpu(image) => {
-            let (level, image) = image.read(program.kernel())?;
+            let (level, image) = read_image(image, program.kernel())?;
             let runs_here = Some(level) <= CpuLevel::highest(Processor::Host);
             // SAFETY: the caller vouches for the code, and this machine has its instructions.
             let kernel =

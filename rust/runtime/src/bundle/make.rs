@@ -5,11 +5,11 @@ use std::str::FromStr;
 use serde::Serialize;
 use tilecall_codegen::{CpuLevel, GpuOptions, Optimisation, Target, compile_image};
 use tilecall_formats::PortableKernel;
-use tilecall_formats::bundle::{self, Contents};
+use tilecall_formats::bundle::{self, Contents, StoredCode, StoredVariant};
 use tilecall_ir::LaunchFacts;
 use tilecall_passes::Speculations;
 
-use super::format::{StoredCode, StoredImage, StoredPtx, StoredVariant};
+use super::format::{write_image, write_ptx};
 use super::loaded::{cpu_variant_options, gpu_variant_options, subject};
 use super::{guard, variation};
 use crate::compile::{self, locate};
@@ -327,7 +327,7 @@ impl Job {
                     compile_image(kernel, &self.facts, level, fp_fusion)
                         .map_err(|it| locate(kernel, it))
                 })?;
-                return Ok(vec![StoredCode::Cpu(StoredImage::new(image, level))]);
+                return Ok(vec![StoredCode::Cpu(write_image(image, level))]);
             }
         };
         let options = kernels::gpu_options(self.options, target, target.shared_limit());
@@ -336,7 +336,7 @@ impl Job {
         loop {
             let kernel = compile::for_gpu(program, &self.facts, &options)?;
             let has_maps = !kernel.windows.is_empty();
-            all.push(StoredCode::Gpu(StoredPtx::new(kernel, &options)));
+            all.push(StoredCode::Gpu(write_ptx(kernel, &options)));
             if !has_maps {
                 return Ok(all);
             }

@@ -1,74 +1,14 @@
-//! A variant's code for a GPU.
+//! Converts a GPU's code to and from its stored form.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use tilecall_codegen::{
     Condition, GpuKernel, GpuOptions, LaunchParam, MOST_BLOCKS, Polynomial, Target, Window,
 };
+use tilecall_formats::bundle::{StoredCondition, StoredParam, StoredPtx, StoredTerm, StoredWindow};
 
 use super::{item, unknown};
 use crate::{Error, Options, Program};
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct StoredPtx {
-    architecture: String,
-    num_warps: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    num_ctas: Option<u32>,
-    num_stages: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    max_registers: Option<u32>,
-    entry: String,
-    threads: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    blocks: Option<u32>,
-    shared_bytes: u32,
-    params: Vec<StoredParam>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    windows: Vec<StoredWindow>,
-    ptx: String,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum StoredParam {
-    Argument(usize),
-    GridOffset(u8),
-    GridLength(u8),
-    PartLength(u8),
-    TensorMap(usize),
-    Anchor,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StoredWindow {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    array: Option<usize>,
-    element_bytes: u32,
-    columns: u32,
-    rows: u32,
-    swizzle_bytes: u32,
-    row_stride: Vec<StoredTerm>,
-    conditions: Vec<StoredCondition>,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StoredCondition {
-    number: Vec<StoredTerm>,
-    low: i64,
-    high: i64,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct StoredTerm {
-    coefficient: i64,
-    params: Vec<usize>,
-}
 
 /// What PTX names as its target.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,118 +43,111 @@ impl fmt::Display for Architecture {
     }
 }
 
-impl StoredPtx {
-    pub fn new(kernel: GpuKernel, options: &GpuOptions) -> Self {
-        let GpuKernel { ptx, entry, params, windows, threads, blocks, shared_bytes, remarks: _ } =
-            kernel;
-        let params = params.into_iter().map(|param| match param {
-            LaunchParam::Argument(position) => StoredParam::Argument(position),
-            LaunchParam::GridOffset(axis) => StoredParam::GridOffset(axis),
-            LaunchParam::GridLength(axis) => StoredParam::GridLength(axis),
-            LaunchParam::PartLength(axis) => StoredParam::PartLength(axis),
-            LaunchParam::TensorMap(window) => StoredParam::TensorMap(window),
-            LaunchParam::Anchor => StoredParam::Anchor,
-        });
-        Self {
-            architecture: options.target.architecture(),
-            num_warps: options.num_warps,
-            num_ctas: Some(options.num_ctas).filter(|&blocks| blocks > 1),
-            num_stages: options.num_stages,
-            max_registers: options.max_registers,
-            entry,
-            threads,
-            blocks: (blocks > 1).then_some(blocks),
-            shared_bytes,
-            params: params.collect(),
-            windows: windows.into_iter().map(StoredWindow::new).collect(),
-            ptx,
-        }
-    }
-
-    pub fn read(
-        self,
-        program: &Program,
-        fp_fusion: bool,
-    ) -> Result<(Architecture, Options, GpuKernel), Error> {
-        let Self { num_warps, num_stages, max_registers, entry, threads, shared_bytes, .. } = self;
-        let architecture = Architecture::parse(&self.architecture)
-            .ok_or_else(|| unknown(format!("unknown architecture `{}`", self.architecture)))?;
-        let windows = self.windows.into_iter().map(|window| window.read(program));
-        let windows = windows.collect::<Result<Vec<_>, _>>()?;
-        let axis = |axis: u8| item(&[0, 1, 2], axis.into(), "axis").copied();
-        let params = self.params.into_iter().map(|param| match param {
-            StoredParam::Argument(position) => {
-                parameter(program, position).map(LaunchParam::Argument)
-            }
-            StoredParam::GridOffset(at) => axis(at).map(LaunchParam::GridOffset),
-            StoredParam::GridLength(at) => axis(at).map(LaunchParam::GridLength),
-            StoredParam::PartLength(at) => axis(at).map(LaunchParam::PartLength),
-            StoredParam::TensorMap(at) => {
-                item(&windows, at, "window").map(|_| LaunchParam::TensorMap(at))
-            }
-            StoredParam::Anchor => Ok(LaunchParam::Anchor),
-        });
-        let params = params.collect::<Result<_, _>>()?;
-        let (blocks, remarks) = (self.blocks.unwrap_or(1), Vec::new());
-        if !blocks.is_power_of_two() || blocks > MOST_BLOCKS {
-            return Err(unknown(format!("a program has {blocks} blocks")));
-        }
-        Ok((
-            architecture,
-            Options {
-                num_warps,
-                num_ctas: self.num_ctas.unwrap_or(1),
-                num_stages,
-                fp_fusion,
-                max_registers,
-                cooperative: false,
-            },
-            GpuKernel {
-                ptx: self.ptx,
-                entry,
-                params,
-                windows,
-                threads,
-                blocks,
-                shared_bytes,
-                remarks,
-            },
-        ))
+pub fn write_ptx(kernel: GpuKernel, options: &GpuOptions) -> StoredPtx {
+    let GpuKernel { ptx, entry, params, windows, threads, blocks, shared_bytes, remarks: _ } =
+        kernel;
+    let params = params.into_iter().map(|param| match param {
+        LaunchParam::Argument(position) => StoredParam::Argument(position),
+        LaunchParam::GridOffset(axis) => StoredParam::GridOffset(axis),
+        LaunchParam::GridLength(axis) => StoredParam::GridLength(axis),
+        LaunchParam::PartLength(axis) => StoredParam::PartLength(axis),
+        LaunchParam::TensorMap(window) => StoredParam::TensorMap(window),
+        LaunchParam::Anchor => StoredParam::Anchor,
+    });
+    StoredPtx {
+        architecture: options.target.architecture(),
+        num_warps: options.num_warps,
+        num_ctas: Some(options.num_ctas).filter(|&blocks| blocks > 1),
+        num_stages: options.num_stages,
+        max_registers: options.max_registers,
+        entry,
+        threads,
+        blocks: (blocks > 1).then_some(blocks),
+        shared_bytes,
+        params: params.collect(),
+        windows: windows.into_iter().map(write_window).collect(),
+        ptx,
     }
 }
 
-impl StoredWindow {
-    fn new(window: Window) -> Self {
-        let Window { array, element_bytes, columns, rows, swizzle_bytes, row_stride, conditions } =
-            window;
-        let conditions = conditions.into_iter().map(|Condition { number, low, high }| {
-            StoredCondition { number: write_terms(&number), low, high }
-        });
-        let (row_stride, conditions) = (write_terms(&row_stride), conditions.collect());
-        Self { array, element_bytes, columns, rows, swizzle_bytes, row_stride, conditions }
-    }
-
-    fn read(self, program: &Program) -> Result<Window, Error> {
-        let Self { element_bytes, columns, rows, swizzle_bytes, .. } = self;
-        if ![1, 2, 4, 8].contains(&element_bytes) || ![0, 32, 64, 128].contains(&swizzle_bytes) {
-            let kind =
-                format!("elements of {element_bytes} and a swizzle of {swizzle_bytes} bytes");
-            return Err(unknown(format!("a window has {kind}")));
+pub fn read_ptx(
+    stored: StoredPtx,
+    program: &Program,
+    fp_fusion: bool,
+) -> Result<(Architecture, Options, GpuKernel), Error> {
+    let StoredPtx { num_warps, num_stages, max_registers, entry, threads, shared_bytes, .. } =
+        stored;
+    let architecture = Architecture::parse(&stored.architecture)
+        .ok_or_else(|| unknown(format!("unknown architecture `{}`", stored.architecture)))?;
+    let windows = stored.windows.into_iter().map(|window| read_window(window, program));
+    let windows = windows.collect::<Result<Vec<_>, _>>()?;
+    let axis = |axis: u8| item(&[0, 1, 2], axis.into(), "axis").copied();
+    let params = stored.params.into_iter().map(|param| match param {
+        StoredParam::Argument(position) => parameter(program, position).map(LaunchParam::Argument),
+        StoredParam::GridOffset(at) => axis(at).map(LaunchParam::GridOffset),
+        StoredParam::GridLength(at) => axis(at).map(LaunchParam::GridLength),
+        StoredParam::PartLength(at) => axis(at).map(LaunchParam::PartLength),
+        StoredParam::TensorMap(at) => {
+            item(&windows, at, "window").map(|_| LaunchParam::TensorMap(at))
         }
-        let conditions =
-            self.conditions.into_iter().map(|StoredCondition { number, low, high }| {
-                Ok(Condition { number: read_terms(&number, program)?, low, high })
-            });
-        Ok(Window {
-            array: self.array.map(|position| parameter(program, position)).transpose()?,
-            element_bytes,
-            columns,
-            rows,
-            swizzle_bytes,
-            row_stride: read_terms(&self.row_stride, program)?,
-            conditions: conditions.collect::<Result<_, Error>>()?,
-        })
+        StoredParam::Anchor => Ok(LaunchParam::Anchor),
+    });
+    let params = params.collect::<Result<_, _>>()?;
+    let (blocks, remarks) = (stored.blocks.unwrap_or(1), Vec::new());
+    if !blocks.is_power_of_two() || blocks > MOST_BLOCKS {
+        return Err(unknown(format!("a program has {blocks} blocks")));
     }
+    Ok((
+        architecture,
+        Options {
+            num_warps,
+            num_ctas: stored.num_ctas.unwrap_or(1),
+            num_stages,
+            fp_fusion,
+            max_registers,
+            cooperative: false,
+        },
+        GpuKernel {
+            ptx: stored.ptx,
+            entry,
+            params,
+            windows,
+            threads,
+            blocks,
+            shared_bytes,
+            remarks,
+        },
+    ))
+}
+
+fn write_window(window: Window) -> StoredWindow {
+    let Window { array, element_bytes, columns, rows, swizzle_bytes, row_stride, conditions } =
+        window;
+    let conditions = conditions.into_iter().map(|Condition { number, low, high }| {
+        StoredCondition { number: write_terms(&number), low, high }
+    });
+    let (row_stride, conditions) = (write_terms(&row_stride), conditions.collect());
+    StoredWindow { array, element_bytes, columns, rows, swizzle_bytes, row_stride, conditions }
+}
+
+fn read_window(stored: StoredWindow, program: &Program) -> Result<Window, Error> {
+    let StoredWindow { element_bytes, columns, rows, swizzle_bytes, .. } = stored;
+    if ![1, 2, 4, 8].contains(&element_bytes) || ![0, 32, 64, 128].contains(&swizzle_bytes) {
+        let kind = format!("elements of {element_bytes} and a swizzle of {swizzle_bytes} bytes");
+        return Err(unknown(format!("a window has {kind}")));
+    }
+    let conditions = stored.conditions.into_iter().map(|StoredCondition { number, low, high }| {
+        Ok(Condition { number: read_terms(&number, program)?, low, high })
+    });
+    Ok(Window {
+        array: stored.array.map(|position| parameter(program, position)).transpose()?,
+        element_bytes,
+        columns,
+        rows,
+        swizzle_bytes,
+        row_stride: read_terms(&stored.row_stride, program)?,
+        conditions: conditions.collect::<Result<_, Error>>()?,
+    })
 }
 
 fn parameter(program: &Program, position: usize) -> Result<usize, Error> {

@@ -1,27 +1,34 @@
-//! A bundle's container and guards, which `docs/bundle-format.md` specifies.
+//! A bundle's container, guards and code, which `docs/bundle-format.md` specifies.
+
+mod cpu;
+mod gpu;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::cpu::{
+    StoredAccess, StoredCheck, StoredImage, StoredImport, StoredRequest, StoredSite,
+};
+pub use self::gpu::{StoredCondition, StoredParam, StoredPtx, StoredTerm, StoredWindow};
 use crate::winners::Winner;
 use crate::{Digest, PortableKernel};
 
 const MAGIC: &str = "tilecall-bundle";
 const FORMAT: u64 = 1;
 
-/// The runtime defines `Code`, beside the back ends that make it, and the public crate `Call`.
+/// The public crate defines `Call`.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Contents<Code, Call> {
+pub struct Contents<Call> {
     pub kernels: Vec<PortableKernel>,
-    pub variants: Vec<StoredVariant<Code>>,
+    pub variants: Vec<StoredVariant>,
     pub winners: Vec<Winner>,
     pub calls: Vec<Call>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct StoredVariant<Code> {
+pub struct StoredVariant {
     pub kernel: usize,
     /// The kernel with 64-bit offsets that was compiled in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -34,7 +41,14 @@ pub struct StoredVariant<Code> {
     pub fallback: bool,
     /// Any one of them suffices.
     pub guards: Vec<StoredGuard>,
-    pub code: Code,
+    pub code: StoredCode,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StoredCode {
+    Gpu(StoredPtx),
+    Cpu(StoredImage),
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -64,7 +78,7 @@ pub struct StoredMultiple {
     pub of: u64,
 }
 
-pub fn write(contents: &Contents<impl Serialize, impl Serialize>) -> serde_json::Result<Vec<u8>> {
+pub fn write(contents: &Contents<impl Serialize>) -> serde_json::Result<Vec<u8>> {
     let body = serde_json::to_string(contents)?;
     Ok(format!("{MAGIC} {FORMAT} {}\n{body}\n", Digest::of(body.as_bytes())).into_bytes())
 }
@@ -76,9 +90,7 @@ pub enum Unreadable {
     Newer(String),
 }
 
-pub fn read<Code: DeserializeOwned, Call: DeserializeOwned>(
-    bytes: &[u8],
-) -> Result<(Digest, Contents<Code, Call>), Unreadable> {
+pub fn read<Call: DeserializeOwned>(bytes: &[u8]) -> Result<(Digest, Contents<Call>), Unreadable> {
     let damaged = |problem: &str| Unreadable::Damaged(problem.into());
     // An editor or version control may have changed the ends of the two lines.
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
