@@ -34,7 +34,7 @@ Keywords = dict[str, Any]
 _LARGEST_KNOWN = 1 << 18
 """In elements. XLA computes a larger result, which would otherwise be a constant of the program."""
 
-_BLANKS = {
+_ALLOCATORS = {
     "empty_permuted",
     "empty_like",
     "empty",
@@ -143,10 +143,10 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         return all(each.numel() <= limit for each in _tensors(results))
 
     def _compute(self, op: Any, args: tuple[Any, ...], kwargs: Keywords, changed: list[Any]) -> Any:
-        results, is_blank = op(*args, **kwargs), _name(op) in _BLANKS
+        results, is_uninitialised = op(*args, **kwargs), _name(op) in _ALLOCATORS
         for tensor in _tensors(results):
             # Equal runs must leave equal tapes.
-            self._recorder.own(tensor.zero_() if is_blank else tensor, is_blank)
+            self._recorder.own(tensor.zero_() if is_uninitialised else tensor, is_uninitialised)
         for tensor in changed:
             self._recorder.data_changed(tensor)
         return results
@@ -228,7 +228,9 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
 
     def _record(self, op: Any, args: tuple[Any, ...], kwargs: Keywords, results: list[Any]) -> None:
         recorder, name = self._recorder, _name(op)
-        if name in _BLANKS or (name == "copy" and self._taped(args[1]) == self._taped(results[0])):
+        if name in _ALLOCATORS or (
+            name == "copy" and self._taped(args[1]) == self._taped(results[0])
+        ):
             return
         value = args[-1] if name in _FILLS_WITH_LAST_ARGUMENT else _FILLS.get(name)
         if isinstance(value, numbers.Number):

@@ -45,7 +45,7 @@ class _Memory:
     is_own: bool
     """Whether this run made it. Any other is the caller's or the library's, and never changes."""
     is_known: bool
-    is_blank: bool = False
+    is_uninitialised: bool = False
     taped: Storage | None = None
     earlier: Earlier | None = None
     is_shared: bool = False
@@ -159,12 +159,14 @@ class Recorder:
                 self._host_copies[id(tensor)] = tensor, tensor.detach().cpu()
         return self._host_copies[id(tensor)][1]
 
-    def own(self, tensor: Any, is_blank: bool = False) -> Any:
+    def own(self, tensor: Any, is_uninitialised: bool = False) -> Any:
         """Notes a tensor that this run has made."""
         with torch._C.DisableTorchFunction():
             storage = tensor.untyped_storage()
         is_known = not isinstance(tensor, FakeTensor)
-        self._memories.setdefault(storage._cdata, _Memory(storage, True, is_known, is_blank))
+        self._memories.setdefault(
+            storage._cdata, _Memory(storage, True, is_known, is_uninitialised)
+        )
         return tensor
 
     def _memory(self, tensor: Any) -> _Memory:
@@ -189,7 +191,7 @@ class Recorder:
     def data_changed(self, tensor: Any) -> None:
         """Notes that PyTorch wrote to a known tensor."""
         memory = self._memory(tensor)
-        memory.is_blank, memory.taped = False, None
+        memory.is_uninitialised, memory.taped = False, None
 
     def share(self, tensor: Any) -> None:
         """Notes that NumPy has a known tensor's memory."""
@@ -222,7 +224,7 @@ class Recorder:
                 if not memory.taped or memory.taped.initial != _snapshot(memory.held, dtype):
                     self.data_changed(tensor)
             if memory.taped is None:
-                has_data = memory.is_known and not memory.is_blank
+                has_data = memory.is_known and not memory.is_uninitialised
                 initial = _snapshot(memory.held, dtype) if has_data else memory.earlier
                 memory.taped = Storage(self._storages, initial)
                 self._storages += 1
@@ -239,7 +241,7 @@ class Recorder:
             )
         if memory.is_own:
             setattr(memory.held, _HISTORY, History(view, self.steps, self._inputs))
-        if memory.is_own and memory.is_known and memory.is_blank:
+        if memory.is_own and memory.is_known and memory.is_uninitialised:
             with unrecorded():  # If PyTorch itself is later given it, NaNs show where zeros hide.
                 memory.held.fill_(0xFF)
         memory.is_known = False

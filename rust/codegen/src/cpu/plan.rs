@@ -22,8 +22,8 @@ use crate::layout::{BitMatrix, axis_bits, lowest_bits};
 const MAX_DEPTH: u32 = 32;
 /// A row of this many elements pays for the checks that come before each loop that loads it.
 const LONG_ROW: u32 = 256;
-/// The instructions on floats that are repeated with such a load.
-const MAX_LIGHT_STEPS: u32 = 3;
+/// How many instructions on floats may be repeated with the load of a long row.
+const MAX_REPEATED_STEPS: u32 = 3;
 
 pub struct Plan<'k> {
     pub kernel: &'k Kernel,
@@ -103,9 +103,9 @@ impl<'k> Plan<'k> {
     /// long rows, followed by a few casts, selects, sums or differences.
     ///
     /// A product is left out: it could be fused into one consumer's sum and rounded for another.
-    fn light_values(&self, insts: &[Inst]) -> FxHashMap<Value, u32> {
+    fn repeatable_values(&self, insts: &[Inst]) -> FxHashMap<Value, u32> {
         use BinaryOp::{Add, Sub};
-        let (kernel, mut light) = (self.kernel, FxHashMap::default());
+        let (kernel, mut repeatable) = (self.kernel, FxHashMap::default());
         // Free tiles are made from scalars and ranges alone.
         let mut is_free = vec![false; kernel.value_count()];
         for inst in insts.iter().map(|&inst| &kernel[inst]) {
@@ -125,13 +125,13 @@ impl<'k> Plan<'k> {
                 }
                 (Op::Cast(_), Some(&from), _) if self.is_slow_cast(from, result) => None,
                 (Op::Cast(_) | Op::Select | Op::Binary(Add | Sub), Some(from), None) => {
-                    light.get(from).map(|steps| steps + 1)
+                    repeatable.get(from).map(|steps| steps + 1)
                 }
                 _ => None,
             };
-            light.extend(steps.filter(|&it| it <= MAX_LIGHT_STEPS).map(|it| (result, it)));
+            repeatable.extend(steps.filter(|&it| it <= MAX_REPEATED_STEPS).map(|it| (result, it)));
         }
-        light
+        repeatable
     }
 
     fn is_slow_cast(&self, from: Value, to: Value) -> bool {
@@ -161,7 +161,7 @@ impl<'k> Plan<'k> {
     /// Goes from uses to definitions, counting how often each element is asked for.
     fn hold_what_is_reused(&mut self, insts: &[Inst]) {
         const OFTEN: u32 = 5;
-        let light = self.light_values(insts);
+        let repeatable = self.repeatable_values(insts);
         let (kernel, structure) = (self.kernel, &self.structure);
         let mut demands = vec![0; kernel.value_count()];
         // The operand through which a value was last asked for. What is asked for through one
@@ -179,7 +179,7 @@ impl<'k> Plan<'k> {
         for &id in insts.iter().rev() {
             let (inst, mut passed_on, mut inherited) = (&kernel[id], 1, None);
             if let Some(result) = inst.results.first().filter(|it| self.deferred[it.index()]) {
-                let most = if light.contains_key(result) { OFTEN - 1 } else { 1 };
+                let most = if repeatable.contains_key(result) { OFTEN - 1 } else { 1 };
                 match demands[result.index()] {
                     demand if demand > most && !self.is_cheap(inst) => {
                         self.deferred[result.index()] = false;

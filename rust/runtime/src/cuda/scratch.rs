@@ -10,8 +10,8 @@ pub struct Scratch<T> {
 
 impl<T: Copy> Scratch<T> {
     #[inline]
-    pub fn new(blank: T) -> Self {
-        Self { inline: [blank; INLINE], spilled: Vec::new() }
+    pub fn new(filler: T) -> Self {
+        Self { inline: [filler; INLINE], spilled: Vec::new() }
     }
 
     #[inline]
