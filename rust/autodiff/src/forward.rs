@@ -12,7 +12,7 @@ use crate::draft::{Draft, wide, wide_type};
 use crate::launch::{Launch, Subject};
 use crate::plan::{Plan, Source};
 use crate::rewrite::{Copier, Rewrite};
-use crate::slopes::{Direction, Site};
+use crate::slopes::{Direction, Elementwise};
 use crate::structure::{combining_op, is_extreme};
 use crate::{Result, prepare};
 
@@ -155,9 +155,9 @@ impl Forward<'_> {
             }
             _ if inst.op.is_elementwise() => {
                 let (subject, direction) = (self.subject, Direction::Forward);
-                let site = Site { subject, inst, operands: &args, result, direction };
+                let elementwise = Elementwise { subject, inst, operands: &args, result, direction };
                 let known = Vec::from_iter(inst.args.iter().copied().map(known));
-                site.tangent(&mut self.copier.out, &known)?
+                elementwise.tangent(&mut self.copier.out, &known)?
             }
             // What is left only moves elements, and is linear in its floats.
             _ => {
@@ -225,7 +225,7 @@ impl Forward<'_> {
     }
 }
 
-impl Site<'_> {
+impl Elementwise<'_> {
     /// The result's tangent, given those of the operands.
     pub fn tangent(&self, out: &mut Draft, tangents: &[Option<Value>]) -> Result<Option<Value>> {
         let (dtype, mut sum) = (wide(out.dtype(self.result)), None);

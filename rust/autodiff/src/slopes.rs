@@ -18,7 +18,7 @@ use crate::plan::Refusal;
 use crate::structure::is_float;
 
 /// An elementwise instruction, with the draft's values for its operands and its result.
-pub(crate) struct Site<'a> {
+pub(crate) struct Elementwise<'a> {
     pub subject: &'a Subject<'a>,
     pub inst: &'a InstData,
     pub operands: &'a [Value],
@@ -33,7 +33,7 @@ pub(crate) enum Direction<'a> {
     Reverse(&'a FxHashSet<Value>),
 }
 
-impl Site<'_> {
+impl Elementwise<'_> {
     /// Multiplies a derivative by the result's slope along one operand.
     pub fn scale(&self, out: &mut Draft, position: usize, derivative: Value) -> Result<Value> {
         let Self { subject, inst, operands, result, direction } = *self;

@@ -15,8 +15,8 @@ mod size;
 mod tensor_map;
 
 pub use cpu::{
-    Check, CpuArgument, CpuFault, CpuImage, CpuKernel, CpuLevel, CpuOptions, Halt, Import, Linked,
-    Needs, ObjectSource, Processor, Request, Site as CpuSite, Supervisor, compile_cpu,
+    Check, CpuArgument, CpuFault, CpuImage, CpuKernel, CpuLevel, CpuOptions, FaultSite, Halt,
+    Import, Linked, Needs, ObjectSource, Processor, Request, Supervisor, compile_cpu,
     compile_cpu_with, compile_image,
 };
 #[cfg(feature = "llvm")]

@@ -43,7 +43,7 @@ pub enum FaultKind {
 
 /// An instruction, as executed by one thread.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct Location {
     /// The line of the PTX, from 1.
     pub line: u32,
     pub text: String,
@@ -58,12 +58,12 @@ pub struct Fault {
     pub message: String,
     pub block: [u32; 3],
     /// Absent when no instruction is to blame.
-    pub site: Option<Box<Site>>,
+    pub location: Option<Box<Location>>,
     /// Other instructions involved, such as the other access of a race, each with its role.
-    pub related: Vec<(String, Site)>,
+    pub related: Vec<(String, Location)>,
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(thread) = self.thread {
             write!(f, "thread {thread} (warp {}, lane {}), ", thread / 32, thread % 32)?;
@@ -75,10 +75,10 @@ impl fmt::Display for Site {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        if let Some(site) = &self.site {
+        if let Some(location) = &self.location {
             let [x, y, z] = self.block;
-            write!(f, "\n  in block ({x}, {y}, {z}), {site}")?;
+            write!(f, "\n  in block ({x}, {y}, {z}), {location}")?;
         }
-        self.related.iter().try_for_each(|(role, site)| write!(f, "\n  {role}: {site}"))
+        self.related.iter().try_for_each(|(role, location)| write!(f, "\n  {role}: {location}"))
     }
 }

@@ -65,7 +65,7 @@ mod types;
 
 use std::fmt;
 
-pub use error::{Fault, FaultKind, ParseError, Site};
+pub use error::{Fault, FaultKind, Location, ParseError};
 pub use launch::{Completion, Launch, Region, Schedule};
 pub use tensor_map::{DataType, Swizzle, TensorMap, TensorMapError};
 

@@ -16,7 +16,7 @@ use crate::threads::on_large_stack;
 use crate::{CacheKind, Digest, Error, Program, dump, libdevice};
 
 #[derive(Serialize, Deserialize)]
-struct StoredPtx {
+struct CachedPtx {
     kernel: GpuKernel,
     /// The libdevice that went into it, if any did.
     libdevice: Option<String>,
@@ -29,7 +29,7 @@ pub fn for_gpu(
 ) -> Result<GpuKernel, Error> {
     let slot = Slot::new(CacheKind::Ptx, (program.digest(), facts, options))?;
     let dump = dump::begin(program, facts, options)?;
-    let is_current = |it: &StoredPtx| it.libdevice.is_none() || it.libdevice == libdevice_digest();
+    let is_current = |it: &CachedPtx| it.libdevice.is_none() || it.libdevice == libdevice_digest();
     let mut kernel = match slot.read_json().filter(is_current) {
         Some(stored) => {
             counters::add(Counter::Loads);
@@ -51,13 +51,13 @@ fn generate_ptx(
     program: &Program,
     facts: &LaunchFacts,
     options: &GpuOptions,
-) -> Result<StoredPtx, Error> {
+) -> Result<CachedPtx, Error> {
     let _span = tracing::info_span!("compile", kernel = program.name()).entered();
     let linked = Cell::new(false);
     let library = || libdevice::bytes().inspect(|_| linked.set(true));
     let kernel = compile_gpu(program.kernel(), facts, options, &library)
         .map_err(|error| locate(program.kernel(), error))?;
-    Ok(StoredPtx { kernel, libdevice: linked.get().then(libdevice_digest).flatten() })
+    Ok(CachedPtx { kernel, libdevice: linked.get().then(libdevice_digest).flatten() })
 }
 
 fn libdevice_digest() -> Option<String> {

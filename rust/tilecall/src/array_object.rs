@@ -40,12 +40,12 @@ impl Layout for Shape {
 }
 
 pub(crate) fn array_object(layout: impl Layout) -> Constant {
-    Constant::Host(Arc::new(Array(Arc::new(layout))))
+    Constant::Host(Arc::new(ArrayObject(Arc::new(layout))))
 }
 
-struct Array(Arc<dyn Layout>);
+struct ArrayObject(Arc<dyn Layout>);
 
-impl HostObject for Array {
+impl HostObject for ArrayObject {
     fn describe(&self) -> String {
         self.0.describe()
     }

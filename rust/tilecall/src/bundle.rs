@@ -7,7 +7,7 @@ use tilecall_runtime::{
 };
 
 use crate::error::list;
-use crate::resolved::Array;
+use crate::resolved::NamedShape;
 use crate::{DType, Error, Resolved, Result, Shape};
 
 /// Compiled variants of some kernels for chosen GPUs and CPUs, with their winners and the calls that
@@ -89,8 +89,9 @@ impl BundleBuilder {
     /// code also serves other lengths with the same alignment.
     pub fn call(self, call: &Resolved) -> Self {
         self.change(|it| {
-            let dims = |arrays: &[Array]| {
-                let dims = |array: &Array| array.shape.dims().iter().map(|&it| it as u64).collect();
+            let dims = |arrays: &[NamedShape]| {
+                let dims =
+                    |array: &NamedShape| array.shape.dims().iter().map(|&it| it as u64).collect();
                 arrays.iter().map(dims).collect::<Vec<_>>()
             };
             let (inputs, outputs) = (dims(&call.0.inputs), dims(&call.0.outputs));
@@ -193,7 +194,7 @@ fn arrays(
     binding: fn(usize) -> Binding,
     types: &[BufferType],
     dims: &[Vec<u64>],
-) -> Vec<Array> {
+) -> Vec<NamedShape> {
     let candidate = &call.candidates[0];
     let array = |(index, (ty, dims)): (usize, (&BufferType, &Vec<u64>))| {
         let own = binding(index);
@@ -205,7 +206,7 @@ fn arrays(
         let param = candidate.bindings.iter().position(|it| alike.contains(it));
         let name = param.map_or("unused", |at| &candidate.program.kernel().params()[at].name);
         let dims = Vec::from_iter(dims.iter().map(|&length| length as usize));
-        Array { name: name.to_owned(), shape: Shape::new(DType::from_ir(ty.dtype), dims) }
+        NamedShape { name: name.to_owned(), shape: Shape::new(DType::from_ir(ty.dtype), dims) }
     };
     types.iter().zip(dims).enumerate().map(array).collect()
 }

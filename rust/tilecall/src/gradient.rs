@@ -3,7 +3,7 @@
 use tilecall_runtime::{Binding, CallTemplate, DerivedArray, Mode, Origin};
 
 use crate::error::list;
-use crate::resolved::{Array, Shared};
+use crate::resolved::{NamedShape, ResolvedData};
 use crate::{DType, Error, Resolved, Result, Shape};
 
 /// The calls that find the gradients of another call's inputs.
@@ -60,7 +60,7 @@ impl Resolved {
     /// hold floats. A kernel that has no derivative is an error of the kind
     /// [`Compile`](crate::ErrorKind::Compile).
     pub fn gradient(&self, inputs: &[&str], outputs: &[&str]) -> Result<Gradient> {
-        let Shared { call, inputs: operands, outputs: results, .. } = &*self.0;
+        let ResolvedData { call, inputs: operands, outputs: results, .. } = &*self.0;
         let (wanted, seeded) =
             (find(inputs, operands, "input")?, find(outputs, results, "output")?);
         let template = CallTemplate::from(call.clone());
@@ -68,7 +68,7 @@ impl Resolved {
         let derived =
             template.derivative(Mode::Reverse, &wanted, &seeded).map_err(Error::from_runtime)?;
 
-        let array = |it: &DerivedArray| Array {
+        let array = |it: &DerivedArray| NamedShape {
             name: match it.origin {
                 Origin::Operand(index) => operands[index].name.clone(),
                 Origin::Seed(index) => format!("{}.cotangent", results[index].name),
@@ -112,8 +112,8 @@ impl Resolved {
 }
 
 /// The position of each name.
-fn find(names: &[&str], arrays: &[Array], kind: &str) -> Result<Vec<usize>> {
-    let is_float = |array: &&Array| array.shape.buffer_type().dtype.is_float();
+fn find(names: &[&str], arrays: &[NamedShape], kind: &str) -> Result<Vec<usize>> {
+    let is_float = |array: &&NamedShape| array.shape.buffer_type().dtype.is_float();
     let position = |(at, &name): (usize, &&str)| {
         if names[..at].contains(&name) {
             return Err(Error::invalid(format!("the {kind} `{name}` is named twice")));

@@ -17,9 +17,9 @@ const KEPT_PROGRAMS: usize = 64;
 /// A jit function, with what its decorators say. It can be [called](crate::Call), or be passed to
 /// another kernel as a [`Value`].
 #[derive(Clone)]
-pub struct Kernel(Arc<Shared>);
+pub struct Kernel(Arc<KernelData>);
 
-struct Shared {
+struct KernelData {
     definition: Decorated,
     name: String,
     parameters: Vec<Parameter>,
@@ -61,7 +61,7 @@ impl Kernel {
         let (name, parameters) = (definition.function.name(), parameters.collect());
         let unevaluated = definition.left_out.iter().map(ToString::to_string).collect();
         let programs = Mutex::default();
-        Ok(Self(Arc::new(Shared { definition, name, parameters, unevaluated, programs })))
+        Ok(Self(Arc::new(KernelData { definition, name, parameters, unevaluated, programs })))
     }
 
     /// The name that it was defined with.

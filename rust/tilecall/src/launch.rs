@@ -9,7 +9,7 @@ use tilecall_runtime::{
 };
 
 use crate::error::list;
-use crate::resolved::Array;
+use crate::resolved::NamedShape;
 use crate::{DType, Error, Resolved, Result, Trial, Tuning, descriptor};
 
 /// The addresses of a launch's inputs, and then of its outputs.
@@ -154,7 +154,7 @@ impl<'a> Buffers<'a> {
     fn check_descriptors(&self, operands: &[CallBuffer], results: &[CallBuffer]) -> Result<()> {
         let shared = &*self.resolved.0;
         for base in descriptor::bases(&shared.call.candidates[0]) {
-            let (buffer, Array { name, .. }) = match base {
+            let (buffer, NamedShape { name, .. }) = match base {
                 Binding::Operand(at) => (operands[at], &shared.inputs[at]),
                 Binding::Result(at) => (results[at], &shared.outputs[at]),
                 Binding::Scalar(_) => continue,
@@ -168,7 +168,7 @@ impl<'a> Buffers<'a> {
         Ok(())
     }
 
-    fn address(&self, given: &Given, Array { name, shape }: &Array) -> Result<u64> {
+    fn address(&self, given: &Given, NamedShape { name, shape }: &NamedShape) -> Result<u64> {
         let wanted = shape.elements() * shape.dtype().bytes();
         let got = match *given {
             Given { dtype: Some(dtype), .. } if dtype != shape.dtype() => {
@@ -187,7 +187,7 @@ impl<'a> Buffers<'a> {
     fn miscount<'b>(
         &self,
         kind: &str,
-        wanted: impl Iterator<Item = &'b Array>,
+        wanted: impl Iterator<Item = &'b NamedShape>,
         given: usize,
     ) -> Error {
         let names = list(wanted.map(|array| &array.name));

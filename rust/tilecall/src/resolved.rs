@@ -27,21 +27,21 @@ use crate::{DType, Error, ErrorKind, Result, Shape};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Resolved(pub(crate) Arc<Shared>);
+pub struct Resolved(pub(crate) Arc<ResolvedData>);
 
-pub(crate) struct Shared {
+pub(crate) struct ResolvedData {
     pub call: runtime::CallDescription,
     pub description: String,
     pub digest: String,
-    pub inputs: Vec<Array>,
-    pub outputs: Vec<Array>,
+    pub inputs: Vec<NamedShape>,
+    pub outputs: Vec<NamedShape>,
     /// The positions of the inputs that are not updated in place.
     pub separate: Vec<usize>,
     pub recordings: Recordings,
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Array {
+pub(crate) struct NamedShape {
     pub name: String,
     pub shape: Shape,
 }
@@ -49,8 +49,8 @@ pub(crate) struct Array {
 impl Resolved {
     pub(crate) fn new(
         call: runtime::CallDescription,
-        inputs: Vec<Array>,
-        outputs: Vec<Array>,
+        inputs: Vec<NamedShape>,
+        outputs: Vec<NamedShape>,
     ) -> Result<Self> {
         // What is wrong with a call that was never stored is its arguments.
         let description = call.encode().map_err(|error| match error {
@@ -60,7 +60,7 @@ impl Resolved {
         let digest = Digest::of(&description).to_string();
         let description = String::from_utf8(description).expect("a description is JSON");
         let is_separate = |at: &usize| call.aliases.iter().all(|alias| alias.operand != *at);
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(ResolvedData {
             separate: (0..inputs.len()).filter(is_separate).collect(),
             call,
             description,
@@ -108,7 +108,7 @@ impl Resolved {
     }
 
     pub(crate) fn only(&self, position: usize) -> Self {
-        let Shared { call, inputs, outputs, .. } = &*self.0;
+        let ResolvedData { call, inputs, outputs, .. } = &*self.0;
         let candidates = vec![call.candidates[position].clone()];
         let call = runtime::CallDescription { candidates, tuning_key: None, ..call.clone() };
         Self::new(call, inputs.clone(), outputs.clone()).expect("a part of a sound call is sound")
@@ -138,7 +138,7 @@ fn read(saved: SavedCall) -> Result<Resolved> {
         .map_err(Error::from_runtime)?;
     let arrays = |stored: Vec<StoredArray>, types: &[BufferType]| {
         let (count, pairs) = (stored.len(), stored.into_iter().zip(types));
-        let arrays = Vec::from_iter(pairs.map(|(StoredArray { name, dims }, ty)| Array {
+        let arrays = Vec::from_iter(pairs.map(|(StoredArray { name, dims }, ty)| NamedShape {
             name,
             shape: Shape::new(DType::from_ir(ty.dtype), dims),
         }));
@@ -155,8 +155,8 @@ fn read(saved: SavedCall) -> Result<Resolved> {
 impl Serialize for Resolved {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let stored =
-            |it: &Array| StoredArray { name: it.name.clone(), dims: it.shape.dims().into() };
-        let Shared { inputs, outputs, description, digest, .. } = &*self.0;
+            |it: &NamedShape| StoredArray { name: it.name.clone(), dims: it.shape.dims().into() };
+        let ResolvedData { inputs, outputs, description, digest, .. } = &*self.0;
         let [inputs, outputs] = [inputs, outputs].map(|arrays| arrays.iter().map(stored).collect());
         let (description, digest) = (description.clone(), digest.clone());
         SavedCall { format: FORMAT, inputs, outputs, description, digest }.serialize(to)

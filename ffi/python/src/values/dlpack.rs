@@ -23,7 +23,7 @@ const CUDA_MANAGED: i32 = 13;
 const READ_ONLY: u64 = 1;
 const COPIED: u64 = 2;
 
-type Array = (DType, Buffer, Place);
+type ImportedArray = (DType, Buffer, Place);
 
 #[derive(Default)]
 #[repr(C)]
@@ -86,7 +86,7 @@ impl Exchange {
 
 /// A tensor's memory. With an older PyTorch or an unusual tensor, its attributes must say instead.
 #[inline(always)]
-pub fn read_torch(tensor: &Bound<'_, PyAny>) -> Option<Array> {
+pub fn read_torch(tensor: &Bound<'_, PyAny>) -> Option<ImportedArray> {
     static EXCHANGE: PyOnceLock<Option<Exchange>> = PyOnceLock::new();
     let py = tensor.py();
     let Exchange { classes: [plain, parameter], describe } =
@@ -110,7 +110,7 @@ pub fn read_torch(tensor: &Bound<'_, PyAny>) -> Option<Array> {
 /// An array's own memory. On a GPU, its library orders its work before the default stream's.
 ///
 /// It comes with the length of each axis, and its stride in bytes.
-pub fn read_exported(array: &Bound<'_, PyAny>) -> PyResult<(Array, Vec<(u64, i64)>)> {
+pub fn read_exported(array: &Bound<'_, PyAny>) -> PyResult<(ImportedArray, Vec<(u64, i64)>)> {
     let (py, too_old) = (array.py(), || PyTypeError::new_err("it does not support DLPack 1"));
     let request = PyDict::new(py);
     request.set_item("max_version", (MAJOR_VERSION, 0))?;

@@ -7,13 +7,14 @@ use crate::boundary::errors::detached;
 use crate::xla::description::{Described, described};
 
 /// A kind, with a position in the call's operands or results.
-type Place = (&'static str, usize);
+type BufferPosition = (&'static str, usize);
 /// Where its values come from, a table's values, its dtype, its elements, and whose shape it has.
-type Array = (Place, Vec<i32>, &'static str, u64, Option<Place>);
+type ArrayFields = (BufferPosition, Vec<i32>, &'static str, u64, Option<BufferPosition>);
 /// A name, a description, its aliases, and the arrays that are its operands and its results.
-type Step = (String, Described, Vec<(usize, usize)>, Vec<usize>, Vec<usize>);
+type StepFields = (String, Described, Vec<(usize, usize)>, Vec<usize>, Vec<usize>);
 /// As the fields of `tilecall_runtime::Derivative`.
-type Derivative = (Option<Described>, bool, Vec<Array>, Vec<Step>, Vec<Option<usize>>, Vec<String>);
+type Derivative =
+    (Option<Described>, bool, Vec<ArrayFields>, Vec<StepFields>, Vec<Option<usize>>, Vec<String>);
 
 fn one_example(description: &[u8]) -> Result<CallTemplate, Error> {
     let mut template = CallTemplate::decode(description)?;
@@ -63,7 +64,7 @@ pub fn derivative(
     })
 }
 
-fn array(DerivedArray { ty, like, origin, .. }: DerivedArray) -> Array {
+fn array(DerivedArray { ty, like, origin, .. }: DerivedArray) -> ArrayFields {
     let (origin, table) = match origin {
         Origin::Operand(index) => (("operand", index), Vec::new()),
         Origin::Seed(index) => (("seed", index), Vec::new()),

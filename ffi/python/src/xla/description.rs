@@ -38,10 +38,10 @@ pub fn xla_handlers() -> Vec<(&'static str, &'static str, Stages)> {
 }
 
 /// A configuration's name, its launch, and the results that it zeroes first.
-type Choice<'py> = (String, Bound<'py, Prepared>, Vec<usize>);
+type CandidateFields<'py> = (String, Bound<'py, Prepared>, Vec<usize>);
 
 fn candidate(
-    (config, prepared, zeroed): Choice<'_>,
+    (config, prepared, zeroed): CandidateFields<'_>,
     operands: &[BufferType],
     views: &[(Binding, u64)],
 ) -> PyResult<Candidate> {
@@ -84,11 +84,11 @@ pub fn check_room(name: &str, launches: Vec<Bound<'_, Prepared>>) -> PyResult<()
 pub type Described = (&'static str, Vec<u8>, String);
 
 /// As `tilecall._jax.symbolic.Place` describes it.
-type Place<'py> = (String, usize, Bound<'py, PyAny>);
+type PlaceholderFields<'py> = (String, usize, Bound<'py, PyAny>);
 
 fn placeholder_place(
     call: &CallDescription,
-    (kind, index, detail): Place<'_>,
+    (kind, index, detail): PlaceholderFields<'_>,
 ) -> PyResult<PlaceholderTarget> {
     Ok(match kind.as_str() {
         "operand" => PlaceholderTarget::Operand(index),
@@ -114,9 +114,9 @@ pub fn describe<'py>(
     operands: Vec<Bound<'py, PyAny>>,
     results: Vec<Bound<'py, PyAny>>,
     aliases: Vec<(usize, usize)>,
-    candidates: Vec<Choice<'py>>,
+    candidates: Vec<CandidateFields<'py>>,
     tuning_key: Option<&str>,
-    placeholders: Vec<(Place<'py>, usize)>,
+    placeholders: Vec<(PlaceholderFields<'py>, usize)>,
     views: Vec<(Bound<'py, PyAny>, u64)>,
 ) -> PyResult<Described> {
     let operands = buffer_types(&operands)?;

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::draft::{Draft, wide_type};
 use crate::plan::Refusal;
 use crate::rewrite::Rewrite;
-use crate::slopes::{Direction, Site};
+use crate::slopes::{Direction, Elementwise};
 use crate::structure::{combining_op, is_extreme};
 
 /// A value and its tangent.
@@ -156,9 +156,14 @@ impl Reverse<'_> {
                     out.broadcast(scalar, shape)
                 }
             };
-            let site =
-                Site { subject, inst, operands: &operands, result, direction: Direction::Forward };
-            let tangent = if is_active { site.tangent(out, &tangents)? } else { None };
+            let elementwise = Elementwise {
+                subject,
+                inst,
+                operands: &operands,
+                result,
+                direction: Direction::Forward,
+            };
+            let tangent = if is_active { elementwise.tangent(out, &tangents)? } else { None };
             duals.insert(inst.result(), (result, tangent));
         }
         self.duals(&kernel[block].yields, block, shape, duals)

@@ -5,7 +5,7 @@ use tilecall_ir::{Comparison, Definition, DotPrecision, Inst, Op, UnaryOp, Value
 use super::Reverse;
 use crate::Result;
 use crate::plan::Refusal;
-use crate::slopes::{Direction, Site};
+use crate::slopes::{Direction, Elementwise};
 
 impl Reverse<'_> {
     pub(super) fn operation(&mut self, id: Inst, adjoint: Value) -> Result {
@@ -65,7 +65,7 @@ impl Reverse<'_> {
                 }
                 _ if inst.op.is_elementwise() => {
                     let direction = Direction::Reverse(&self.problem.shifts.weights);
-                    Site { subject, inst, operands, result, direction }
+                    Elementwise { subject, inst, operands, result, direction }
                         .scale(out, position, adjoint)?
                 }
                 _ => return Err(Refusal::at(&subject.kernel, inst, "it has no derivative")),

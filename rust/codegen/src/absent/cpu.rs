@@ -10,7 +10,9 @@ mod run;
 pub use image::{CpuImage, CpuLevel, Import, Linked};
 use options::Object;
 pub use options::{CpuOptions, ObjectSource, Processor};
-pub use run::{Check, CpuArgument, CpuFault, CpuKernel, Halt, Needs, Request, Site, Supervisor};
+pub use run::{
+    Check, CpuArgument, CpuFault, CpuKernel, FaultSite, Halt, Needs, Request, Supervisor,
+};
 use tilecall_ir::{Kernel, LaunchFacts};
 
 use crate::CompileError;

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tilecall_ir::{Block, Inst, InstData, Kernel, Op, Value};
 use tilecall_passes::axis_bits;
 
-use super::plan::Plan;
+use super::plan::CpuPlan;
 use super::rows::row_bits;
 
 /// Each lengthens the chain of values that is evaluated recursively.
@@ -21,7 +21,7 @@ pub struct Fusion {
 }
 
 impl Fusion {
-    pub fn new(plan: &Plan<'_>) -> Self {
+    pub fn new(plan: &CpuPlan<'_>) -> Self {
         let mut fusion = Self::default();
         fusion.visit(plan, Kernel::BODY);
         fusion
@@ -35,7 +35,7 @@ impl Fusion {
         self.by_reduction.get(&reduction).map_or(&[], |tiles| tiles)
     }
 
-    fn visit(&mut self, plan: &Plan<'_>, block: Block) {
+    fn visit(&mut self, plan: &CpuPlan<'_>, block: Block) {
         let kernel = plan.kernel;
         let shape = |value: Value| &kernel.ty(value).shape;
         // The latest held tiles, and with them whatever is deferred and made from them.
@@ -73,12 +73,12 @@ impl Fusion {
 }
 
 /// A load across rows is quicker by itself, in squares, and a wait reads its tiles at once.
-fn can_wait(plan: &Plan<'_>, inst: &InstData) -> bool {
+fn can_wait(plan: &CpuPlan<'_>, inst: &InstData) -> bool {
     let reads_across = matches!(inst.op, Op::Load(_)) && plan.grain_of_result(inst) != Some(1);
     !reads_across && !plan.waits.steers(inst.result())
 }
 
-fn walks_along_rows(plan: &Plan<'_>, inst: &InstData) -> bool {
+fn walks_along_rows(plan: &CpuPlan<'_>, inst: &InstData) -> bool {
     let Op::Reduce { axis } = inst.op else { return false };
     let shape = &plan.kernel.ty(inst.combined()).shape;
     axis_bits(shape, axis.into()) == row_bits(shape) && plan.is_arithmetic(inst.blocks[0])

@@ -9,9 +9,9 @@ use tilecall_ir::{Block, DType, Inst, InstData, Kernel, Op, Value};
 use super::control::OpenLoop;
 use super::cursor::Cursor;
 use super::options::Machine;
-use super::plan::Plan;
+use super::plan::CpuPlan;
 use super::prefetch::Progress;
-use super::run::{Check, CpuArgument, Frame, Needs, Request, Site};
+use super::run::{Check, CpuArgument, FaultSite, Frame, Needs, Request};
 use super::streams::History;
 use crate::llvm::simd::{Emitter, Kind, V};
 use crate::llvm::{Context, Module};
@@ -50,7 +50,7 @@ pub type Known<'e> = FxHashMap<(Value, Cursor<'e>), V<'e>>;
 pub struct Lowering<'e> {
     pub e: &'e Emitter,
     pub kernel: &'e Kernel,
-    pub plan: &'e Plan<'e>,
+    pub plan: &'e CpuPlan<'e>,
     pub machine: &'e Machine,
     pub fp_fusion: bool,
     pub extents: Vec<Extent<'e>>,
@@ -72,7 +72,7 @@ pub struct Lowering<'e> {
 
 pub fn lower<'c>(
     context: &'c Context,
-    plan: &Plan<'_>,
+    plan: &CpuPlan<'_>,
     machine: &Machine,
     fp_fusion: bool,
 ) -> (Module<'c>, Needs) {
@@ -254,7 +254,7 @@ impl<'e> Lowering<'e> {
     ) {
         let (e, operand) = (self.e, self.kernel.ty(inst.args[0]).clone());
         let is_load = matches!(check, Check::Bounds(Access::Load, _));
-        self.needs.sites.push(Site { check, operand, span: inst.span });
+        self.needs.sites.push(FaultSite { check, operand, span: inst.span });
         let (failed, passed) = (e.label(), e.label());
         e.branch(wrong.any().expect(false), failed, passed);
         e.enter(failed);

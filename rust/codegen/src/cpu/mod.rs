@@ -35,7 +35,9 @@ mod waits;
 pub use image::{CpuImage, CpuLevel, Import, Linked};
 pub use options::{CpuOptions, ObjectSource, Processor};
 use options::{Machine, Object};
-pub use run::{Check, CpuArgument, CpuFault, CpuKernel, Halt, Needs, Request, Site, Supervisor};
+pub use run::{
+    Check, CpuArgument, CpuFault, CpuKernel, FaultSite, Halt, Needs, Request, Supervisor,
+};
 use tilecall_ir::{Kernel, LaunchFacts, Op, Probe, limits};
 use tilecall_passes::AssemblyError;
 
@@ -97,7 +99,7 @@ fn compile_object(
         .map_err(|AssemblyError { what, span }| CompileError::UnsupportedOnCpu { what, span })?;
     let kernel = tilecall_passes::simplify(&kernel, facts);
     let size = crate::size::check_for_cpu(&kernel)?;
-    let plan = tracing::debug_span!("plan").in_scope(|| plan::Plan::new(&kernel, facts))?;
+    let plan = tracing::debug_span!("plan").in_scope(|| plan::CpuPlan::new(&kernel, facts))?;
     let context = new_context();
     let (module, needs) =
         tracing::debug_span!("emit").in_scope(|| lower::lower(&context, &plan, machine, fp_fusion));

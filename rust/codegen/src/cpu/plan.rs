@@ -25,7 +25,7 @@ const LONG_ROW: u32 = 256;
 /// How many instructions on floats may be repeated with the load of a long row.
 const MAX_REPEATED_STEPS: u32 = 3;
 
-pub struct Plan<'k> {
+pub struct CpuPlan<'k> {
     pub kernel: &'k Kernel,
     pub index: IndexAnalysis,
     pub origins: PointerOrigins,
@@ -38,7 +38,7 @@ pub struct Plan<'k> {
     pub streams: Streams,
 }
 
-impl<'k> Plan<'k> {
+impl<'k> CpuPlan<'k> {
     pub fn new(kernel: &'k Kernel, facts: &LaunchFacts) -> Result<Self, CompileError> {
         let mut plan = Self {
             kernel,

@@ -81,7 +81,7 @@ pub struct CpuFault {
 }
 
 /// An instruction that can fail.
-pub struct Site {
+pub struct FaultSite {
     pub check: Check,
     pub operand: Type,
     pub span: Option<Span>,
@@ -132,7 +132,7 @@ pub struct Needs {
     pub work: u64,
     pub watches_foreign_memory: bool,
     pub requests: Vec<Request>,
-    pub sites: Vec<Site>,
+    pub sites: Vec<FaultSite>,
 }
 
 /// The state of one program.
@@ -249,7 +249,7 @@ impl CpuKernel {
     }
 }
 
-impl Site {
+impl FaultSite {
     #[cold]
     fn fault(&self, kernel: &Kernel, args: &[CpuArgument], address: u64, index: u32) -> CpuFault {
         let kind = match &self.check {

@@ -15,7 +15,7 @@ use tilecall_ir::{BinaryOp, Block, DType, Inst, InstData, Kernel, Op, UnaryOp, V
 
 use super::cursor::Cursor;
 use super::lower::{CACHE_LINE, Lowering};
-use super::plan::Plan;
+use super::plan::CpuPlan;
 use super::rows::row_bits;
 use crate::llvm::simd::{Cache, Kind, V};
 
@@ -41,7 +41,7 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn new(plan: &Plan<'_>) -> Self {
+    pub fn new(plan: &CpuPlan<'_>) -> Self {
         let (kernel, mut streams) = (plan.kernel, Self::default());
         let insts = kernel.walk(Kernel::BODY);
         if insts.iter().any(|&inst| matches!(kernel[inst].op, Op::Dot(_))) {
@@ -76,7 +76,7 @@ impl Streams {
 
     fn share_out(
         &mut self,
-        plan: &Plan<'_>,
+        plan: &CpuPlan<'_>,
         block: Block,
         moves: &[bool],
         costs: &FxHashMap<Inst, u32>,
@@ -127,7 +127,7 @@ fn element_bytes(kernel: &Kernel, pointer: Value) -> u32 {
 }
 
 /// Whether the pointers are a row, or a matrix of rows, of a size that is worth prefetching.
-fn is_stream(plan: &Plan<'_>, pointer: Value) -> bool {
+fn is_stream(plan: &CpuPlan<'_>, pointer: Value) -> bool {
     let ty = plan.kernel.ty(pointer);
     let (bytes, row) = (element_bytes(plan.kernel, pointer), row_bits(&ty.shape));
     TILE_BYTES.contains(&(ty.size() as u32 * bytes))

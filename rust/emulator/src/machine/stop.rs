@@ -2,7 +2,7 @@
 
 use super::order::Stamp;
 use crate::program::{Program, quote};
-use crate::{Fault, FaultKind, Site};
+use crate::{Fault, FaultKind, Location};
 
 pub type Result<T> = std::result::Result<T, Stop>;
 
@@ -56,9 +56,9 @@ impl Stop {
     }
 
     pub fn into_fault(self, program: &Program, block: [u32; 3]) -> Fault {
-        let site = |pc: u32, thread| {
+        let location = |pc: u32, thread| {
             let line = program.code[pc as usize].line;
-            Site { line, text: quote(&program.source, line), thread }
+            Location { line, text: quote(&program.source, line), thread }
         };
         let Details { kind, message, lane, at, related } = *self.0;
         let thread = |warp: usize| lane.map(|lane| (32 * warp + lane) as u32);
@@ -66,10 +66,10 @@ impl Stop {
             kind,
             message,
             block,
-            site: at.map(|(pc, warp)| Box::new(site(pc, thread(warp)))),
+            location: at.map(|(pc, warp)| Box::new(location(pc, thread(warp)))),
             related: related
                 .into_iter()
-                .map(|(role, pc, thread)| (role, site(pc, thread)))
+                .map(|(role, pc, thread)| (role, location(pc, thread)))
                 .collect(),
         }
     }

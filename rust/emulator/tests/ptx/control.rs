@@ -175,5 +175,5 @@ fn a_failed_assertion_gives_its_message() {
     let fault = launch(&parse(&declarations, body), &[], block(64)).unwrap_err();
     assert_eq!(fault.kind, FaultKind::Assertion);
     assert_eq!(fault.message, "k.py:12: k.py: assertion `x > 0` failed");
-    assert_eq!(fault.site.unwrap().thread, Some(35));
+    assert_eq!(fault.location.unwrap().thread, Some(35));
 }

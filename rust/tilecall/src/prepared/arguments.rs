@@ -8,7 +8,7 @@ use tilecall_runtime::policy::DescriptorLayout;
 use tilecall_runtime::{Access, Buffer};
 
 use super::formula::Formula;
-use super::interface::{Array, Interface, Kind};
+use super::interface::{DeclaredArray, Interface, Kind};
 use crate::error::list;
 use crate::launch::Given;
 use crate::{Error, Result, Value, resolve};
@@ -16,7 +16,7 @@ use crate::{Error, Result, Value, resolve};
 /// What a slot holds until it has a value.
 const UNSET: i128 = i128::MIN;
 
-pub type Buffers = SmallVec<[Buffer; 16]>;
+pub type BufferList = SmallVec<[Buffer; 16]>;
 
 /// A launch so far. Its builder moves it at every step, so its state is on the heap.
 pub struct Gathered<'a> {
@@ -171,7 +171,7 @@ impl<'a> Gathered<'a> {
     }
 
     /// Fills in every slot, and adds the memory of each array to `buffers`.
-    pub fn settle(&mut self, buffers: &mut Buffers) -> Result<()> {
+    pub fn settle(&mut self, buffers: &mut BufferList) -> Result<()> {
         if let Some(problem) = self.room.problem.take() {
             return Err(*problem);
         }
@@ -256,7 +256,7 @@ fn is_same(a: &str, b: &str) -> bool {
 
 impl Memory {
     /// Each problem is worded to follow the array's name.
-    fn buffer(&self, array: &Array, slots: &[i128]) -> Result<Buffer, String> {
+    fn buffer(&self, array: &DeclaredArray, slots: &[i128]) -> Result<Buffer, String> {
         let Given { address: start, dtype, bytes } = self.given.ok_or("has no buffer")?;
         let (bytes, each) = (bytes.unwrap_or_default() as u64, array.dtype.bytes() as u64);
         match dtype {
@@ -295,7 +295,7 @@ impl Memory {
     }
 }
 
-fn check_descriptor(array: &Array, address: u64, strides: &[i128]) -> Result<(), String> {
+fn check_descriptor(array: &DeclaredArray, address: u64, strides: &[i128]) -> Result<(), String> {
     let strides: SmallVec<[i64; 5]> = strides.iter().map(|&stride| stride as i64).collect();
     DescriptorLayout::check_base(address)?;
     DescriptorLayout { shape: &[], strides: &strides, block: &[] }
@@ -304,7 +304,7 @@ fn check_descriptor(array: &Array, address: u64, strides: &[i128]) -> Result<(),
 
 /// The axes along which an array's elements do not lie as a dense one's do.
 #[inline]
-fn uneven_axes(array: &Array, slots: &[i128]) -> impl Iterator<Item = usize> {
+fn uneven_axes(array: &DeclaredArray, slots: &[i128]) -> impl Iterator<Item = usize> {
     let (dims, strides) = array.layout(slots);
     let (is_empty, mut dense) = (dims.iter().any(|&length| length as u64 == 0), 1_u64);
     (0..dims.len()).rev().filter(move |&axis| {
@@ -316,7 +316,7 @@ fn uneven_axes(array: &Array, slots: &[i128]) -> impl Iterator<Item = usize> {
 
 /// Gives the named lengths that have no value yet those of a view.
 #[inline]
-fn take_lengths(array: &Array, slots: &mut [i128]) {
+fn take_lengths(array: &DeclaredArray, slots: &mut [i128]) {
     for (axis, length) in array.lengths().iter().enumerate() {
         if let Formula::Slot(slot) = *length
             && slots[slot] == UNSET
@@ -340,7 +340,7 @@ pub fn require_numbers(interface: &Interface, slots: &[i128], remedy: &str) -> R
 #[inline(always)]
 fn settle_layout(
     interface: &Interface,
-    array: &Array,
+    array: &DeclaredArray,
     has_view: bool,
     slots: &mut [i128],
 ) -> Result<()> {
@@ -360,7 +360,12 @@ fn settle_layout(
 }
 
 #[cold]
-fn wrong_length(interface: &Interface, array: &Array, axis: usize, slots: &[i128]) -> Error {
+fn wrong_length(
+    interface: &Interface,
+    array: &DeclaredArray,
+    axis: usize,
+    slots: &[i128],
+) -> Error {
     let formula = &array.lengths()[axis];
     let problem = match formula.evaluate(slots) {
         None => "cannot be computed".into(),

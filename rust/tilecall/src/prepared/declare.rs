@@ -3,7 +3,7 @@
 use tilecall_frontend::Constant;
 
 use super::formula::Formula;
-use super::interface::{Array, Interface, Kind, Number};
+use super::interface::{DeclaredArray, Interface, Kind, Number};
 use super::tracer::{Strides, Tracer, Traces, integer_of};
 use crate::error::list;
 use crate::{Config, DType, Error, Result, Signature};
@@ -11,7 +11,7 @@ use crate::{Config, DType, Error, Result, Signature};
 pub fn interface(signature: &Signature, configs: &[Config]) -> Result<Interface> {
     check_names(signature)?;
     let numbers = numbers(signature, configs)?;
-    let arrays = signature.arrays.iter().map(|(name, dtype, role)| Array {
+    let arrays = signature.arrays.iter().map(|(name, dtype, role)| DeclaredArray {
         name: name.clone(),
         dtype: *dtype,
         role: *role,

@@ -13,7 +13,7 @@ pub struct Interface {
     /// The call's, for messages.
     pub name: String,
     pub numbers: Vec<Number>,
-    pub arrays: Vec<Array>,
+    pub arrays: Vec<DeclaredArray>,
     pub slots: usize,
 }
 
@@ -57,7 +57,7 @@ impl Kind {
 }
 
 #[derive(Clone)]
-pub struct Array {
+pub struct DeclaredArray {
     pub name: String,
     pub dtype: DType,
     pub role: Role,
@@ -76,7 +76,7 @@ pub enum Role {
     InPlace,
 }
 
-impl Array {
+impl DeclaredArray {
     pub fn is_input(&self) -> bool {
         self.role != Role::Output
     }
@@ -117,11 +117,11 @@ impl Array {
 }
 
 impl Interface {
-    pub fn inputs(&self) -> impl Iterator<Item = &Array> {
+    pub fn inputs(&self) -> impl Iterator<Item = &DeclaredArray> {
         self.arrays.iter().filter(|array| array.is_input())
     }
 
-    pub fn outputs(&self) -> impl Iterator<Item = &Array> {
+    pub fn outputs(&self) -> impl Iterator<Item = &DeclaredArray> {
         self.arrays.iter().filter(|array| array.is_output())
     }
 

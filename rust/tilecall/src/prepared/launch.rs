@@ -8,7 +8,7 @@ use tilecall_runtime::Backend;
 
 use super::arguments::Gathered;
 use super::running::{Job, perform};
-use super::{Prepared, Shared};
+use super::{Prepared, PreparedData};
 use crate::host::given;
 use crate::launch::Given;
 use crate::{Element, Error, OnStream, Result, Value};
@@ -17,7 +17,7 @@ use crate::{Element, Error, OnStream, Result, Value};
 /// by name, in any order. Mistakes are reported when it runs, and then nothing is written.
 #[must_use]
 pub struct PreparedLaunch<'a, Where> {
-    kernel: &'a Shared,
+    kernel: &'a PreparedData,
     gathered: Gathered<'a>,
     on: Where,
 }

@@ -41,9 +41,9 @@ type MakePlan = Box<dyn Fn(usize, &[i128]) -> Result<Plan> + Send + Sync>;
 /// It comes from a [`Signature`](crate::Signature). It keeps nothing for each length, suits any
 /// device, is `Send + Sync`, and is cheap to clone.
 #[derive(Clone)]
-pub struct Prepared(Arc<Shared>);
+pub struct Prepared(Arc<PreparedData>);
 
-struct Shared {
+struct PreparedData {
     interface: Arc<Interface>,
     configs: Vec<Configuration>,
     make_plan: MakePlan,
@@ -68,7 +68,7 @@ impl Prepared {
             Configuration { label, plans }
         });
         let (configs, winners) = (configs.collect(), Choices::default());
-        Self(Arc::new(Shared { interface, configs, make_plan, winners }))
+        Self(Arc::new(PreparedData { interface, configs, make_plan, winners }))
     }
 
     /// The name that it has in messages.
@@ -107,7 +107,7 @@ impl Prepared {
     }
 }
 
-impl Shared {
+impl PreparedData {
     /// The plan of a configuration that `serves` takes, which is made if need be.
     #[inline]
     fn plan(

@@ -29,14 +29,14 @@ pub struct Recipe {
     /// As it is for the launch that the plan was made from.
     pub candidate: Candidate,
     /// One for each of the program's parameters.
-    pub sources: Vec<Source>,
+    pub sources: Vec<ArgumentSource>,
     pub grid: Option<Vec<Formula>>,
     /// The slots of the strides that the kernel is told. Any other must be that of a dense array.
     pub strides: Vec<usize>,
     pub shortcuts: Shortcuts,
 }
 
-pub enum Source {
+pub enum ArgumentSource {
     Fixed(u64),
     /// A position among the signature's arrays.
     Array(usize),
@@ -69,7 +69,7 @@ impl Plan {
     }
 }
 
-impl Source {
+impl ArgumentSource {
     /// Nothing if the launch's number does not suit it.
     #[inline]
     fn push(&self, slots: &[i128], buffers: &[Buffer], args: &mut Arguments) -> Option<()> {

@@ -14,8 +14,8 @@ use tilecall_runtime::{Binding, Candidate, Shortcuts};
 use super::arguments::slots_for;
 use super::declare::{self, whole};
 use super::formula::Formula;
-use super::interface::{Array, Interface, Kind, Role};
-use super::plan::{Key, Plan, Recipe, Source, Varying};
+use super::interface::{DeclaredArray, Interface, Kind, Role};
+use super::plan::{ArgumentSource, Key, Plan, Recipe, Varying};
 use super::tracer::{Notes, Strides, Tracer, Traces, formula_of, integer_of};
 use super::{Prepared, arguments};
 use crate::args::Entry;
@@ -115,11 +115,11 @@ impl Planner {
 
     /// The call that [`Signature::resolve`] resolves.
     pub fn call_for(&self, inputs: &[Shape]) -> Result<Call> {
-        self.interface.arrays.iter().try_for_each(Array::require_shape)?;
+        self.interface.arrays.iter().try_for_each(DeclaredArray::require_shape)?;
         let slots = slots_for(&self.interface, &Vec::from_iter(inputs.iter().map(Shape::dims)))?;
         for (array, shape) in self.interface.inputs().zip(inputs) {
             if array.dtype != shape.dtype() {
-                let Array { name, dtype, .. } = array;
+                let DeclaredArray { name, dtype, .. } = array;
                 return Err(Error::invalid(format!("`{name}` holds {dtype}, and got {shape}")));
             }
         }
@@ -315,16 +315,18 @@ impl Planner {
             }
         }
 
-        let position = |index, is_counted: fn(&Array) -> bool| {
+        let position = |index, is_counted: fn(&DeclaredArray) -> bool| {
             (0..arrays.len()).filter(|&at| is_counted(&arrays[at])).nth(index).expect("it is bound")
         };
         let (kernel, mut sources) = (candidate.program.kernel(), Vec::new());
         for (at, (param, &binding)) in kernel.params().iter().zip(&candidate.bindings).enumerate() {
             let dtype = kernel.ty(param.value).element.storage();
             sources.push(match (binding, varying.iter().find(|(name, ..)| *name == param.name)) {
-                (Binding::Operand(index), _) => Source::Array(position(index, Array::is_input)),
+                (Binding::Operand(index), _) => {
+                    ArgumentSource::Array(position(index, DeclaredArray::is_input))
+                }
                 (Binding::Result(index), _) => {
-                    let position = position(index, Array::is_output);
+                    let position = position(index, DeclaredArray::is_output);
                     let accumulates = candidate.program.effects().needs_contents(at);
                     let needs_zeros = accumulates || candidate.zeroed.contains(&index);
                     if needs_zeros && !arrays[position].is_zeroed && strides == Strides::Any {
@@ -334,12 +336,16 @@ impl Planner {
                             arrays[position].name
                         )));
                     }
-                    Source::Array(position)
+                    ArgumentSource::Array(position)
                 }
-                (Binding::Scalar(bits), None) => Source::Fixed(bits),
-                (_, Some(&(_, Formula::Slot(slot), Leaf::Float))) => Source::Float(slot, dtype),
-                (_, Some((_, formula, Leaf::Untyped))) => Source::Untyped(formula.clone(), dtype),
-                (_, Some((_, formula, _))) => Source::Integer(formula.clone(), dtype),
+                (Binding::Scalar(bits), None) => ArgumentSource::Fixed(bits),
+                (_, Some(&(_, Formula::Slot(slot), Leaf::Float))) => {
+                    ArgumentSource::Float(slot, dtype)
+                }
+                (_, Some((_, formula, Leaf::Untyped))) => {
+                    ArgumentSource::Untyped(formula.clone(), dtype)
+                }
+                (_, Some((_, formula, _))) => ArgumentSource::Integer(formula.clone(), dtype),
             });
         }
         let grid =
@@ -394,7 +400,7 @@ fn items(value: &Constant) -> &[Constant] {
 }
 
 /// The shape that a call is told. A descriptor's rows may be padded, so a launch checks its strides.
-fn stand_in(array: &Array, slots: &[i128], strides: Strides) -> Shape {
+fn stand_in(array: &DeclaredArray, slots: &[i128], strides: Strides) -> Shape {
     let mut dims = Vec::from_iter(array.layout(slots).0.iter().map(|&length| length as usize));
     if let (Some(_), Strides::Any, [_, .., last]) = (array.padding, strides, &mut dims[..]) {
         *last = last.checked_next_multiple_of(16).unwrap_or(*last);

@@ -5,8 +5,8 @@ use tilecall_runtime::{
     self as runtime, Backend, Buffer, CandidateLaunch, Destination, Launch, Tuner,
 };
 
-use super::Shared;
-use super::arguments::{Buffers, Gathered};
+use super::PreparedData;
+use super::arguments::{BufferList, Gathered};
 use super::plan::{Arguments, KeyNumbers, Plan, Recipe};
 use super::plans::Held;
 use crate::host::check_safety;
@@ -22,7 +22,7 @@ pub enum Job {
 
 /// A launch whose arguments have been checked.
 struct Running<'a> {
-    kernel: &'a Shared,
+    kernel: &'a PreparedData,
     gathered: &'a Gathered<'a>,
     buffers: &'a [Buffer],
     zeroed: &'a [Buffer],
@@ -37,12 +37,12 @@ struct Running<'a> {
 /// As for [`Launch::run`].
 pub unsafe fn perform(
     job: Job,
-    kernel: &Shared,
+    kernel: &PreparedData,
     gathered: &mut Gathered,
     backend: Backend,
     must_be_checked: bool,
 ) -> Result<usize> {
-    let (mut buffers, mut zeroed) = (Buffers::new(), SmallVec::<[Buffer; 4]>::new());
+    let (mut buffers, mut zeroed) = (BufferList::new(), SmallVec::<[Buffer; 4]>::new());
     gathered.settle(&mut buffers).map_err(|error| kernel.about(error))?;
     let arrays = kernel.interface.arrays.iter().zip(&buffers);
     arrays.filter(|(array, _)| array.is_zeroed).for_each(|(_, buffer)| zeroed.push(*buffer));

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tilecall_frontend::{Constant, HostError, HostObject};
 
 use super::formula::{Formula, Operation};
-use super::interface::{Array, Kind};
+use super::interface::{DeclaredArray, Kind};
 use crate::DType;
 use crate::array_object::{Layout, array_object};
 
@@ -76,7 +76,7 @@ impl Tracer {
     }
 
     /// What Python code sees of an array.
-    pub fn array(self: &Arc<Self>, array: &Array, strides: Strides) -> Constant {
+    pub fn array(self: &Arc<Self>, array: &DeclaredArray, strides: Strides) -> Constant {
         array_object(TracedArray { tracer: self.clone(), array: array.clone(), strides })
     }
 
@@ -232,7 +232,7 @@ impl HostObject for Traced {
 
 struct TracedArray {
     tracer: Arc<Tracer>,
-    array: Array,
+    array: DeclaredArray,
     strides: Strides,
 }
 

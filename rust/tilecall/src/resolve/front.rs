@@ -17,9 +17,9 @@ pub struct CallFront<'a> {
 }
 
 /// An argument, with its value unless it has arrays.
-pub struct Given(Term, Option<Value>);
+pub struct GivenArgument(Term, Option<Value>);
 
-impl Given {
+impl GivenArgument {
     fn value(value: &Value) -> Self {
         Self(Term::Atom(value.to_string()), Some(value.clone()))
     }
@@ -154,7 +154,7 @@ fn shapes_and_integers(args: &Args) -> Vec<String> {
 }
 
 impl Front for CallFront<'_> {
-    type Value = Given;
+    type Value = GivenArgument;
     type Config = Config;
     type Error = Error;
 
@@ -162,28 +162,34 @@ impl Front for CallFront<'_> {
         Rules::NATIVE
     }
 
-    fn given(&self, name: &str) -> Option<Given> {
-        let Some(args) = &self.args else { return self.call.values.get(name).map(Given::value) };
-        args.entry(name).map(Given::entry).or_else(|| {
-            let items =
-                Vec::from_iter(args.items(name).into_iter().map(|item| Given::entry(item).0));
-            (!items.is_empty()).then_some(Given(Term::Tuple(items), None))
+    fn given(&self, name: &str) -> Option<GivenArgument> {
+        let Some(args) = &self.args else {
+            return self.call.values.get(name).map(GivenArgument::value);
+        };
+        args.entry(name).map(GivenArgument::entry).or_else(|| {
+            let items = Vec::from_iter(
+                args.items(name).into_iter().map(|item| GivenArgument::entry(item).0),
+            );
+            (!items.is_empty()).then_some(GivenArgument(Term::Tuple(items), None))
         })
     }
 
-    fn default(&self, parameter: &str) -> Option<Given> {
-        self.args.as_ref()?.default(parameter).map(Given::value)
+    fn default(&self, parameter: &str) -> Option<GivenArgument> {
+        self.args.as_ref()?.default(parameter).map(GivenArgument::value)
     }
 
-    fn values(&self, config: &Config) -> Result<Vec<(String, Given)>> {
-        Ok(config.iter().map(|(name, value)| (name.to_owned(), Given::value(value))).collect())
+    fn values(&self, config: &Config) -> Result<Vec<(String, GivenArgument)>> {
+        Ok(config
+            .iter()
+            .map(|(name, value)| (name.to_owned(), GivenArgument::value(value)))
+            .collect())
     }
 
-    fn term(&self, value: &Given) -> Result<Term> {
+    fn term(&self, value: &GivenArgument) -> Result<Term> {
         Ok(value.0.clone())
     }
 
-    fn are_equal(&self, a: &Given, b: &Given) -> Result<bool> {
+    fn are_equal(&self, a: &GivenArgument, b: &GivenArgument) -> Result<bool> {
         Ok(a.1 == b.1)
     }
 

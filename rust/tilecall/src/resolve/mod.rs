@@ -17,7 +17,7 @@ use self::passing::pass;
 use crate::args::Entry;
 use crate::call::Step;
 use crate::error::list;
-use crate::resolved::Array;
+use crate::resolved::NamedShape;
 use crate::{Args, Call, Error, Resolved, Result, Shape};
 
 pub(crate) fn resolve(call: &Call, inputs: &[Shape]) -> Result<Resolved> {
@@ -54,12 +54,13 @@ pub(crate) fn resolve(call: &Call, inputs: &[Shape]) -> Result<Resolved> {
 
     let outputs = outputs(call, &args)?;
     let named = call.inputs.iter().zip(inputs);
-    let inputs =
-        Vec::from_iter(named.map(|(name, it)| Array { name: name.clone(), shape: it.clone() }));
+    let inputs = Vec::from_iter(
+        named.map(|(name, it)| NamedShape { name: name.clone(), shape: it.clone() }),
+    );
     let aliases = inputs.iter().enumerate().filter_map(|(operand, input)| {
         Some(Alias { operand, result: outputs.iter().position(|it| it.name == input.name)? })
     });
-    let types = |arrays: &[Array]| arrays.iter().map(|it| it.shape.buffer_type()).collect();
+    let types = |arrays: &[NamedShape]| arrays.iter().map(|it| it.shape.buffer_type()).collect();
     let operands: Vec<_> = types(&inputs);
     let loaded = candidates.iter_mut().try_for_each(|candidate| candidate.load_numbers(&operands));
     loaded.map_err(Error::from_runtime)?;
@@ -78,10 +79,10 @@ pub(crate) fn resolve(call: &Call, inputs: &[Shape]) -> Result<Resolved> {
     Resolved::new(described, inputs, outputs)
 }
 
-fn outputs(call: &Call, args: &Args) -> Result<Vec<Array>> {
+fn outputs(call: &Call, args: &Args) -> Result<Vec<NamedShape>> {
     let outputs = call.steps.iter().filter(|(_, step)| !matches!(step, Step::Heuristic(_)));
     outputs
-        .map(|(name, _)| Ok(Array { name: name.clone(), shape: args.shape(name)?.clone() }))
+        .map(|(name, _)| Ok(NamedShape { name: name.clone(), shape: args.shape(name)?.clone() }))
         .collect()
 }
 

@@ -19,7 +19,7 @@ pub fn options(args: &Args) -> Result<(frontend::Options, runtime::Options)> {
     for (name, entry) in args.entries.iter().filter(|(name, _)| is_option(name)) {
         // An array may have such a name by chance.
         let Entry::Value(value) = entry else { continue };
-        let (given, refuse) = (Given(value), |wanted| {
+        let (given, refuse) = (GivenOption(value), |wanted| {
             Error::invalid(format!("`{name}` must be {wanted}, not {value}"))
         });
         if Settings::TRITON_NAMES.contains(&name.as_str()) {
@@ -34,7 +34,7 @@ pub fn options(args: &Args) -> Result<(frontend::Options, runtime::Options)> {
         }
     }
     for (name, value) in triton_options {
-        settings.set_triton_option(name, &Given(value)).map_err(|supported| {
+        settings.set_triton_option(name, &GivenOption(value)).map_err(|supported| {
             Error::invalid(format!("`{name}={value}` is not supported, only {supported}"))
         })?;
     }
@@ -49,9 +49,9 @@ pub fn options(args: &Args) -> Result<(frontend::Options, runtime::Options)> {
     Ok((frontend, settings.options))
 }
 
-struct Given<'a>(&'a Value);
+struct GivenOption<'a>(&'a Value);
 
-impl SettingValue for Given<'_> {
+impl SettingValue for GivenOption<'_> {
     fn is_none(&self) -> bool {
         matches!(self.0.constant, Constant::None)
     }

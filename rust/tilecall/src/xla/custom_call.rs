@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use tilecall_runtime::{self as runtime, Alias};
 
-use crate::resolved::Array;
+use crate::resolved::NamedShape;
 use crate::{DType, Error, Resolved, Result, Shape};
 
 /// A `stablehlo.custom_call`, as text or in parts.
@@ -32,7 +32,8 @@ impl Resolved {
     /// The call, for an XLA program. One with a single configuration can be in a CUDA graph.
     pub fn custom_call(&self) -> Result<CustomCall> {
         let described = tilecall_xla::CustomCall::new(&self.0.call).map_err(Error::from_runtime)?;
-        let types = |arrays: &[Array]| arrays.iter().map(|it| TensorType::of(&it.shape)).collect();
+        let types =
+            |arrays: &[NamedShape]| arrays.iter().map(|it| TensorType::of(&it.shape)).collect();
         Ok(CustomCall::new(&self.0.call, described, types(&self.0.inputs), types(&self.0.outputs)))
     }
 }

@@ -11,8 +11,8 @@ use super::custom_call::{CustomCall, TensorType, function, joined, module, quote
 use super::sizes::Sizes;
 use crate::prepared::Planner;
 use crate::prepared::formula::Formula;
-use crate::prepared::interface::{Array, Interface};
-use crate::prepared::plan::{Plan, Recipe, Source};
+use crate::prepared::interface::{DeclaredArray, Interface};
+use crate::prepared::plan::{ArgumentSource, Plan, Recipe};
 use crate::prepared::tracer::Strides;
 use crate::{DType, Error, Result, Signature};
 
@@ -66,7 +66,7 @@ impl DynamicCall {
         let mut sizes = Sizes::new(interface)?;
         let (template, carried) = planner.try_samples(|slots| template(planner, slots))?;
 
-        let tensor = |array: &Array| TensorType {
+        let tensor = |array: &DeclaredArray| TensorType {
             dtype: array.dtype,
             dims: array.lengths().iter().map(known).collect(),
         };
@@ -98,7 +98,7 @@ fn known(length: &Formula) -> Option<usize> {
     if let Formula::Number(length) = *length { length.try_into().ok() } else { None }
 }
 
-fn check_array(array: &Array) -> Result<()> {
+fn check_array(array: &DeclaredArray) -> Result<()> {
     array.require_shape()?;
     match array.lengths() {
         // Nothing would check its rows' alignment when the program runs.
@@ -128,7 +128,7 @@ impl Placeholders {
         })
     }
 
-    fn buffer(&mut self, place: PlaceholderTarget, array: &Array) -> BufferType {
+    fn buffer(&mut self, place: PlaceholderTarget, array: &DeclaredArray) -> BufferType {
         let elements = self.size(place, &Formula::product(array.lengths()), 0) as u64;
         BufferType { dtype: array.dtype.to_ir(), elements }
     }
@@ -136,7 +136,7 @@ impl Placeholders {
     fn candidate(&mut self, position: usize, label: &str, recipe: Recipe) -> Result<Candidate> {
         let mut candidate = Candidate { config: label.to_owned(), ..recipe.candidate };
         for (param, source) in recipe.sources.iter().enumerate() {
-            if let Source::Integer(size, _) | Source::Untyped(size, _) = source
+            if let ArgumentSource::Integer(size, _) | ArgumentSource::Untyped(size, _) = source
                 && known(size).is_none()
             {
                 self.size(PlaceholderTarget::Scalar { candidate: position, param }, size, 0);

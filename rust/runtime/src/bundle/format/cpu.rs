@@ -1,7 +1,7 @@
 //! Converts a CPU's code to and from its stored form.
 
 use rustc_hash::FxHashMap;
-use tilecall_codegen::{Check, CpuImage, CpuLevel, CpuSite, Import, Linked, Needs, Request};
+use tilecall_codegen::{Check, CpuImage, CpuLevel, FaultSite, Import, Linked, Needs, Request};
 use tilecall_formats::bundle::{
     StoredAccess, StoredCheck, StoredImage, StoredImport, StoredRequest, StoredSite,
 };
@@ -108,7 +108,7 @@ fn read_request(stored: StoredRequest, spans: &Spans) -> Result<Request, String>
     })
 }
 
-fn write_site(CpuSite { check, operand, span }: CpuSite) -> StoredSite {
+fn write_site(FaultSite { check, operand, span }: FaultSite) -> StoredSite {
     let check = match check {
         Check::Bounds(access, origins) => StoredCheck::Bounds {
             access: write_access(access),
@@ -120,14 +120,14 @@ fn write_site(CpuSite { check, operand, span }: CpuSite) -> StoredSite {
     StoredSite { check, tile: write_type(&operand), location: span.map(Span::index) }
 }
 
-fn read_site(stored: StoredSite, spans: &Spans) -> Result<CpuSite, String> {
+fn read_site(stored: StoredSite, spans: &Spans) -> Result<FaultSite, String> {
     let check = match stored.check {
         StoredCheck::Bounds { access, params, anywhere } => {
             Check::Bounds(read_access(access), Origins::new(params, anywhere))
         }
         StoredCheck::Assertion { message } => Check::Assertion(message),
     };
-    Ok(CpuSite { check, operand: read_type(&stored.tile)?, span: find(spans, stored.location) })
+    Ok(FaultSite { check, operand: read_type(&stored.tile)?, span: find(spans, stored.location) })
 }
 
 fn write_access(access: Access) -> StoredAccess {
