@@ -20,7 +20,7 @@ pub struct Plan {
 /// The launch's kernel, which also saves values for the steps.
 #[derive(Clone, Debug)]
 pub struct Recording {
-    /// It takes the tapes after its own parameters.
+    /// The tapes come after the launch's own parameters.
     pub kernel: Kernel,
     /// Absent if it is the launch's.
     pub grid: Option<[u32; 3]>,
@@ -39,7 +39,7 @@ pub struct Buffer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
-    /// It has the shape of this array.
+    /// The shape of the array at this position.
     Like(usize),
     Elements(u64),
 }

@@ -122,13 +122,13 @@ pub type Kernel = Box<dyn Fn(&mut Lanes, [&Lanes; 4]) + Send + Sync>;
 /// Which bits of a result an undefined bit of a source makes undefined.
 #[derive(Clone, Copy)]
 pub enum Spread {
-    /// Those that change with it. For instructions that only move and mask bits.
+    /// The bits that change with the undefined one. For instructions that only move and mask bits.
     Bitwise,
-    /// Its own and the higher ones, as a carry goes.
+    /// The bit in the same position and the higher ones, as a carry goes.
     Upward,
-    /// Those of its own 16-bit half.
+    /// The bits of the same 16-bit half.
     Halves,
-    /// All, if it is among this many low bits.
+    /// All bits, if the undefined one is among this many low bits.
     Whole(u32),
 }
 

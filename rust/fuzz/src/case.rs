@@ -22,7 +22,7 @@ pub enum Arg {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Agreement {
     Bits,
-    /// They differ by at most `absolute + relative * |expected|`.
+    /// The outcomes differ by at most `absolute + relative * |expected|`.
     Within {
         absolute: f64,
         relative: f64,

@@ -29,7 +29,7 @@ pub fn serve() -> io::Result<()> {
 }
 
 pub struct Worker<'a> {
-    /// It calls [`serve`] when it is given `--worker`.
+    /// A program that calls [`serve`] when it is given `--worker`.
     executable: &'a Path,
     process: Option<Process>,
 }
@@ -101,7 +101,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // It fails only if the child has ended already.
+        // `kill` fails only if the child has ended already.
         drop(self.child.kill().and_then(|()| self.child.wait()));
     }
 }

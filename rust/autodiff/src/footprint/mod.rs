@@ -77,7 +77,7 @@ pub(crate) struct Footprint {
     touches: FxHashMap<usize, Vec<Touch>>,
     /// The accesses whose touches are all listed.
     listed: FxHashSet<Inst>,
-    /// Those that have touches with a name.
+    /// The accesses that have touches with a name.
     named: FxHashSet<Inst>,
     /// The most iterations of each `for` loop whose bounds are always known.
     trips: FxHashMap<Inst, u64>,

@@ -43,7 +43,7 @@ pub(crate) struct Route {
 pub(crate) enum Cotangent {
     None,
     Read(usize),
-    /// It holds the adjoint of what the array holds at each moment, as the programs run backwards.
+    /// A buffer with the adjoint of what the array holds at each moment, as programs run backwards.
     Consumed {
         buffer: usize,
         /// Whether several programs or lanes may store to one element.

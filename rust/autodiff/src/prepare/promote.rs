@@ -27,7 +27,7 @@ pub(super) fn with_scratch_in_registers(subject: Subject<'_>) -> Subject<'_> {
     Subject::new(subject.launch, kernel)
 }
 
-/// Those whose pointer a load has too, and whose lanes do not overwrite each other.
+/// The stores whose pointer a load has too, and whose lanes do not overwrite each other.
 fn stores_that_are_read_back(subject: &Subject) -> FxHashSet<Inst> {
     let kernel = &subject.kernel;
     let loads = subject.insts().filter(|inst| matches!(inst.op, Op::Load(_)));

@@ -18,7 +18,7 @@ pub(super) enum Dependence {
     Shifted(Term),
     /// `v = rest * exp(rate * m)`
     Scaled(Term),
-    /// It tells the rows whose running maximum is still minus infinity.
+    /// `v` marks the rows whose running maximum is still minus infinity.
     Empty(Term),
     Other,
 }

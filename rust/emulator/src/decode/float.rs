@@ -244,7 +244,7 @@ impl Decoder<'_, '_> {
             _ => return Err("there is no such approximation".into()),
         };
         if format == F64 && finish.flush {
-            // These read and write only the upper word.
+            // Approximations on `.ftz.f64` read and write only the upper word.
             let upper = |value: f64| value.to_bits() & !0xffff_ffff;
             return self.on_values(form, 1, move |a, _, _| match f(f64::from_bits(upper(a))) {
                 result if result.is_nan() || a.is_nan() => 0x7fff_ffff << 32,

@@ -19,7 +19,7 @@ impl Default for Frontier {
 }
 
 impl Frontier {
-    /// Those of `lanes` of `warp` whose accesses at `time` are covered.
+    /// The lanes, among `lanes` of `warp`, whose accesses at `time` are covered.
     #[inline]
     pub fn covered(&self, time: u32, warp: usize, lanes: u32) -> u32 {
         if time < self.all[warp] {

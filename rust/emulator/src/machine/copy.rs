@@ -28,7 +28,7 @@ struct Pending {
 #[derive(Default)]
 pub struct Copies {
     pending: Vec<Pending>,
-    /// Those that an mbarrier tracks. Their threads may wait for them as well.
+    /// The copies that an mbarrier tracks. Their threads may wait for them as well.
     tracked: Vec<(Pending, Phase)>,
     committed: [u32; 32],
 }

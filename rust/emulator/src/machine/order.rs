@@ -86,7 +86,7 @@ impl Stamp {
 pub struct Phase(NonZeroU32);
 
 impl Phase {
-    /// It never completes.
+    /// A phase that never completes.
     pub const NEVER: Self = Self(NonZeroU32::MAX);
 
     fn index(self) -> usize {
@@ -160,7 +160,7 @@ impl Actor<'_> {
                             || earlier.time < self.view.lanes[self.stamp.lane()][earlier.lane()]))
     }
 
-    /// Those of `lanes` of `warp` whose accesses at `time` this one follows.
+    /// The lanes, among `lanes` of `warp`, whose accesses at `time` this actor follows.
     #[inline]
     pub fn follows_lanes(self, time: u32, warp: usize, lanes: u32) -> u32 {
         let covered = self.view.clock.visible.covered(time, warp, lanes);

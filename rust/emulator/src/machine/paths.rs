@@ -7,11 +7,11 @@
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Status {
     Ready,
-    /// It let the other paths go first, in case it is spinning on one of them.
+    /// The path let the others go first, in case it is spinning on one of them.
     Yielded,
-    /// It waits for more lanes to reach its instruction.
+    /// The path waits for more lanes to reach its instruction.
     Parked,
-    /// It has found that an mbarrier or the pool of registers is not ready for it.
+    /// The path has found that an mbarrier or the pool of registers is not ready for it.
     Waiting,
 }
 

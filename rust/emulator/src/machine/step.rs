@@ -24,11 +24,11 @@ pub struct Step<'s, 'a> {
 enum Flow {
     Next,
     Jump(u32),
-    /// They have exited, or are among the warp's paths already.
+    /// The lanes have exited, or are among the warp's paths already.
     Gone,
-    /// They must wait here for other lanes.
+    /// The lanes must wait here for other lanes.
     Park,
-    /// They go on from here once something else has had the chance to happen.
+    /// The lanes go on from here once something else has had the chance to happen.
     Wait(u32),
 }
 

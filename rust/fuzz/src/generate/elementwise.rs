@@ -6,7 +6,7 @@ use tilecall_ir::{BinaryOp, Comparison, InlineAsm, Op, Rounding, Type, UnaryOp, 
 use super::data::BOUNDARY_BITS;
 use super::{Generator, Want, when};
 
-/// It works on any number of packed elements.
+/// Inline assembly that works on any number of packed elements.
 const XOR_ASSEMBLY: &str = "xor.b32 $0, $1, $2;";
 
 impl Generator {

@@ -142,7 +142,7 @@ pub fn generate(mut choose: Chooser) -> Case {
 
     generator.fill_openings();
     let num_ctas = generator.node(|g| g.choose.among(&[(5, 1), (3, 2), (1, 4), (1, 8)]));
-    // These come last, so that a new optimisation leaves tokens their meaning.
+    // The switches are drawn last, so that a new optimisation leaves tokens their meaning.
     // Few generated programs are large enough to get a producer otherwise.
     let odds = |one| if one == Optimisation::Sharing { 60 } else { 4 };
     let disabled = Optimisation::ALL.iter().filter(|(one, _)| generator.choose.chance(odds(*one)));

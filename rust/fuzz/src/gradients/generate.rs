@@ -85,7 +85,7 @@ const EXACT_ORDERS: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Input,
-    /// It starts as zeros, and each program has tiles of its own.
+    /// An array that starts as zeros, in which each program has tiles of its own.
     Output,
     /// An input and an output, in which each program has a tile of its own.
     State,
