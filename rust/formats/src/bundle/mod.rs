@@ -16,7 +16,7 @@ use crate::{Digest, PortableKernel};
 const MAGIC: &str = "tilecall-bundle";
 const FORMAT: u64 = 1;
 
-/// The public crate defines `Call`.
+/// A `Call` is stored as a [`SavedCall`](crate::saved_call::SavedCall).
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Contents<Call> {

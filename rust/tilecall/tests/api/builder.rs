@@ -174,6 +174,21 @@ fn reductions_shapes_and_control_flow() {
 }
 
 #[test]
+fn a_masked_atomic_adds_only_where_its_mask_is_true() {
+    let kernel = Kernel::build("masked", |parameters| {
+        let (x, out) = (parameters.pointer::<i32>("x"), parameters.pointer::<i32>("out"));
+        let at = arange(4);
+        let x = (x + at).load();
+        (out + at).store(100);
+        let before = (out + at).atomic_add_if(x.gt(0), x);
+        (out + 4 + at).store_if(x.gt(0), before);
+        (out + 4 + at).store_if(x.lt(0), 0);
+    });
+    let got: Vec<i32> = run(&kernel.unwrap(), &[3, -4, -5, 6], 8).unwrap();
+    assert_eq!(got, [103, 100, 100, 106, 100, 0, 0, 100]);
+}
+
+#[test]
 fn a_built_matmul_takes_its_blocks_from_configurations() {
     let matmul = Kernel::build("matmul", |parameters| {
         let [a, b, out] = ["a", "b", "out"].map(|name| parameters.pointer::<f32>(name));

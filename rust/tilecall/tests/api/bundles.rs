@@ -2,6 +2,7 @@
 
 use tilecall::cudarc::driver::CudaContext;
 use tilecall::{Bundle, Call, DType, Error, ErrorKind, Shape, Signature};
+use tilecall_formats::saved_call::SavedCall;
 use tilecall_runtime::Digest;
 
 use crate::{assert_refused, kernel, rig};
@@ -28,6 +29,15 @@ fn a_bundle_gives_its_calls_however_its_lines_end() {
         let inputs = Vec::from_iter(bundle.call("sorted_digits").unwrap().inputs());
         assert_eq!(inputs, [("x", &Shape::of::<f32>([3, 32]))]);
         assert_refused(bundle.call("other"), ErrorKind::Invalid, "only `sorted_digits`");
+    }
+}
+
+#[test]
+fn a_released_bundle_is_written_back_with_the_same_bytes() {
+    for text in [GOLDEN, include_str!("../../../../tests/golden/matmul.bundle")] {
+        let read = tilecall_formats::bundle::read::<SavedCall>(text.as_bytes());
+        let Ok((_, contents)) = read else { panic!("the bundle was refused") };
+        assert!(tilecall_formats::bundle::write(&contents).unwrap() == text.as_bytes());
     }
 }
 

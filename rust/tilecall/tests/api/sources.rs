@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tilecall::{Call, ErrorKind, Kernel, Shape, Source};
+use tilecall::{Call, DType, ErrorKind, Kernel, Shape, Source};
 
 use crate::{IMPORTS, assert_refused, kernel};
 
@@ -151,6 +151,17 @@ fn host_code_that_never_ends_stops_the_reading() {
         ErrorKind::Compile,
         "more than 500000 statements",
     );
+}
+
+#[test]
+fn only_a_dtype_is_read_as_one() {
+    let kernel = kernel(&format!("X = tl.bfloat16\n{STORE_X}"));
+    let dtype = |expression| kernel.evaluate(expression).unwrap().as_dtype();
+    assert_eq!(dtype("X"), Some(DType::BF16));
+    assert_eq!(dtype("tl.int32"), Some(DType::I32));
+    for other in ["16", "'bfloat16'", "(X,)", "tl.pointer_type(X)"] {
+        assert_eq!(dtype(other), None, "{other}");
+    }
 }
 
 #[test]
