@@ -49,7 +49,7 @@ def test_a_plain_matmul_misses_nothing(target):
         ({"stride": -512}, "x = ", "load uses cp.async", "no tensor map holds", "positive row"),
         ({"num_stages": 1}, "y = ", "load is not pipelined", "single stage", "num_stages"),
         ({"num_stages": 16}, "for k", "loop has 14 of its 16 stages", "shared memory", "smaller"),
-        ({"rows": 32}, "tl.dot", "dot uses mma.sync", "fewer than 64 rows", "64 rows or more"),
+        ({"rows": 4}, "tl.dot", "dot uses mma.sync", "fewer than 64 rows", "64 rows or more"),
         ({"num_warps": 2}, "tl.dot", "dot uses mma.sync", "fewer than 4 warps", "num_warps"),
         ({"dtype": "f4", "precision": "ieee"}, "tl.dot", "dot does not use tensor", "IEEE", "tf32"),
     ],
