@@ -4,14 +4,14 @@ use std::sync::{PoisonError, RwLock};
 
 use rustc_hash::FxHashMap;
 
-use crate::tuner::{Place, Site, epoch};
+use crate::tuner::{OpenBackend, Place, epoch};
 use crate::{Backend, Error, Launch, Shortcuts};
 
 /// The tuner remembers more, so past this many keys a table simply starts again.
 const KEYS: usize = 4096;
 
 /// A back end, entered once for a launch and for the choice of its configuration.
-pub struct Destination(Site);
+pub struct Destination(OpenBackend);
 
 impl Destination {
     /// # Safety
@@ -19,7 +19,7 @@ impl Destination {
     #[inline]
     pub unsafe fn enter(backend: Backend) -> Result<Self, Error> {
         // SAFETY: the caller vouches for the stream.
-        unsafe { Site::open(backend) }.map(Self)
+        unsafe { OpenBackend::open(backend) }.map(Self)
     }
 
     pub fn backend(&self) -> Backend {
@@ -35,11 +35,11 @@ impl Destination {
         // SAFETY: the caller vouches for the buffers.
         unsafe {
             match &self.0 {
-                Site { backend: Backend::Cuda(_), queue: Some(queue) } => {
+                OpenBackend { backend: Backend::Cuda(_), queue: Some(queue) } => {
                     launch.check()?;
                     shortcuts.run(queue, launch)
                 }
-                site => launch.run(site.backend),
+                opened => launch.run(opened.backend),
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::site::Site;
+use super::backend::OpenBackend;
 use crate::process::Shared;
 use crate::{Backend, Error};
 
@@ -32,11 +32,11 @@ impl Place {
     /// The stream must be alive.
     unsafe fn of(backend: Backend) -> Result<Self, Error> {
         // SAFETY: the caller vouches for the stream.
-        Ok(Self::at(&unsafe { Site::open(backend) }?))
+        Ok(Self::at(&unsafe { OpenBackend::open(backend) }?))
     }
 
-    pub fn at(site: &Site) -> Self {
-        site.queue.as_ref().map_or(Self::Host(site.backend), |it| Self::Context(it.context.id))
+    pub fn at(opened: &OpenBackend) -> Self {
+        opened.queue.as_ref().map_or(Self::Host(opened.backend), |it| Self::Context(it.context.id))
     }
 }
 

@@ -3,6 +3,7 @@
 //! A winner comes from the first of these that has one: the user's [`pins`], this process's
 //! [`results`], the disk cache, and a [`race`].
 
+mod backend;
 mod choice;
 mod compare;
 mod device;
@@ -16,7 +17,6 @@ mod race;
 mod report;
 mod results;
 mod search;
-mod site;
 mod snapshot;
 mod strays;
 mod trial;
@@ -25,6 +25,8 @@ mod winners_file;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use self::backend::OpenBackend;
+pub use self::backend::device_name;
 pub(crate) use self::choice::Place;
 pub use self::choice::{Choice, epoch};
 use self::device::DeviceBench;
@@ -43,8 +45,6 @@ use self::results::Results;
 pub(crate) use self::results::clear;
 pub use self::results::tunings;
 pub use self::search::{CandidateLaunch, Search};
-pub(crate) use self::site::Site;
-pub use self::site::device_name;
 pub use self::snapshot::with_elements_kept;
 use self::strays::Probe;
 pub use self::trial::{recall_own_trials, record_own_trials, time, total_time, undoing};
@@ -106,8 +106,8 @@ impl Tuner {
     ) -> Result<(), Error> {
         let search = Search::new(key, candidates)?;
         // SAFETY: the caller vouches for the stream.
-        let site = unsafe { Site::open(backend) }?;
-        let needed = match Results::new(&search, &site, *self)?.recall()? {
+        let opened = unsafe { OpenBackend::open(backend) }?;
+        let needed = match Results::new(&search, &opened, *self)?.recall()? {
             Some((winner, _)) => &candidates[winner..=winner],
             None => candidates,
         };
@@ -132,8 +132,8 @@ impl Tuner {
     ) -> Result<(usize, Arc<Tuning>), Error> {
         let search = Search::new(key, candidates)?;
         // SAFETY: the caller vouches for the stream.
-        let site = unsafe { Site::open(backend) }?;
-        let results = Results::new(&search, &site, *self)?;
+        let opened = unsafe { OpenBackend::open(backend) }?;
+        let results = Results::new(&search, &opened, *self)?;
         if let Some(known) = results.recall()? {
             return Ok(known);
         }
@@ -143,22 +143,22 @@ impl Tuner {
         launches.iter().try_for_each(Launch::check)?;
         Progress::show(search.kernel(), |progress| {
             // A probe is compiled beside the candidates, and not after them.
-            let probe = site
+            let probe = opened
                 .queue
                 .as_ref()
                 .and_then(|_| Probe::to_load(&launches, &DeviceBench::layout(&launches)));
             let probe = probe.iter().map(|it| it.launch(&launches[0]));
             let mut loaded =
-                load(&Vec::from_iter(launches.iter().copied().chain(probe)), &site, progress)?;
+                load(&Vec::from_iter(launches.iter().copied().chain(probe)), &opened, progress)?;
             loaded.truncate(launches.len());
             if loaded.iter().all(|it| matches!(it, Err(Error::NoVariant { .. }))) {
                 loaded[0].clone()?;
             }
-            let _alone = site.queue.as_ref().map(|queue| lock(&queue.context.timing));
+            let _alone = opened.queue.as_ref().map(|queue| lock(&queue.context.timing));
             if let Some(known) = results.recall()? {
                 return Ok(known);
             }
-            let has_no_trial = |it: &Launch| match site.queue {
+            let has_no_trial = |it: &Launch| match opened.queue {
                 Some(_) => matches!(it.program.trial_form(), TrialForm::None),
                 None => it.program.needs_its_own_arguments(),
             };
@@ -189,7 +189,7 @@ impl Tuner {
                     .record(representatives.iter().map(|&first| outcomes[first].clone()).collect())
             };
             // SAFETY: the caller vouches for the buffers, and the launches were checked.
-            unsafe { with_bench(&launches, &site, judge) }
+            unsafe { with_bench(&launches, &opened, judge) }
         })
     }
 }
@@ -202,18 +202,18 @@ impl Tuner {
 pub unsafe fn load_all(launches: &[Launch], backend: Backend) -> Result<(), Error> {
     let sound: Vec<Launch> = launches.iter().copied().filter(|it| it.check().is_ok()).collect();
     // SAFETY: the caller vouches for the stream.
-    load(&sound, &unsafe { Site::open(backend) }?, &Progress::default()).map(drop)
+    load(&sound, &unsafe { OpenBackend::open(backend) }?, &Progress::default()).map(drop)
 }
 
 /// Compiles and loads each launch, on all cores.
 fn load(
     launches: &[Launch],
-    site: &Site,
+    opened: &OpenBackend,
     progress: &Progress,
 ) -> Result<Vec<Result<(), Error>>, Error> {
     progress.begin("compiling", launches.len());
-    let loader = site.queue.as_ref().map(Queue::loader);
-    let backend = site.backend;
+    let loader = opened.queue.as_ref().map(Queue::loader);
+    let backend = opened.backend;
     let stopped = AtomicBool::new(false);
     let loaded = map_in_parallel(launches, |launch| {
         // Only the caller's thread hears of an interruption.
@@ -241,7 +241,7 @@ fn load(
 /// As for [`tune`], and the launches must have been checked.
 unsafe fn with_bench<T>(
     launches: &[Launch],
-    site: &Site,
+    opened: &OpenBackend,
     work: impl FnOnce(&dyn Bench) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let trials = Trials::begin();
@@ -252,11 +252,11 @@ unsafe fn with_bench<T>(
     };
     // SAFETY: the caller vouches for the buffers, and staged launches name copies of them.
     unsafe {
-        let Some(queue) = &site.queue else {
-            return HostBench::with(launches, site.backend, &trials.journal, restoring);
+        let Some(queue) = &opened.queue else {
+            return HostBench::with(launches, opened.backend, &trials.journal, restoring);
         };
         let _relaxed = Relaxed::new()?;
-        if let Backend::Cuda(_) = site.backend {
+        if let Backend::Cuda(_) = opened.backend {
             return DeviceBench::with(queue, launches, restoring);
         }
         let staging = Staging::upload(queue, launches)?;

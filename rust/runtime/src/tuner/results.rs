@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::backend::OpenBackend;
 use super::choice::outdate_choices;
 use super::race::Outcome;
-use super::site::Site;
 use super::{Search, Trial, Tuner, Tuning, pins};
 use crate::Winner;
 use crate::counters::{self, Counter};
@@ -120,7 +120,7 @@ type Found = (usize, Arc<Tuning>);
 /// The result of one search on one model of device.
 pub(super) struct Results<'a> {
     search: &'a Search<'a>,
-    site: &'a Site,
+    opened: &'a OpenBackend,
     tuner: Tuner,
     id: Digest,
     /// Without one, the result lasts only as long as the process.
@@ -128,34 +128,38 @@ pub(super) struct Results<'a> {
 }
 
 impl<'a> Results<'a> {
-    pub fn new(search: &'a Search<'a>, site: &'a Site, tuner: Tuner) -> Result<Self, Error> {
-        let id = Digest::of_value((search.key, search.code, site.model()));
-        Ok(Self { search, site, tuner, id, slot: Some(Slot::new(CacheKind::Tuning, id)?) })
+    pub fn new(
+        search: &'a Search<'a>,
+        opened: &'a OpenBackend,
+        tuner: Tuner,
+    ) -> Result<Self, Error> {
+        let id = Digest::of_value((search.key, search.code, opened.model()));
+        Ok(Self { search, opened, tuner, id, slot: Some(Slot::new(CacheKind::Tuning, id)?) })
     }
 
     /// For times that a user's own code takes, which are kept apart from ours.
     pub fn of_own_trials(
         search: &'a Search<'a>,
-        site: &'a Site,
+        opened: &'a OpenBackend,
         lasts: bool,
     ) -> Result<Self, Error> {
-        let id = Digest::of_value((search.key, search.code, site.model(), "own trials"));
+        let id = Digest::of_value((search.key, search.code, opened.model(), "own trials"));
         let slot = lasts.then(|| Slot::new(CacheKind::Tuning, id)).transpose()?;
-        Ok(Self { search, site, tuner: Tuner { afresh: !lasts, tolerance: None }, id, slot })
+        Ok(Self { search, opened, tuner: Tuner { afresh: !lasts, tolerance: None }, id, slot })
     }
 
     /// Without a result, the stream is fit for trials. Under capture the disk is not asked, so that
     /// a program does not work only while the cache is warm.
     pub fn recall(&self) -> Result<Option<Found>, Error> {
         if !self.tuner.afresh
-            && let Some(winner) = self.search.pinned_or_warn(&self.site.name())
+            && let Some(winner) = self.search.pinned_or_warn(&self.opened.name())
         {
-            return Ok(Some((winner, Arc::new(self.search.won_by(winner, self.site.name())))));
+            return Ok(Some((winner, Arc::new(self.search.won_by(winner, self.opened.name())))));
         }
         if let Some(found) = self.in_memory(&mut KNOWN.lock()) {
             return Ok(Some(found));
         }
-        self.site.refuse_capture(self.search.kernel())?;
+        self.opened.refuse_capture(self.search.kernel())?;
         Ok(self.on_disk().map(|found| self.keep(found)))
     }
 
@@ -171,7 +175,7 @@ impl<'a> Results<'a> {
             return Err(Error::NoCandidate { kernel: self.search.kernel().to_owned(), trials });
         };
         let tolerance = self.tuner.tolerance;
-        let won = self.search.won_by(winner, self.site.name());
+        let won = self.search.won_by(winner, self.opened.name());
         let tuning = Arc::new(Tuning { trials, tolerance, ..won });
         // An empty grid says nothing about speed.
         if self.search.candidates[winner].launch.is_empty() {
@@ -187,7 +191,7 @@ impl<'a> Results<'a> {
 
     /// Keeps a winner that could not be timed, for this process.
     pub fn record_untried(&self, winner: usize) -> Found {
-        let tuning = self.search.won_by(winner, self.site.name());
+        let tuning = self.search.won_by(winner, self.opened.name());
         self.keep((winner, Arc::new(Tuning { tolerance: self.tuner.tolerance, ..tuning })))
     }
 

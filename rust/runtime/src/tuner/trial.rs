@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backend::OpenBackend;
 use super::foreign::{Trials, no_trial};
 use super::progress::Progress;
 use super::race::{Bench, race, time_unless_stopped};
 use super::results::Results;
-use super::site::Site;
 use super::{Diversion, gaps, snapshot, with_bench};
 use crate::threads::lock;
 use crate::{Access, Backend, CandidateLaunch, Error, Launch, Search, Trial, Tuning};
@@ -19,12 +19,12 @@ use crate::{Access, Backend, CandidateLaunch, Error, Launch, Search, Trial, Tuni
 pub unsafe fn time(candidate: CandidateLaunch<'_>, backend: Backend) -> Result<Duration, Error> {
     let launch = candidate.launch;
     // SAFETY: the caller vouches for the stream.
-    let site = unsafe { open_for_trial(&launch, backend) }?;
+    let opened = unsafe { open_for_trial(&launch, backend) }?;
     // SAFETY: as above.
     unsafe { launch.load(backend) }?;
-    let _alone = site.queue.as_ref().map(|queue| lock(&queue.context.timing));
+    let _alone = opened.queue.as_ref().map(|queue| lock(&queue.context.timing));
     // A candidate without a rival runs only once, which on a GPU is just its warm-up.
-    let launches = vec![launch; if site.queue.is_some() { 2 } else { 1 }];
+    let launches = vec![launch; if opened.queue.is_some() { 2 } else { 1 }];
     let race = |bench: &dyn Bench| {
         if bench.goes_astray()? {
             return Err(no_trial(&launch));
@@ -32,7 +32,7 @@ pub unsafe fn time(candidate: CandidateLaunch<'_>, backend: Backend) -> Result<D
         race(bench, vec![Some(Ok(())); launches.len()], &Progress::default())
     };
     // SAFETY: the caller vouches for the buffers, and the launch was checked.
-    let outcome = unsafe { with_bench(&launches, &site, race) }?.swap_remove(0);
+    let outcome = unsafe { with_bench(&launches, &opened, race) }?.swap_remove(0);
     outcome.clone().map_err(|_| Error::NoCandidate {
         kernel: launch.program.name().to_owned(),
         trials: vec![Trial { config: candidate.config.to_owned(), outcome }],
@@ -51,10 +51,10 @@ pub unsafe fn total_time(
     /// On a GPU each trial holds two events until its batch ends.
     const BATCH: [usize; 256] = [0; _];
     // SAFETY: the caller vouches for the stream.
-    let site = unsafe { open_for_trial(&launch, backend) }?;
+    let opened = unsafe { open_for_trial(&launch, backend) }?;
     // SAFETY: as above.
     unsafe { launch.load(backend) }?;
-    let _alone = site.queue.as_ref().map(|queue| lock(&queue.context.timing));
+    let _alone = opened.queue.as_ref().map(|queue| lock(&queue.context.timing));
     let measure = |bench: &dyn Bench| {
         if bench.goes_astray()? {
             return Err(no_trial(&launch));
@@ -66,7 +66,7 @@ pub unsafe fn total_time(
         batches.try_fold(Duration::ZERO, add)
     };
     // SAFETY: the caller vouches for the buffers, and the launch was checked.
-    unsafe { with_bench(&[launch], &site, measure) }
+    unsafe { with_bench(&[launch], &opened, measure) }
 }
 
 /// The result of trials that the caller ran itself and had [recorded](record_own_trials) to last.
@@ -78,7 +78,7 @@ pub unsafe fn recall_own_trials(
     backend: Backend,
 ) -> Result<Option<(usize, Arc<Tuning>)>, Error> {
     // SAFETY: the caller vouches for the stream.
-    Results::of_own_trials(search, &unsafe { Site::open(backend) }?, true)?.recall()
+    Results::of_own_trials(search, &unsafe { OpenBackend::open(backend) }?, true)?.recall()
 }
 
 /// Adds trials that the caller ran itself to the reports and the saved winners, and if it `lasts`
@@ -93,7 +93,7 @@ pub unsafe fn record_own_trials(
     lasts: bool,
 ) -> Result<(), Error> {
     // SAFETY: the caller vouches for the stream.
-    Results::of_own_trials(search, &unsafe { Site::open(backend) }?, lasts)?
+    Results::of_own_trials(search, &unsafe { OpenBackend::open(backend) }?, lasts)?
         .record(outcomes)
         .map(drop)
 }
@@ -112,10 +112,10 @@ pub unsafe fn undoing<T>(
     // SAFETY: the caller vouches for the stream and the buffers, which are on the host unless the
     // back end is `Cuda`.
     unsafe {
-        let site = open_for_trial(&launch, backend)?;
-        if let (Some(queue), Backend::Cuda(_)) = (&site.queue, backend) {
+        let opened = open_for_trial(&launch, backend)?;
+        if let (Some(queue), Backend::Cuda(_)) = (&opened.queue, backend) {
             let is_diverted = Diversion::of(&launch, backend).is_some();
-            if is_diverted && with_bench(&[launch], &site, |bench| bench.goes_astray())? {
+            if is_diverted && with_bench(&[launch], &opened, |bench| bench.goes_astray())? {
                 return Err(no_trial(&launch));
             }
             let written = written.iter().filter(|it| it.buffer.access != Access::ReadOnly);
@@ -132,10 +132,10 @@ pub unsafe fn undoing<T>(
 }
 
 /// # Safety
-/// The stream must outlive the site.
-unsafe fn open_for_trial(launch: &Launch, backend: Backend) -> Result<Site, Error> {
+/// The stream must outlive the result.
+unsafe fn open_for_trial(launch: &Launch, backend: Backend) -> Result<OpenBackend, Error> {
     launch.check()?;
     // SAFETY: the caller vouches for the stream.
-    let site = unsafe { Site::open(backend) }?;
-    site.refuse_capture(launch.program.name()).map(|()| site)
+    let opened = unsafe { OpenBackend::open(backend) }?;
+    opened.refuse_capture(launch.program.name()).map(|()| opened)
 }

@@ -4,7 +4,8 @@ use crate::cuda::Queue;
 use crate::environment::setting;
 use crate::{Backend, Digest, Error, bundle};
 
-pub struct Site {
+/// A back end that has been entered, and so can take launches.
+pub struct OpenBackend {
     pub backend: Backend,
     /// Only a GPU has one.
     pub queue: Option<Queue>,
@@ -16,12 +17,12 @@ pub struct Site {
 /// The stream must be alive.
 pub unsafe fn device_name(backend: Backend) -> Result<String, Error> {
     // SAFETY: the caller vouches for the stream.
-    Ok(unsafe { Site::open(backend) }?.name())
+    Ok(unsafe { OpenBackend::open(backend) }?.name())
 }
 
-impl Site {
+impl OpenBackend {
     /// # Safety
-    /// The stream must outlive the site.
+    /// The stream must outlive the result.
     pub unsafe fn open(backend: Backend) -> Result<Self, Error> {
         let queue = match backend {
             Backend::CudaOnHost { device } => Some(Queue::default_of(device)?),
