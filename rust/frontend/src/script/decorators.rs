@@ -67,7 +67,7 @@ impl Decorated {
         if is_bare { self.function.into() } else { host(self) }
     }
 
-    /// Those that run when it is launched.
+    /// The host functions that run when the kernel is launched.
     pub(super) fn host_functions(&self) -> impl Iterator<Item = &Constant> {
         let pruning = self.autotune.iter().flat_map(|autotune| &autotune.pruning);
         self.heuristics.iter().map(|(_, heuristic)| heuristic).chain(pruning.map(|(hook, _)| hook))

@@ -105,7 +105,8 @@ impl Context {
         lock(&self.patched).get(dotted).cloned()
     }
 
-    /// Likewise for any member of a module of the language, where the evaluator finds them unasked.
+    /// As [`Self::patch_of`], for any member of a module of the language, since the evaluator finds
+    /// those members unasked.
     pub(super) fn patch_in(&self, value: &Constant) -> Option<Reason> {
         let Constant::Module(module) = value else { return None };
         let patched = lock(&self.patched);

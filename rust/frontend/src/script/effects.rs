@@ -11,7 +11,7 @@ use super::names::{Path, is_dotted_name};
 /// The methods of lists and dicts that hand out no more than the items.
 const READING_METHODS: [&str; 7] = ["copy", "count", "get", "index", "items", "keys", "values"];
 
-/// Those that change them.
+/// The methods that change a list or a dict.
 pub const CHANGING_METHODS: [&str; 11] = [
     "append",
     "clear",

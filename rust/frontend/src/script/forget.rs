@@ -31,7 +31,7 @@ use crate::{Constant, Function};
 /// Python's builtins that keep nothing of their arguments.
 const INSPECTING: &str = "abs all any bool float format hash id int isinstance len print range repr \
     round str type";
-/// Those that keep only the items.
+/// Python's builtins that keep only their arguments' items.
 const COPYING: &str = "dict enumerate frozenset list max min reversed set sorted sum tuple zip";
 
 /// Whether the path names a builtin that keeps no more than its arguments' items.

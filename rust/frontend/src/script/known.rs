@@ -24,7 +24,7 @@ pub enum Known {
     /// What `autotune(...)` is: it takes the kernel, and those arguments by name.
     Autotuned,
     Heuristics,
-    /// Likewise for `heuristics(...)`.
+    /// What `heuristics(...)` is, as `Autotuned` is for `autotune(...)`.
     WithHeuristics,
     ConstexprFunction,
     Config,

@@ -178,7 +178,7 @@ impl<'a> Reader<'a> {
             Stmt::Pass(_) => {}
             Stmt::Assert(assertion) => {
                 let holds = self.value(&assertion.test).and_then(|test| is_true(&test));
-                // It is taken to hold, but what its test does has not been done.
+                // An assertion with no value is taken to hold, but its test's effects are missing.
                 if let Err(reason) = &holds {
                     let statement = std::slice::from_ref(statement);
                     if !self.in_function() {

@@ -55,7 +55,7 @@ impl HostBench<'_> {
         work: impl FnOnce(&dyn Bench) -> Result<T, Error>,
     ) -> Result<T, Error> {
         launches.iter().try_for_each(refuse_a_copy)?;
-        // These back ends refuse a write to any other buffer.
+        // The host's back ends refuse a write to any other buffer.
         let layout = Layout::of_written(launches, Access::is_writable);
         let copy = HostCopy::room_for(&layout)?;
         let moved: Vec<_> = launches.iter().map(|it| layout.relocate(it, copy.base)).collect();
