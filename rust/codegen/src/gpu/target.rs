@@ -114,7 +114,7 @@ const SMALL_BLACKWELL: Capabilities = Capabilities {
 };
 
 impl Target {
-    /// Those that have a name of their own.
+    /// The targets that have a name of their own.
     pub const ALL: [Self; 10] = {
         use Target::*;
         [Sm80, Sm86, Sm87, Sm89, Sm90, Sm100, Sm103, Sm110, Sm120, Sm121]

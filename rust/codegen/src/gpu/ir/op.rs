@@ -571,7 +571,7 @@ impl Op {
             StoreTensor { .. } | AwaitStores { .. } => true,
             OpenInbox(_) | Send { .. } | Receive => true,
             Producer(_) | TrackCopies | TellPartner | PairBarrier | TakeTurn | PassTurn => true,
-            // It may never end, and the program is then meant to wait.
+            // The loop may never end, and the program is then meant to wait.
             While { .. } => true,
             _ => false,
         }

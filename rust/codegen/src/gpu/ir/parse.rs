@@ -30,7 +30,7 @@ fn is_number(name: &str) -> bool {
 }
 
 struct Parser<'a> {
-    /// Those after this one, last first.
+    /// The lines after the current one, last first.
     lines: Vec<(&'a str, usize)>,
     /// Of this line.
     rest: &'a str,

@@ -70,7 +70,7 @@ struct Twins {
     masked: usize,
 }
 
-/// Those in a loop's body proper that give its dots an operand.
+/// The twin loads in a loop's body proper that give its dots an operand.
 fn twin_loads(kernel: &Kernel, looped: Inst) -> Vec<Twins> {
     let dots = with_nested(kernel, looped).filter_map(|inst| kernel[inst].as_dot());
     let feeding =

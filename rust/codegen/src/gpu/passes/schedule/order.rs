@@ -67,7 +67,7 @@ impl<'a> Graph<'a> {
                 if !inst.op.is_await() {
                     self.footprints[at].writes.push(Resource::Registers(param));
                 }
-                // These may only rename registers, which their operands' makers then fill.
+                // These operations may only rename registers, which their operands' makers then fill.
                 if matches!(
                     inst.op,
                     Op::Pack(_)

@@ -34,7 +34,7 @@ pub struct Dot {
     /// For fp8: how many products `wgmma` may sum before the sum is added to the accumulator,
     /// unless it may simply accumulate.
     pub run: Option<u32>,
-    /// Such a product is made in parts along these index bits, to fit beside the accumulator.
+    /// With a `run`, the product is made in parts along these index bits, to fit beside the accumulator.
     pub parts: u32,
     /// How much of `k` and of `n` is left without the steps and the columns that are all padding.
     pub depth: u32,

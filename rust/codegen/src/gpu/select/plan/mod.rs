@@ -68,7 +68,7 @@ pub struct Plan {
     pub order: Option<BlockOrder>,
     /// Held tiles that are put in shared memory as soon as they are made.
     pub staged: FxHashMap<Value, SharedLayout>,
-    /// Those of them that stay there throughout a loop, or for several uses.
+    /// The staged tiles that stay in shared memory throughout a loop, or for several uses.
     pub resident: Vec<Value>,
     /// For each loop, the conversions of outer tiles that are done before it.
     pub hoisted: FxHashMap<Inst, Vec<(Value, Layout)>>,
