@@ -79,27 +79,8 @@ fn cut(types: &Types, body: &mut Block) -> Option<()> {
     insts[middle..end].rotate_right(end - second);
     let site = insts[dots[0]].site;
     let bare = |op| Inst::bare(op, site);
-    // `ptxas` would move the pass, and the wait, to wherever it likes.
-    let knob = crate::gpu::knob("TURNS", 0); // KNOB
-    match knob {
-        0 => drop(insts.splice(middle..middle, [Op::Pin, Op::PassTurn].map(bare))),
-        1 => drop(insts.splice(middle..middle, [Op::Pin, Op::PassTurn, Op::Pin].map(bare))),
-        2 => {
-            insts.insert(middle, bare(Op::Pin));
-            insts.insert(first + 1, bare(Op::PassTurn));
-        }
-        3 => {
-            insts.insert(middle, bare(Op::Pin));
-            insts.splice(first + 1..first + 1, [Op::PassTurn, Op::Pin].map(bare));
-        }
-        _ => {
-            insts.splice(
-                middle + end - second..middle + end - second,
-                [Op::PassTurn, Op::Pin].map(bare),
-            );
-            insts.insert(middle, bare(Op::Pin));
-        }
-    }
+    // `ptxas` would move the pass and the wait above the reduction.
+    insts.splice(middle..middle, [Op::Pin, Op::PassTurn].map(bare));
     insts.insert(dots[0], bare(Op::TakeTurn));
     Some(())
 }

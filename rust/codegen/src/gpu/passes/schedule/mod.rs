@@ -164,11 +164,7 @@ impl Scheduler {
             }
             self.give_head_start(b, &mut looped);
         }
-        if self.room.rings_last
-            && self.allows(Optimisation::Overlap)
-            && crate::gpu::knob("SCALARS", 1) == 1
-        {
-            // KNOB
+        if self.room.rings_last && self.allows(Optimisation::Overlap) {
             scalars::put_beside_last_dot(b.types, &mut looped.blocks[0]);
         }
         if (1..=MOST_DOTS).contains(&dots(&looped.blocks[0]).len()) {
