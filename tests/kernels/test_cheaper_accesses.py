@@ -209,6 +209,26 @@ def test_a_load_that_is_not_fetched_goes_before_the_refill():
     np.testing.assert_array_equal(args[2], (a.astype(F32) @ b.astype(F32)).sum(0))
     loop = code(half_fetched, *args)["schedule"].partition("await_copies")[2]
     assert loop.index("= load ") < loop.index("copy_async")
+    assert "prefetch" not in code(half_fetched, *args)["schedule"]
+
+
+@tc.jit
+def stream(a_ptr, b_ptr, out_ptr, steps, M: tl.constexpr):
+    m, n, k = tl.arange(0, M)[:, None], tl.arange(0, 64), tl.arange(0, 128)
+    total = tl.zeros([M, 64], tl.float32)
+    for step in range(steps):
+        b = tl.load(b_ptr + (step * 128 + k[:, None]) * 64 + n)
+        total = tl.dot(tl.load(a_ptr + m * 512 + step * 128 + k), b, total)
+    tl.store(out_ptr + m * 64 + n, total)
+
+
+@cases(["m", "stages"], [(16, 3), (32, 2)])
+def test_only_a_narrow_product_trades_programs_for_a_third_stage(m, stages):
+    a, b = placed(small_values((m, 512), F16)), placed(small_values((512, 64), F16, seed=1))
+    args, options = (a, b, placed(unwritten((m, 64), F32)), 4, m), {"num_warps": 8, "num_stages": 2}
+    stream[1](*args, **options)
+    np.testing.assert_array_equal(args[2], a.astype(F32) @ b.astype(F32))
+    assert re.search(rf"= ring .*stages={stages}", code(stream, *args, **options)["schedule"])
 
 
 @tc.jit

@@ -48,7 +48,7 @@ pub enum Optimisation {
     Masks,
     /// Scaling a maximum in place of every score, and a shorter `exp` for a dot's weights.
     Scores,
-    /// More stages than were asked for, where they cost no resident program.
+    /// More stages than were asked for, where they cost no resident program that is needed.
     Stages,
     /// Leaving out of a dot the zeros that pad its operands to a power of two.
     Padding,

@@ -32,7 +32,7 @@ use self::passes::{
 };
 pub use self::remarks::{Cause, Missed, Remark};
 pub use self::report::{Report, ResourceUsage};
-use self::select::plan::{Analyses, Plan, programs_by_registers, warps_that_fit};
+use self::select::plan::{Analyses, Plan, programs_to_keep, warps_that_fit};
 pub use self::sites::{Site, SourceMap};
 use self::target::resident_by_shared_memory;
 pub use self::target::{Capabilities, Maps, Target};
@@ -49,10 +49,6 @@ const AMPLE_STAGES: u32 = 3;
 /// A buffer up to this size takes fresh space if reusing the old would cost a barrier.
 const SMALL_BUFFER_BYTES: u32 = 2048;
 
-pub(crate) fn knob(name: &str, default: u32) -> u32 {
-    // KNOB
-    std::env::var(format!("TC_{name}")).map_or(default, |it| it.parse().unwrap()) // KNOB
-} // KNOB
 /// Runs `finish` on the analyses of the kernel as the GPU is to run it, and on its final options.
 fn analysed<T>(
     kernel: &Kernel,
@@ -109,7 +105,7 @@ fn analysed<T>(
 fn with_ample_stages(cx: &Analyses, numbering: sites::Numbering, asked: &GpuOptions) -> GpuOptions {
     let deeper = (asked.num_stages + 1..=AMPLE_STAGES).rev();
     let mut deeper = deeper.map(|num_stages| GpuOptions { num_stages, ..asked.clone() });
-    let chosen = programs_by_registers(cx, asked).and_then(|programs| {
+    let chosen = programs_to_keep(cx, asked).and_then(|programs| {
         deeper.find(|options| {
             let draft = Draft::new(cx, numbering, options, Budget::FULL);
             resident_by_shared_memory(options.shared_limit, draft.shared_bytes) >= programs

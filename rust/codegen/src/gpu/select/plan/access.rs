@@ -158,10 +158,7 @@ impl Access {
             1u64 << lanes.filter(|&&bit| bit & !(within | self.repeated) != 0).count()
         };
         let instructions = 1 << (layout.regs & !self.vector_in(layout)).count_ones();
-        let cost = instructions
-            * (u64::from(crate::gpu::knob("ACC", 4))
-                + 2 * touched(LINE_BYTES)
-                + touched(SECTOR_BYTES));
+        let cost = instructions * (4 + 2 * touched(LINE_BYTES) + touched(SECTOR_BYTES));
         // Lanes that collide at an address go in turns. Neighbours in a row seldom do.
         if self.spacing.is_some() || self.is_atomic { cost } else { cost / 8 }
     }

@@ -59,7 +59,6 @@ impl Pipeline {
         // for that footprint, and one more slot would often halve the programs per multiprocessor.
         let asked = looped.num_stages.unwrap_or(default_stages);
         let wanted = asked - u32::from(asked > 3 && !has_wgmma);
-        let wanted = wanted + crate::gpu::knob("MORE", 0); // KNOB
         let stages = wanted.min(budget.stages);
 
         let (mut loads, candidates) = (Vec::new(), candidates(cx, looped));
@@ -181,7 +180,6 @@ fn passengers(cx: &Analyses, looped: &Loop, late: &Late, fetched: &[Inst]) -> Ve
         let (pointer, bytes) = (kernel[load].access().pointer, cx.accesses[&load].element_bytes);
         !fetched.contains(&load)
             && bytes << bits_of(kernel, pointer) <= MOST_PASSENGER_BYTES
-            && (bits_of(kernel, pointer) == 0 || crate::gpu::knob("SMALL", 2) == 2) // KNOB
             && cx.structure.invariant_in(kernel, pointer, load).is_none()
             && obstacle(cx, looped, late, load).is_none()
             && !fetched.iter().any(|tile| addressing(cx, looped, &[load]).contains(tile))

@@ -39,7 +39,7 @@ pub use self::owners::Owners;
 pub use self::prefetch::Prefetch;
 pub use self::stores::TensorStore;
 use self::strides::Strides;
-pub use self::warps::{names_threads, peak_words, programs_by_registers, warps_that_fit};
+pub use self::warps::{names_threads, peak_words, programs_to_keep, warps_that_fit};
 use crate::Optimisation;
 use crate::gpu::Budget;
 use crate::gpu::ir::BlockOrder;

@@ -14,6 +14,8 @@ use crate::{GpuOptions, Optimisation};
 
 /// A shorter loop does not repay the filling of a ring.
 const LEAST_TRIPS: u64 = 8;
+/// So many programs hide each other's starts and ends.
+const STREAMING_PROGRAMS: u32 = 3;
 
 pub fn warps_that_fit(cx: &Analyses, options: &GpuOptions) -> u32 {
     let (kernel, insts) = (cx.kernel, cx.kernel.walk(Kernel::BODY));
@@ -44,9 +46,9 @@ pub fn warps_that_fit(cx: &Analyses, options: &GpuOptions) -> u32 {
     warps
 }
 
-/// How many programs a multiprocessor's registers hold at most, if the kernel has a loop that would
-/// gain by the shared memory which those leave unused.
-pub fn programs_by_registers(cx: &Analyses, options: &GpuOptions) -> Option<u32> {
+/// If the kernel has a loop that would gain by more stages, how many programs must stay resident:
+/// at most as many as a multiprocessor's registers hold.
+pub fn programs_to_keep(cx: &Analyses, options: &GpuOptions) -> Option<u32> {
     let (kernel, insts) = (cx.kernel, cx.kernel.walk(Kernel::BODY));
     let gains = |&inst: &Inst| {
         kernel[inst].op == Op::For { num_stages: None }
@@ -58,7 +60,12 @@ pub fn programs_by_registers(cx: &Analyses, options: &GpuOptions) -> Option<u32>
         let threads = 1 << cx.thread_bits;
         let tiles = Pressure::peak_bytes(cx, &insts) / 4 / u64::from(threads);
         let registers = (tiles + u64::from(SPARE_REGISTERS)).min(options.registers().into());
-        (REGISTER_FILE / threads / registers as u32).min(cx.capabilities.resident_threads / threads)
+        let programs = (REGISTER_FILE / threads / registers as u32)
+            .min(cx.capabilities.resident_threads / threads);
+        // A narrow product only waits for memory, and a third stage doubles its bytes in flight.
+        let dots = Vec::from_iter(insts.iter().filter_map(|&inst| Dot::new(cx, inst)));
+        let streams = matches!(dots[..], [dot] if dot.shape.m.min(dot.shape.n) <= ROWS_OF_A_WARP);
+        if streams && options.num_stages == 2 { programs.min(STREAMING_PROGRAMS) } else { programs }
     })
 }
 
