@@ -56,7 +56,7 @@ def test_gradient_shows_the_derived_kernels_and_what_they_cost():
     assert "`c` is no input of floats" in command(f"{line} --gradient=c", 1).stderr
     assert "needs --grid" in command(f"compile {ACCUMULATE} {ADD} --gradient", 1).stderr
     explained = command(f"{line.replace('compile', 'explain')} --gradient=b").stdout
-    assert re.search(r"kernel `matmul_backward_2` on sm_90\n +128 threads", explained)
+    assert re.search(r"kernel `matmul_backward_2` on sm_90\n +160 threads", explained)
 
     loss = f"{ROOT}/benches/kernels/streaming.py -k cross_entropy -D BLOCK=64 --grid 4"
     done = command(f"compile {loss} -s '*fp32[4,200],*i32[4],*fp32[4],i32=200' --gradient")

@@ -72,7 +72,7 @@ impl Possible {
         let held = (peak_words(cx) / u64::from(threads)).min(REGISTER_FILE.into()) as u32;
         let needed = schedule::peak_registers(function).max(held) + SPARE_REGISTERS;
         let is_alone = resident_by_shared_memory(options.shared_limit, shared_bytes) == 1
-            || 2 * threads * needed > REGISTER_FILE;
+            || 2 * threads * needed.min(options.registers()) > REGISTER_FILE;
         let pays = is_alone || !cx.allows(Optimisation::Sharing);
         (pays && options.max_registers.is_none()).then_some(())?;
 
