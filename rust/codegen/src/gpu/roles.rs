@@ -5,7 +5,7 @@
 
 use tilecall_ir::Kernel;
 
-use super::ir::{Op, ScheduledKernel};
+use super::ir::{Block, Inst, Op, ScheduledKernel, Types};
 use super::passes::producer::{self, Needs};
 use super::passes::{persist, schedule};
 use super::select::plan::{Analyses, Plan, names_threads, peak_words};
@@ -21,6 +21,9 @@ pub const REGISTER_GRANULE: u32 = 8;
 const LEAST_REGISTERS: u32 = 24;
 /// A producer gets these beyond what it needs, if the program can do without them.
 const PRODUCERS_SPARE_REGISTERS: u32 = 16;
+/// What arithmetic outside the loops may take beyond the count, unless it gives only so many words.
+const MARGIN: u32 = 48;
+const MOST_PLAIN_WORDS: u32 = 600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Roles {
@@ -79,7 +82,8 @@ impl Possible {
         // One warp takes as much as a warp group, since each of four schedulers has its own registers.
         let granules = |registers: u32| registers / REGISTER_GRANULE * REGISTER_GRANULE;
         let start = granules(REGISTER_FILE / (threads + GROUP_THREADS));
-        if needed <= start || threads == GROUP_THREADS {
+        let margin = if has_plain_ends(function) { 0 } else { MARGIN };
+        if needed + margin <= start || threads == GROUP_THREADS {
             return Some(Registers { program: start, kept: None });
         }
         let least = (LEAST_REGISTERS + self.needs.address_words).next_multiple_of(REGISTER_GRANULE);
@@ -89,6 +93,22 @@ impl Possible {
         };
         share(least + PRODUCERS_SPARE_REGISTERS).or_else(|| share(least))
     }
+}
+
+/// Whether little is computed outside the loops of dots, which is where the count of registers can
+/// be too low: addresses and masks are not in it.
+fn has_plain_ends(function: &ScheduledKernel) -> bool {
+    fn work(types: &Types, block: &Block) -> u32 {
+        let of = |inst: &Inst| match inst.op {
+            Op::Atomic { .. } => MOST_PLAIN_WORDS + 1,
+            Op::Pick { .. } | Op::Join | Op::Await { .. } => 0,
+            _ if inst.blocks.iter().flat_map(|it| &it.insts).any(|it| it.op.is_issue()) => 0,
+            _ if inst.blocks.is_empty() => inst.results.iter().map(|&it| types[it].words()).sum(),
+            _ => inst.blocks.iter().map(|inner| work(types, inner)).sum(),
+        };
+        block.insts.iter().map(of).sum()
+    }
+    work(&function.types, &function.body) <= MOST_PLAIN_WORDS
 }
 
 #[derive(Clone, Copy)]
