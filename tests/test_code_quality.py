@@ -10,6 +10,9 @@ from ptxas import find_ptxas
 from sources import load_kernels
 from workloads import Array, groups
 
+import tilecall as tc
+import tilecall.language as tl
+
 WORKLOADS = {name: workload for group in groups().values() for name, workload in group.items()}
 TARGETS = ["sm_80", "sm_90"]
 ALIGNED = (
@@ -19,12 +22,13 @@ ALIGNED = (
 MATRIX = [name for name in WORKLOADS if re.search("matmul|attention|decode", name)]
 # Sixteen rows are too few for wgmma, which takes 64.
 NARROW = ["matmul_decode", "matmul_int4", "paged_decode"]
-# Its weights are computed, so the product is transposed, and they become the rows.
-TRANSPOSED = ["matmul_int4"]
+# These products are transposed, so that the weights become the rows.
+TRANSPOSED = ["matmul_decode", "matmul_int4"]
 # Labels, losses and a row's statistics: the source reads or writes these many lone numbers.
 SCALAR_ACCESSES = {"cross_entropy_128256": 3, "layer_norm_backward": 2}
 
 DOT = r"\b(?:wgmma\.mma_async|mma\.sync)"
+COPY = r"\bcp\.async\.(c[ag]|bulk)\.(?:tensor\.\dd\.)?shared"
 SHARED_STORE = r"\b(?:st\.shared|stmatrix)"
 
 
@@ -41,6 +45,17 @@ def compile_ptx(name, target, choice=0):
     return kernel.warmup(**args, **config, grid=workload.grid(config), target=target).asm["ptx"]
 
 
+def assembler_logs(ptx, folder):
+    path, gpu = folder / "kernel.ptx", re.search(r"(?m)^\.target\s+(\w+)", ptx)[1]
+    command = [find_ptxas(), "-v", f"--gpu-name={gpu}", "-o", folder / "kernel.cubin", path]
+    # The driver's linker assembles relocatable code, mostly without knowing the block's size.
+    # It never gets code with `setmaxnreg`.
+    linked = ptx if ".minnctapersm" in ptx else re.sub(r"\.reqntid.*", "", ptx)
+    for text, flags in [(ptx, [])] + [(linked, ["-c"])] * ("setmaxnreg" not in ptx):
+        path.write_text(text)
+        yield subprocess.run(command + flags, capture_output=True, text=True, check=True).stderr
+
+
 def narrow_accesses(ptx):
     """The instructions that move fewer than 16 bytes to or from global memory."""
     accesses = re.findall(r"\b((?:ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+))\s", ptx)
@@ -49,7 +64,7 @@ def narrow_accesses(ptx):
 
 
 def code_in_loops(ptx):
-    """For each loop nest, the text of its basic blocks, which need not be neighbours."""
+    """For each innermost loop, the text of its basic blocks, which need not be neighbours."""
     # A block starts at a label, and after a branch.
     blocks = re.sub(r"(?m)(?=^\$\w+:)|(\bbra\b.*\n)", r"\1\f", ptx).split("\f")
     labels = {found[1]: i for i, b in enumerate(blocks) if (found := re.match(r"(\$\w+):", b))}
@@ -59,17 +74,32 @@ def code_in_loops(ptx):
         leaves = re.search(r"(?m)^\s*(bra|ret)\b", blocks[i]) or i + 1 == len(blocks)
         return jumps if leaves else [*jumps, i + 1]
 
-    def reachable(start):
+    def reachable(start, among):
         seen, waiting = set(), successors(start)
         while waiting:
-            if (i := waiting.pop()) not in seen:
+            if (i := waiting.pop()) in among and i not in seen:
                 seen.add(i)
                 waiting += successors(i)
         return seen
 
-    reach = [reachable(i) for i in range(len(blocks))]
-    loops = {tuple(j for j in sorted(reach[i]) if i in reach[j]) for i in range(len(blocks))}
-    return ["\n".join(blocks[i] for i in loop) for loop in sorted(loops) if loop]
+    live = reachable(0, range(len(blocks))) | {0}
+
+    def innermost(among):
+        reach = {i: reachable(i, among) for i in among}
+        for loop in {frozenset(j for j in reach[i] if i in reach[j]) for i in among} - {
+            frozenset()
+        }:
+            entries = {j for i in live - loop for j in successors(i)}
+            yield from list(innermost(loop - entries)) or [sorted(loop)]
+
+    loops = sorted(innermost(live))
+    return ["\n".join(blocks[i] for i in loop) for loop in loops]
+
+
+def copies_for(loop, ptx):
+    """The kinds of copy that fill a loop's ring: its own, or else those of a producer's loops."""
+    fillers = [loop] if re.search(COPY, loop) or "try_wait" not in loop else code_in_loops(ptx)
+    return set(re.findall(COPY, "".join(fillers)))
 
 
 def loops_with_dots(ptx):
@@ -86,14 +116,7 @@ def loops_with_dots(ptx):
 )
 def test_nothing_spills_and_no_wgmma_is_serialized(name, target, choice, tmp_path, monkeypatch):
     monkeypatch.delenv("TILECALL_DUMP_DIR")  # It is assembled here, so the fixture need not.
-    ptx, path = compile_ptx(name, target, choice), tmp_path / "kernel.ptx"
-    gpu = re.search(r"(?m)^\.target\s+(\w+)", ptx)[1]
-    command = [find_ptxas(), "-v", f"--gpu-name={gpu}", "-o", tmp_path / "kernel.cubin", path]
-    # The driver's linker assembles relocatable code, mostly without knowing the block's size.
-    linked = ptx if ".minnctapersm" in ptx else re.sub(r"\.reqntid.*", "", ptx)
-    for text, flags in (ptx, []), (linked, ["-c"]):
-        path.write_text(text)
-        log = subprocess.run(command + flags, capture_output=True, text=True, check=True).stderr
+    for log in assembler_logs(compile_ptx(name, target, choice), tmp_path):
         assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}, log
         assert "serialized" not in log, log
 
@@ -110,9 +133,9 @@ def test_aligned_rows_move_16_bytes_at_a_time(name, target):
 def test_dots_run_on_tensor_cores_behind_asynchronous_copies(name, target):
     has_rows = name in TRANSPOSED or name not in NARROW
     expected = "wgmma.mma_async" if target == "sm_90" and has_rows else "mma.sync"
-    for loop in loops_with_dots(compile_ptx(name, target)):
+    for loop in loops_with_dots(ptx := compile_ptx(name, target)):
         assert set(re.findall(DOT, loop)) == {expected}
-        assert re.search(r"\bcp\.async\.(c[ag]|bulk)\.", loop)
+        assert copies_for(loop, ptx)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -120,16 +143,15 @@ def test_dots_run_on_tensor_cores_behind_asynchronous_copies(name, target):
 def test_a_matmul_waits_for_no_load_of_its_own(name, target):
     (loop,) = loops_with_dots(compile_ptx(name, target))
     assert "ld.global" not in loop
-    # A persistent kernel's outer loop divides to place each tile.
-    assert bool(re.findall(r"\bdiv\.[su]", loop)) == (name == "matmul_persistent")
+    assert not re.findall(r"\bdiv\.[su]", loop)
 
 
 @pytest.mark.parametrize("name", [name for name in MATRIX if name not in NARROW])
 def test_blocks_are_fetched_by_the_copy_engine(name):
-    for loop in loops_with_dots(compile_ptx(name, "sm_90")):
+    for loop in loops_with_dots(ptx := compile_ptx(name, "sm_90")):
         # Rows that wrap round are no block, and small tiles gain nothing in a loop with a barrier.
         is_block = name not in ("matmul_wrapped", "linear_attention")
-        assert ("cp.async.bulk.tensor" in loop) == is_block
+        assert ("bulk" in copies_for(loop, ptx)) == is_block
 
 
 def test_whole_tiles_of_an_odd_row_are_loaded_without_masks():
@@ -175,3 +197,21 @@ def test_a_tile_is_indexed_on_chip(block, way):
     assert way in loop
     assert ".global" not in loop
     assert ".local" not in ptx
+
+
+@tc.jit
+def add_if_asked(a_ptr, b_ptr, start_ptr, out_ptr, depth, adds):
+    rows, columns, ks = tl.arange(0, 128)[:, None], tl.arange(0, 128)[None, :], tl.arange(0, 64)
+    total = tl.zeros((128, 128), tl.float32)
+    if adds > 2:
+        total = tl.load(start_ptr + rows * 128 + columns)
+    for k in range(0, depth, 64):
+        a = tl.load(a_ptr + rows * depth + k + ks[None, :])
+        total = tl.dot(a, tl.load(b_ptr + (k + ks[:, None]) * 128 + columns), total)
+    tl.store(out_ptr + rows * 128 + columns, total)
+
+
+def test_a_sum_that_starts_from_a_branch_is_not_serialized(tmp_path):
+    arrays = [np.zeros((128, 128), dtype) for dtype in ("float16",) * 2 + ("float32",) * 2]
+    code = add_if_asked.warmup(*arrays, 128, 3, grid=1, num_warps=8, target="sm_90")
+    assert "serialized" not in "".join(assembler_logs(code.asm["ptx"], tmp_path))

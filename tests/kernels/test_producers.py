@@ -166,3 +166,20 @@ def test_what_the_kernel_writes_is_not_fetched_early():
         expected = expected @ expected.T % 2
     check_roles(set(), square_twice, 1, x, 128, num_warps=8)
     assert_same(x + 0, expected.astype(F16))
+
+
+@tc.jit
+def add_if_asked(a_ptr, b_ptr, start_ptr, out_ptr, depth, adds):
+    rows, columns = tl.arange(0, 128)[:, None], tl.arange(0, 128)[None, :]
+    total = tl.zeros((128, 128), tl.float32)
+    if adds > 2:
+        total = tl.load(start_ptr + rows * 128 + columns)
+    tl.store(out_ptr + rows * 128 + columns, product(a_ptr, b_ptr, rows, columns, 0, depth, total))
+
+
+@cases(["depth", "adds"], [(32, 3), (0, 3), (32, 2)])
+def test_a_sum_may_start_from_a_branch(depth, adds):
+    (a, b, whole), start = operands(128, 128, 32), placed(small_values((128, 128), F32))
+    args = a, b, start, placed(unwritten((128, 128), F32)), depth, adds
+    add_if_asked[1](*args, num_warps=8)
+    assert_same(args[3] + 0, (depth > 0) * whole + (adds > 2) * start + 0)

@@ -42,6 +42,7 @@ fn every_operation_reads_back() {
     see(include_str!("inboxes/once.case"));
     see(include_str!("producer/async_copies.case"));
     see(include_str!("pairs/common_tile.case"));
+    see(include_str!("schedule/scalars_beside_the_last_dot.case"));
     see(include_str!("turns/exponentials.case"));
     for (name, signature) in KERNELS {
         let kernel = compile_source(include_str!("kernels.py"), name, signature, &[]).unwrap();

@@ -47,7 +47,7 @@ pub fn arrive_in_partner<'c>(f: &Thread<'c>, mbarrier: Val<'c>) {
 /// If `condition` holds, two lanes of each warp arrive, one in each block of a pair.
 pub fn arrive_in_pair<'c>(f: &Thread<'c>, mbarrier: Val<'c>, condition: Val<'c>) {
     let speaks = f.both(condition, f.is_first((1 << LANE_BITS) - 2));
-    let there = in_block(f, mbarrier, flipped_rank(f, f.and_const(f.id, 1)));
+    let there = in_block(f, mbarrier, flipped_rank(f, f.and_const(f.id(), 1)));
     f.effect("bar.warp.sync -1;", &[]);
     f.guarded(speaks, ARRIVE, &[], &[there]);
 }
@@ -83,7 +83,7 @@ pub fn multicast<'c>(
     peers: u32,
     signals: Option<Val<'c>>,
 ) {
-    let first = f.and_const(f.id, f.rank_mask & !peers);
+    let first = f.and_const(f.id(), f.rank_mask & !peers);
     f.only_if(f.is_first(layout.replicas() & (peers | !f.rank_mask)), || {
         for peer in subsets(peers) {
             let there = |address| in_block_of(f, address, f.add_const(first, peer));

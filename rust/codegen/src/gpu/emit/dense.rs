@@ -103,7 +103,7 @@ impl<'c> Block<'c> {
         let (count, panel_bytes) =
             (self.to.layout.bytes() / VECTOR_BYTES, self.columns * element_bytes);
         let lanes = 1 << LANE_BITS;
-        let control = [f.and_const(f.id, lanes - 1), f.u32(lanes), f.u32(count.div_ceil(lanes))];
+        let control = [f.and_const(f.id(), lanes - 1), f.u32(lanes), f.u32(count.div_ceil(lanes))];
         repeat_for(f, &control, |params| {
             let byte = f.shift(params[0], PIECE_BITS);
             let row = f.shift(byte, -(self.row_bytes().ilog2() as i32));

@@ -58,7 +58,8 @@ impl<'c> Scratch<'c> {
             if flipped & f.rank_mask == 0 {
                 shared::store(f, buffer, &tile, &own, false);
             } else {
-                let address = cluster::in_block_of(f, buffer.address, f.xor(f.id, f.u32(flipped)));
+                let address =
+                    cluster::in_block_of(f, buffer.address, f.xor(f.id(), f.u32(flipped)));
                 shared::store_in_cluster(f, &SharedTile { address, ..*buffer }, &tile, &own, None);
             }
         }

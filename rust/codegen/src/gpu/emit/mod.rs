@@ -45,7 +45,7 @@ use self::wgmma::Left;
 use super::Capabilities;
 use super::ir::{self, Block, Inst, Op, SHARED_ALIGNMENT, Space, Types, Value};
 use super::sites::MARKER;
-use crate::llvm::{Context, FunctionBuilder, Parameter, Val};
+use crate::llvm::{Context, Effects, FunctionBuilder, Parameter, Val};
 use crate::{LaunchParam, Site};
 
 /// What a kernel's author wrote and the back end cannot compile, and where.
@@ -113,6 +113,7 @@ impl<'c> Emitter<'_, 'c> {
     /// Takes and gives registers end to end.
     fn block(&mut self, block: &Block, params: &[Val<'c>]) -> Vec<Val<'c>> {
         self.define(&block.params, params);
+        let id = self.f.id();
         self.site = None;
         for inst in &block.insts {
             self.mark(inst);
@@ -120,6 +121,7 @@ impl<'c> Emitter<'_, 'c> {
             self.define(&inst.results, &regs);
         }
         self.site = None;
+        self.f.set_id(id);
         self.flat(&block.yields)
     }
 
@@ -441,6 +443,7 @@ impl<'c> Emitter<'_, 'c> {
                 self.block(&inst.blocks[0], &[]);
                 self.first_warp = 0;
             }),
+            Op::RenewId => f.set_id(f.update("", Effects::Ordered, &[f.id()], &[])[0]),
             Op::TakeTurn => roles::take_turn(f),
             Op::PassTurn => roles::pass_turn(f),
 

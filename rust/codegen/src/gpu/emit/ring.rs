@@ -52,7 +52,7 @@ pub fn await_phase_with<'c>(f: &Thread<'c>, order: &str, mbarrier: Val<'c>, phas
 
 /// One lane of each warp arrives, if `condition` holds.
 pub fn arrive<'c>(f: &Thread<'c>, mbarrier: Val<'c>, condition: Val<'c>) {
-    let lane = f.and_const(f.id, (1 << LANE_BITS) - 1);
+    let lane = f.and_const(f.id(), (1 << LANE_BITS) - 1);
     let speaks = f.both(condition, f.compare(IntPredicate::EQ, lane, f.u32(0)));
     f.effect("bar.warp.sync -1;", &[]);
     f.guarded(speaks, "mbarrier.arrive.shared::cta.b64 _, [$0];", &[], &[mbarrier]);

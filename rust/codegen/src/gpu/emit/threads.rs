@@ -19,7 +19,7 @@ pub struct Thread<'c> {
     /// This and the next are as in [`Types`].
     pub thread_bits: u32,
     pub rank_mask: u32,
-    pub id: Val<'c>,
+    id: Cell<Val<'c>>,
     /// The warp's number in its block, in a form that `ptxas` knows to be the same across a warp.
     pub warp: Val<'c>,
     pub shared_base: Val<'c>,
@@ -53,8 +53,17 @@ impl<'c> Thread<'c> {
         if rank_mask != 0 {
             id = f.or(id, f.shift(f.special("cluster.ctarank"), rank_mask.trailing_zeros() as i32));
         }
-        let has_split = Cell::new(false);
+        let (id, has_split) = (Cell::new(id), Cell::new(false));
         Self { function: f, capabilities, thread_bits, rank_mask, id, warp, shared_base, has_split }
+    }
+
+    pub fn id(&self) -> Val<'c> {
+        self.id.get()
+    }
+
+    /// From here on the id is `id`.
+    pub fn set_id(&self, id: Val<'c>) {
+        self.id.set(id);
     }
 
     pub fn into_function(self) -> FunctionBuilder<'c> {
@@ -111,12 +120,12 @@ impl<'c> Thread<'c> {
     }
 
     pub fn thread_image(&self, matrix: &BitMatrix) -> Val<'c> {
-        self.image(matrix, self.id)
+        self.image(matrix, self.id())
     }
 
     /// Whether the thread id has any of `bits` set.
     pub fn thread_has(&self, bits: u32) -> Val<'c> {
-        if bits == 0 { self.bool(false) } else { self.is_nonzero(self.and_const(self.id, bits)) }
+        if bits == 0 { self.bool(false) } else { self.is_nonzero(self.and_const(self.id(), bits)) }
     }
 
     /// Whether this is the first of the threads that hold its elements, and so the one to write them.
@@ -128,7 +137,7 @@ impl<'c> Thread<'c> {
     pub fn is_first(&self, bits: u32) -> Val<'c> {
         match bits {
             0 => self.bool(true),
-            bits => self.compare(IntPredicate::EQ, self.and_const(self.id, bits), self.u32(0)),
+            bits => self.compare(IntPredicate::EQ, self.and_const(self.id(), bits), self.u32(0)),
         }
     }
 

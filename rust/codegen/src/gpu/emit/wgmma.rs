@@ -167,7 +167,7 @@ pub fn opaque<'c>(f: &Thread<'c>, value: Val<'c>) -> Val<'c> {
 /// be the first.
 pub fn refresh<'c>(f: &Thread<'c>, words: &Tile<'c>) -> Tile<'c> {
     let clock = f.asm("mov.u32 $0, %clock;", Effects::Ordered, &[f.ty(DType::U32)], &[])[0];
-    let first = f.shuffle(f.id, DType::U32, Lane::Numbered(f.u32(0)));
+    let first = f.shuffle(f.id(), DType::U32, Lane::Numbered(f.u32(0)));
     let zero = f.and(clock, f.and_const(first, (1 << LANE_BITS) - 1));
     words.map(|word| f.xor(word, zero))
 }

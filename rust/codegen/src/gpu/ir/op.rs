@@ -358,6 +358,8 @@ pub enum Op {
     Opaque,
     /// `(x) -> x`, though `ptxas` must take it for new each time.
     Refresh,
+    /// `() -> ()`: what the rest of the block works out from the thread's id does not leave its loop.
+    RenewId,
     /// `(x?) -> x?`, though `ptxas` moves no arithmetic, no load and no dot past it.
     Pin,
 
@@ -570,7 +572,8 @@ impl Op {
             Release { .. } | Vacate { .. } | BlockBarrier | Announce | AwaitPeers => true,
             StoreTensor { .. } | AwaitStores { .. } => true,
             OpenInbox(_) | Send { .. } | Receive => true,
-            Producer(_) | TrackCopies | TellPartner | PairBarrier | TakeTurn | PassTurn => true,
+            Producer(_) | TrackCopies | TellPartner | PairBarrier | TakeTurn | PassTurn
+            | RenewId => true,
             // The loop may never end, and the program is then meant to wait.
             While { .. } => true,
             _ => false,

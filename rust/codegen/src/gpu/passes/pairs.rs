@@ -2,7 +2,7 @@
 //! that they fetch a common tile once.
 //!
 //! Before every loop, each producer also works out its partner's addresses. Where they agree, each
-//! copies half of the tile into both blocks' rings. A slot is then empty only once the warps of both
+//! copies every other panel into both blocks' rings. A slot is then empty only once the warps of both
 //! have released it. And it is full only once both producers have seen that, so that neither block
 //! gets a phase ahead.
 

@@ -76,7 +76,9 @@ fn advance(b: &mut Builder, lengths: [Value; 3], from: [Value; 3], by: Value) ->
     let (mut to, mut carry) = (from, by);
     for axis in 0..2 {
         let sum = b.binary(BinaryOp::Add, from[axis], carry);
-        carry = b.binary(BinaryOp::Div, sum, lengths[axis]);
+        let [dividend, divisor] = [sum, lengths[axis]].map(|it| b.cast(it, DType::U32));
+        let quotient = b.binary(BinaryOp::Div, dividend, divisor);
+        carry = b.cast(quotient, DType::I32);
         let passed = b.binary(BinaryOp::Mul, carry, lengths[axis]);
         to[axis] = b.binary(BinaryOp::Sub, sum, passed);
     }

@@ -72,6 +72,8 @@ fn cut(types: &Types, body: &mut Block) -> Option<()> {
     let is_ready =
         |used: Value| definitions.get(&used).is_none_or(|at| !(middle..second).contains(at));
     let is_free = insts[second..end].iter().flat_map(Inst::uses).all(is_ready);
+    let reads_slot = |inst: &Inst| matches!(inst.op, Op::SharedLoad { .. } | Op::SharedGather(_));
+    let is_free = is_free && !insts[middle..second].iter().any(|inst| inst.any(&reads_slot));
     // A group that has the turn must never wait for the other.
     let is_alone = !insts[dots[0]..middle].iter().any(|inst| inst.any(&meets));
     (is_free && is_alone).then_some(())?;

@@ -110,7 +110,7 @@ pub fn leave_in_flight(b: &mut Builder, looped: &Inst, room: &Room) -> Option<()
     let before = graph.registers(&graph.as_written());
     (!waits.is_empty()).then_some(())?;
 
-    let (mut types, mut looped) = (b.types.clone(), looped.clone());
+    let (written, mut types, mut looped) = (looped, b.types.clone(), looped.clone());
     let mut new = Builder::new(&mut types, looped.site);
     let mut tail = split(&mut looped, &waits);
     give_own_registers(new.types, &mut looped.blocks[0], &mut tail);
@@ -168,9 +168,32 @@ pub fn leave_in_flight(b: &mut Builder, looped: &Inst, room: &Room) -> Option<()
     (passes_a_dot || (!room.shares_multiprocessor && fits())).then_some(())?;
     let order = settle(&graph, order, room);
     reorder(&mut looped.blocks[0], &order);
-    b.insts.extend(new.insts.into_iter().chain([looped]).chain(finals));
+    let all = Vec::from_iter(new.insts.into_iter().chain([looped]).chain(finals));
     *b.types = types;
+    let is_chosen = |&at: &usize| {
+        let makes = |inst: &&Inst| inst.results.contains(&carried.inits[at]);
+        b.insts.iter().find(makes).is_some_and(|it| matches!(it.op, Op::If | Op::When { .. }))
+    };
+    match sums.iter().any(is_chosen) {
+        true => only_if_it_runs(b, written, &all),
+        false => b.insts.extend(all),
+    }
     Some(())
+}
+
+/// Appends what a loop has become, under the loop's own condition. If a sum starts as the result of
+/// a branch, `ptxas` serialises its dots unless a loop with no trips skips their last wait too.
+fn only_if_it_runs(b: &mut Builder, looped: &Inst, insts: &[Inst]) {
+    let runs = match looped.op {
+        Op::For { .. } => b.compare_with(Comparison::Ne, looped.args[2], 0),
+        _ => looped.args[0],
+    };
+    b.when(runs, looped.carried().inits, |b| {
+        let mut renaming = Renaming::default();
+        insts.iter().for_each(|inst| b.repeat_inst(inst, &mut renaming));
+        renaming.all(&looped.results)
+    });
+    b.insts.last_mut().expect("the branch").results = looped.results.clone();
 }
 
 /// A dot reads a packed operand until its wait, and the next iteration's goes into the same

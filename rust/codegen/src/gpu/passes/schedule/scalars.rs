@@ -44,6 +44,8 @@ pub fn put_beside_last_dot(types: &mut Types, body: &mut Block) -> Option<()> {
             pinned.bind(&[result], &[b.value(Op::Pin, &[result], b.types[result])]);
         }
     }
+    // The stores' addresses would otherwise take registers throughout the dots.
+    b.effect(Op::RenewId, &[]);
     later.iter_mut().for_each(|inst| inst.rename(&pinned));
     body.yields = pinned.all(&body.yields);
     body.insts.extend(moved.into_iter().chain(b.insts).chain(later));
