@@ -1,7 +1,19 @@
 """The work that the GPU back end leaves out between and within two dots changes no result."""
 
 import numpy as np
-from support import BF16, F16, F32, I8, I32, assert_same, cases, placed, small_values, unwritten
+from support import (
+    BF16,
+    F16,
+    F32,
+    I8,
+    I32,
+    IS_HOPPERS_PLAN,
+    assert_same,
+    cases,
+    placed,
+    small_values,
+    unwritten,
+)
 
 import tilecall as tc
 import tilecall.language as tl
@@ -85,7 +97,7 @@ def test_the_maximum_of_scaled_scores_at_any_scale():
         scaled_peaks[1](q, k, out, scale)
         with np.errstate(all="ignore"):
             assert_same(out, np.fmax.reduce(scores[:, 0] * F32.type(scale), 1), scale)
-    assert " = if " in code(scaled_peaks, q, k, out, 1.0).asm["schedule"]
+    assert (" = if " in code(scaled_peaks, q, k, out, 1.0).asm["schedule"]) == IS_HOPPERS_PLAN
 
 
 @tc.jit

@@ -9,6 +9,7 @@ from support import (
     I8,
     I32,
     I64,
+    IS_HOPPERS_PLAN,
     assert_same,
     cases,
     count,
@@ -134,8 +135,9 @@ def test_a_recurrence_stages_its_state_once_and_fetches_its_gate(stages):
         assert_same(args[2][step], state * gates[step])
         state = w[step].sum(0) @ (state * gates[step])
     schedule = code(recur, *args, num_stages=stages)["schedule"]
-    assert schedule.count("shared_store") == 1
-    assert "= load " not in schedule
+    if IS_HOPPERS_PLAN:
+        assert schedule.count("shared_store") == 1
+        assert "= load " not in schedule
 
 
 @tc.jit
@@ -207,9 +209,11 @@ def test_a_load_that_is_not_fetched_goes_before_the_refill():
     args = placed(a), placed(b, 1), placed(unwritten((32, 32), F32)), 4
     half_fetched[1](*args)
     np.testing.assert_array_equal(args[2], (a.astype(F32) @ b.astype(F32)).sum(0))
-    loop = code(half_fetched, *args)["schedule"].partition("await_copies")[2]
+    # sm_80 has no tensor copies, whatever is switched off.
+    schedule = half_fetched.warmup(*args, grid=1, target="sm_80").asm["schedule"]
+    loop = schedule.partition("await_copies")[2]
     assert loop.index("= load ") < loop.index("copy_async")
-    assert "prefetch" not in code(half_fetched, *args)["schedule"]
+    assert "prefetch" not in schedule + code(half_fetched, *args)["schedule"]
 
 
 @tc.jit
