@@ -29,6 +29,7 @@ pub use transfer::{Direction, Instruction, Transfer};
 pub const LANE_BITS: u32 = 5;
 /// Four warps, and 64 rows.
 pub const WARP_GROUP_BITS: u32 = 7;
+pub const GROUP_WARPS: u32 = 1 << (WARP_GROUP_BITS - LANE_BITS);
 /// Of a dot on tensor cores.
 pub const ROWS_OF_A_WARP: u32 = 16;
 /// A dot with fewer uses `mma.sync`.

@@ -17,10 +17,8 @@ use crate::gpu::ir::{
     Block, Builder, Inst, Op, ProducerWarps, Renaming, Roots, ScheduledKernel, Type, Types, Value,
     Values,
 };
-use crate::layout::{LANE_BITS, Layout, WARP_GROUP_BITS};
+use crate::layout::{GROUP_WARPS, Layout, WARP_GROUP_BITS};
 use crate::{GpuOptions, Optimisation};
-
-const GROUP_WARPS: u32 = 1 << (WARP_GROUP_BITS - LANE_BITS);
 
 /// A ring, for all the loops of its shape.
 struct Lasting {

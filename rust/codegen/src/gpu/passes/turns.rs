@@ -17,9 +17,8 @@ use tilecall_ir::UnaryOp;
 use super::barriers::meets;
 use super::slice::positions;
 use crate::gpu::ir::{Block, Builder, Inst, Op, ScheduledKernel, Types, Value};
-use crate::layout::{LANE_BITS, WARP_GROUP_BITS};
+use crate::layout::GROUP_WARPS;
 
-const GROUP_WARPS: u32 = 1 << (WARP_GROUP_BITS - LANE_BITS);
 /// How long one warp's instruction has the unit for special functions.
 const SPECIAL_CYCLES: u32 = 8;
 
