@@ -22,11 +22,15 @@ MARKS = {"producer": "producer ", "persistent": "part_length", "paired": "pair_b
 PERSISTENT = {"producer", "persistent"}
 
 
+def roles_of(kernel, grid, *args, **options):
+    text = kernel.warmup(*args, grid=grid, target="sm_90", **options).asm["schedule"]
+    return {role for role in MARKS if MARKS[role] in text}
+
+
 def check_roles(expected, kernel, grid, *args, **options):
     """Launches the kernel, and checks what Hopper makes of it."""
     kernel[grid](*args, **options)
-    text = kernel.warmup(*args, grid=grid, target="sm_90", **options).asm["schedule"]
-    assert not IS_HOPPERS_PLAN or {role for role in MARKS if MARKS[role] in text} == expected
+    assert not IS_HOPPERS_PLAN or roles_of(kernel, grid, *args, **options) == expected
 
 
 @tc.jit
@@ -103,10 +107,15 @@ def gathered(a_ptr, b_ptr, order_ptr, out_ptr, depth):
 
 
 @cases("warps", [4, 8])
-def test_a_warp_group_copies_gathered_rows(warps):
+def test_a_warp_group_copies_gathered_rows_if_forced_to(monkeypatch, warps):
     (a, b, whole), out = operands(64, 128, 112), placed(unwritten((384, 128), F32))
     order = placed(np.arange(384, dtype=I32) * 37 % 128)
-    check_roles(PERSISTENT, gathered, 3, a, b, order, out, 112, num_warps=warps)
+    args = a, b, order, out, 112
+    # Warps that only issue dots have time for their own copies.
+    assert roles_of(gathered, 3, *args, num_warps=warps, num_stages=2) == set()
+    # The setting is read when code is made, so the launch has other options.
+    monkeypatch.setenv("TILECALL_DISABLE", "sharing", prepend=",")
+    check_roles(PERSISTENT, gathered, 3, *args, num_warps=warps)
     assert_same(out + 0, whole[order // 2] + 0)
 
 

@@ -78,7 +78,7 @@ pub enum Optimisation {
     Multicast,
     /// Warp groups that take turns to issue their dots.
     Turns,
-    /// Doing without a producer where several programs share a multiprocessor.
+    /// Doing without a producer where programs share a multiprocessor, or have time to copy.
     Sharing,
 }
 

@@ -42,6 +42,9 @@ pub enum Roles {
 pub struct Possible {
     pub persists: bool,
     needs: Needs,
+    /// The copies use `cp.async`, and the program's warps have nothing else to do while their dots
+    /// run. A producer's fewer threads would make the copies no sooner.
+    has_time_to_copy: bool,
 }
 
 impl Possible {
@@ -59,7 +62,9 @@ impl Possible {
             && cx.grid_limit <= persist::LONGEST_AXIS
             && plan.order.is_none()
             && persist::suits(function);
-        (needs.warps == 1 || cx.allows(Optimisation::Copiers)).then_some(Self { persists, needs })
+        let has_time_to_copy = needs.warps > 1 && only_issues_dots(function);
+        let possible = Self { persists, needs, has_time_to_copy };
+        (needs.warps == 1 || cx.allows(Optimisation::Copiers)).then_some(possible)
     }
 
     /// How to share out the registers, if a producer would pay. `function` has been scheduled
@@ -76,7 +81,7 @@ impl Possible {
         let needed = schedule::peak_registers(function).max(held) + SPARE_REGISTERS;
         let is_alone = resident_by_shared_memory(options.shared_limit, shared_bytes) == 1
             || 2 * threads * needed.min(options.registers()) > REGISTER_FILE;
-        let pays = is_alone || !cx.allows(Optimisation::Sharing);
+        let pays = (is_alone && !self.has_time_to_copy) || !cx.allows(Optimisation::Sharing);
         (pays && options.max_registers.is_none()).then_some(())?;
 
         // One warp takes as much as a warp group, since each of four schedulers has its own registers.
@@ -93,6 +98,23 @@ impl Possible {
         };
         share(least + PRODUCERS_SPARE_REGISTERS).or_else(|| share(least))
     }
+}
+
+/// Whether each loop that fetches computes nothing for its dots, nor from their tiles and sums.
+fn only_issues_dots(function: &ScheduledKernel) -> bool {
+    let computes = |body: &Block| {
+        let (mut of_dots, mut others) = (Vec::new(), Vec::new());
+        body.insts.iter().any(|inst| {
+            let op = &inst.op;
+            let is_of_dots = op.is_fetch() || op.is_issue() || op.is_await() || *op == Op::View;
+            let (own, foreign) =
+                if is_of_dots { (&mut of_dots, &others) } else { (&mut others, &of_dots) };
+            own.extend(inst.results.iter().copied().filter(|&it| !function.types[it].is_uniform()));
+            !op.is_fetch() && inst.uses().iter().any(|value| foreign.contains(value))
+        })
+    };
+    let fetches = |body: &&Block| body.insts.iter().any(|inst| inst.op.is_fetch());
+    !function.body.any(&|looped| looped.blocks.iter().filter(fetches).any(computes))
 }
 
 /// Whether little is computed outside the loops of dots, which is where the count of registers can
