@@ -95,6 +95,37 @@ def test_indices_that_may_wrap_are_told_from_an_odd_stride_or_mask(loop, period,
     assert all(cause in remark for cause, remark in zip(causes, remarks, strict=True))
 
 
+@tc.jit
+def large(a, b, out, depth, FLAW: tl.constexpr):
+    rows, columns, line = tl.arange(0, 128)[:, None], tl.arange(0, 256), tl.arange(0, 64)
+    tl.device_assert(depth > 0)
+    if FLAW == "volatile":
+        depth = tl.load(b, volatile=True).to(tl.int32)
+    total = tl.zeros([128, 256], tl.float32)
+    for k in range(0, depth, 64):
+        x, y = tl.load(a + rows * 512 + k + line), tl.load(b + columns[:, None] * 512 + k + line)
+        total = tl.dot(x, y.T, total)
+    tl.store((a if FLAW == "written" else out) + rows * 256 + columns, total)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "options", "why"),
+    [
+        ("", {}, None),
+        ("", {"maxnreg": 200}, "`maxnreg` is set"),
+        ("", {"debug": True}, "has an assertion"),
+        ("written", {}, "may write what the copies"),
+        ("volatile", {}, "a volatile load"),
+    ],
+)
+def test_a_loop_is_told_why_it_has_no_producer(flaw, options, why):
+    args = *[np.dtype("f2")] * 3, 512, flaw
+    code = large.warmup(*args, grid=1, target="sm_90", num_warps=8, **options)
+    remarks = [it for it in code.remarks if "this loop has no extra warps" in it]
+    assert [why in it for it in remarks] == ([True] if why else [])
+    assert ("producer " in code.asm["schedule"]) == (not why)
+
+
 def test_the_schedule_shows_copies_dots_and_waits():
     hopper, ampere = (compiled(target=target).asm["schedule"] for target in ("sm_90", "sm_80"))
     assert all(op in hopper for op in ("copy_tensor", "await_full", "issue", "await {pending=1}"))

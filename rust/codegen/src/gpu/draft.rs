@@ -10,7 +10,7 @@ use super::passes::{
     producer, ptxas, schedule, stores, turns,
 };
 use super::remarks::{Cause, Missed, Remark};
-use super::roles::{Possible, Roles};
+use super::roles::{Possible, Registers, Roles};
 use super::select;
 use super::select::plan::{Analyses, Plan};
 use super::sites::Numbering;
@@ -91,7 +91,7 @@ impl Draft {
             if needed <= available {
                 let pairs = pairs && parts > 1 && cx.allows(Optimisation::Multicast);
                 let best = Budget { roles: Roles::Persistent { parts, pairs }, ..budget };
-                return Ok(draft.specialised(cx, numbering, options, best).unwrap_or(draft));
+                return Ok(draft.specialised(cx, numbering, options, best));
             }
             let reduced = budget.reduced(cx.kernel, &draft.plan, draft.outcome.keeps_ring);
             budget = reduced.ok_or(CompileError::SharedMemory { needed, available })?;
@@ -133,21 +133,31 @@ impl Draft {
     /// The same kernel with a producer, if that pays, and fits with as many stages. It has the
     /// budget's roles, or else does not persist.
     fn specialised(
-        &self,
+        mut self,
         cx: &Analyses,
         numbering: Numbering,
         options: &GpuOptions,
         budget: Budget,
-    ) -> Option<Self> {
-        let possible = self.possible?;
-        let registers = possible.registers(cx, &self.function, self.shared_bytes, options)?;
-        let options = &GpuOptions { max_registers: Some(registers.program), ..options.clone() };
-        let all = possible.persists.then_some(budget.roles).into_iter().chain([Roles::Producer]);
-        let mut drafts =
-            all.map(|roles| Self::new(cx, numbering, options, Budget { roles, ..budget }));
-        let mut draft = drafts.find(|it| it.shared_bytes <= options.shared_limit)?;
-        registers.assign(&mut draft.function);
-        Some(draft)
+    ) -> Self {
+        let Some(possible) = self.possible else { return self };
+        let with_producer = |registers: Registers| {
+            let options = &GpuOptions { max_registers: Some(registers.program), ..options.clone() };
+            let all =
+                possible.persists.then_some(budget.roles).into_iter().chain([Roles::Producer]);
+            let mut drafts =
+                all.map(|roles| Self::new(cx, numbering, options, Budget { roles, ..budget }));
+            let fitting = drafts.find(|it| it.shared_bytes <= options.shared_limit);
+            let mut draft = fitting.ok_or(Cause::SharedMemory)?;
+            registers.assign(&mut draft.function);
+            Ok(draft)
+        };
+        let registers = possible.registers(cx, &self.function, self.shared_bytes, options);
+        match registers.map(|it| it.and_then(with_producer)) {
+            Some(Ok(draft)) => return draft,
+            Some(Err(cause)) => self.remarks.extend(possible.remark(cause)),
+            None => {}
+        }
+        self
     }
 
     pub fn finish(

@@ -24,6 +24,7 @@ pub enum Missed {
     DirectOperand,
     Overlap,
     Stages { asked: u32, given: u32 },
+    Producer,
     Cluster,
 }
 
@@ -34,7 +35,7 @@ impl Missed {
             Self::WideLoad { .. } | Self::Pipeline | Self::TensorCopy => "load",
             Self::WideStore { .. } => "store",
             Self::TensorCores | Self::Wgmma | Self::DirectOperand | Self::Overlap => "dot",
-            Self::Stages { .. } => "loop",
+            Self::Stages { .. } | Self::Producer => "loop",
             Self::Cluster => "program",
         }
     }
@@ -59,6 +60,7 @@ impl fmt::Display for Missed {
             }
             Self::Overlap => f.write_str("is awaited with no other work under way"),
             Self::Stages { asked, given } => write!(f, "has {given} of its {asked} stages"),
+            Self::Producer => f.write_str("has no extra warps to make its copies"),
             Self::Cluster => f.write_str("is not spread over several blocks"),
         }
     }
@@ -145,6 +147,15 @@ causes! {
         "store both operands with the inner axis of the product innermost";
     ResultNeeded: "all the loop's other work needs its result, or there are too few registers",
         "accumulate with `tl.dot(a, b, acc)`, or use smaller blocks or more warps";
+
+    Asserts: "the kernel has an assertion, which the copies may not pass",
+        "run without `debug`, or take the assertion out";
+    WrittenOperand: "the kernel may write what the copies or their addresses read",
+        "write to another array, which must not overlap that one";
+    SharedAddresses: "their addresses or masks need a reduction, a transpose, an atomic, assembly or a volatile load",
+        "compute those by plain arithmetic, from scalars and from loaded indices";
+    RegisterLimit: "`maxnreg` is set", "leave `maxnreg` out";
+    FewRegisters: "the program's warps cannot spare the registers", "use smaller blocks";
 
     Interaction: "neither its dots' rows nor their columns are independent of each other",
         "use smaller blocks, and leave `num_ctas` at 1";

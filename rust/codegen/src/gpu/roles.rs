@@ -8,11 +8,12 @@ use tilecall_ir::Kernel;
 use super::ir::{Block, Inst, Op, ScheduledKernel, Types};
 use super::passes::producer::{self, Needs};
 use super::passes::{persist, schedule};
+use super::remarks::{Cause, Missed, Remark};
 use super::select::plan::{Analyses, Plan, names_threads, peak_words};
 use super::target::resident_by_shared_memory;
 use super::{REGISTER_FILE, SPARE_REGISTERS, THREADS_WITH_ALL_REGISTERS};
 use crate::layout::WARP_GROUP_BITS;
-use crate::{GpuOptions, Optimisation};
+use crate::{GpuOptions, Optimisation, Site};
 
 const GROUP_THREADS: u32 = 1 << WARP_GROUP_BITS;
 /// Threads get their registers in multiples of this.
@@ -45,10 +46,12 @@ pub struct Possible {
     /// The copies use `cp.async`, and the program's warps have nothing else to do while their dots
     /// run. A producer's fewer threads would make the copies no sooner.
     has_time_to_copy: bool,
+    /// Of the first loop that fetches.
+    site: Option<Site>,
 }
 
 impl Possible {
-    /// If it allows a producer. `function` is not yet pipelined.
+    /// If the kernel is of a kind that may have a producer. `function` is not yet pipelined.
     pub fn new(cx: &Analyses, plan: &Plan, function: &ScheduledKernel) -> Option<Self> {
         let (kernel, threads) = (cx.kernel, function.types.block_threads());
         let is_candidate = cx.allows(Optimisation::Producer)
@@ -63,27 +66,43 @@ impl Possible {
             && plan.order.is_none()
             && persist::suits(function);
         let has_time_to_copy = needs.warps > 1 && only_issues_dots(function);
-        let possible = Self { persists, needs, has_time_to_copy };
+        let mut site = None;
+        function.body.walk(&mut |inst| {
+            site =
+                site.or(inst.site.filter(|_| inst.op.is_loop() && inst.blocks.iter().any(fetches)));
+        });
+        let possible = Self { persists, needs, has_time_to_copy, site };
         (needs.warps == 1 || cx.allows(Optimisation::Copiers)).then_some(possible)
     }
 
-    /// How to share out the registers, if a producer would pay. `function` has been scheduled
-    /// without one.
+    pub fn remark(&self, cause: Cause) -> Option<Remark> {
+        self.site.map(|site| Remark { site, missed: Missed::Producer, cause })
+    }
+
+    /// If a producer would pay, how to share out the registers, or why there can be none.
+    /// `function` has been scheduled without one.
     pub fn registers(
         &self,
         cx: &Analyses,
         function: &ScheduledKernel,
         shared_bytes: u32,
         options: &GpuOptions,
-    ) -> Option<Registers> {
+    ) -> Option<Result<Registers, Cause>> {
         let threads = function.types.block_threads();
         let held = (peak_words(cx) / u64::from(threads)).min(REGISTER_FILE.into()) as u32;
         let needed = schedule::peak_registers(function).max(held) + SPARE_REGISTERS;
         let is_alone = resident_by_shared_memory(options.shared_limit, shared_bytes) == 1
             || 2 * threads * needed.min(options.registers()) > REGISTER_FILE;
         let pays = (is_alone && !self.has_time_to_copy) || !cx.allows(Optimisation::Sharing);
-        (pays && options.max_registers.is_none()).then_some(())?;
+        let obstacle = self.needs.obstacle.or(options.max_registers.map(|_| Cause::RegisterLimit));
+        pays.then(|| match obstacle {
+            Some(cause) => Err(cause),
+            None => self.share_out(function, needed).ok_or(Cause::FewRegisters),
+        })
+    }
 
+    fn share_out(&self, function: &ScheduledKernel, needed: u32) -> Option<Registers> {
+        let threads = function.types.block_threads();
         // One warp takes as much as a warp group, since each of four schedulers has its own registers.
         let granules = |registers: u32| registers / REGISTER_GRANULE * REGISTER_GRANULE;
         let start = granules(REGISTER_FILE / (threads + GROUP_THREADS));
@@ -100,6 +119,10 @@ impl Possible {
     }
 }
 
+fn fetches(body: &Block) -> bool {
+    body.insts.iter().any(|inst| inst.op.is_fetch())
+}
+
 /// Whether each loop that fetches computes nothing for its dots, nor from their tiles and sums.
 fn only_issues_dots(function: &ScheduledKernel) -> bool {
     let computes = |body: &Block| {
@@ -113,8 +136,7 @@ fn only_issues_dots(function: &ScheduledKernel) -> bool {
             !op.is_fetch() && inst.uses().iter().any(|value| foreign.contains(value))
         })
     };
-    let fetches = |body: &&Block| body.insts.iter().any(|inst| inst.op.is_fetch());
-    !function.body.any(&|looped| looped.blocks.iter().filter(fetches).any(computes))
+    !function.body.any(&|looped| looped.blocks.iter().any(|body| fetches(body) && computes(body)))
 }
 
 /// Whether little is computed outside the loops of dots, which is where the count of registers can

@@ -14,9 +14,10 @@ use super::dead;
 use super::ring::{self, Position, Ring, Shape};
 use super::slice::first;
 use crate::gpu::ir::{
-    Block, Builder, Inst, Op, ProducerWarps, Renaming, Roots, ScheduledKernel, Type, Types, Value,
-    Values,
+    Block, Builder, Inst, Op, ProducerWarps, Reach, Renaming, Roots, ScheduledKernel, Type, Types,
+    Value, Values,
 };
+use crate::gpu::remarks::Cause;
 use crate::layout::{GROUP_WARPS, Layout, WARP_GROUP_BITS};
 use crate::{GpuOptions, Optimisation};
 
@@ -39,22 +40,31 @@ pub struct Needs {
     pub warps: u32,
     /// The most registers that one loop's addresses have in a thread.
     pub address_words: u32,
+    /// What keeps other warps from making all the copies by themselves, at any time.
+    pub obstacle: Option<Cause>,
 }
 
-/// If other warps could make all the kernel's copies by themselves, at any time.
+fn obstacle_in(inst: &Inst) -> Option<Cause> {
+    let if_written = |reach: Reach| (reach != 0).then_some(Cause::WrittenOperand);
+    match inst.op {
+        Op::FetchTensor { reach, .. } => if_written(reach),
+        Op::FetchAsync(access) => if_written(access.reach),
+        Op::Load { access, caching } if !caching.volatile => if_written(access.reach),
+        Op::For { .. } | Op::While { .. } | Op::If | Op::When { .. } | Op::Shuffle => None,
+        Op::Asm(_) => Some(Cause::SharedAddresses),
+        ref op => (!op.is_pure()).then_some(Cause::SharedAddresses),
+    }
+}
+
+/// If the kernel has any copies, and none through a dense window.
 pub fn needs(function: &ScheduledKernel) -> Option<Needs> {
-    let is_possible = |inst: &Inst| match inst.op {
-        Op::FetchTensor { reach, dense, .. } => reach == 0 && dense.is_none(),
-        Op::FetchAsync(access) => access.reach == 0,
-        Op::Load { access, caching } => access.reach == 0 && !caching.volatile,
-        Op::For { .. } | Op::While { .. } | Op::If | Op::When { .. } | Op::Shuffle => true,
-        Op::Asm(_) => false,
-        ref op => op.is_pure(),
-    };
+    let (slice, types) = (fetches_alone(function), &function.types);
+    let is_dense = |inst: &Inst| matches!(inst.op, Op::FetchTensor { dense: Some(_), .. });
+    (!slice.insts.is_empty() && !slice.any(&is_dense)).then_some(())?;
     // An assertion may be what keeps a fetch in bounds.
     let asserts = function.body.any(&|inst| matches!(inst.op, Op::Assert(_)));
-    let (slice, types) = (fetches_alone(function), &function.types);
-    (!asserts && !slice.insts.is_empty() && !slice.any(&|inst| !is_possible(inst))).then_some(())?;
+    let mut obstacle = asserts.then_some(Cause::Asserts);
+    slice.walk(&mut |inst| obstacle = obstacle.or(obstacle_in(inst)));
     let is_async = |inst: &&Inst| matches!(inst.op, Op::FetchAsync(_));
     let is_wide = slice.any(&|inst| {
         is_async(&inst) || inst.results.iter().any(|&result| !types[result].is_uniform())
@@ -65,7 +75,7 @@ pub fn needs(function: &ScheduledKernel) -> Option<Needs> {
         address_words = address_words.max(fetches.map(|it| types[it.args[0]].words()).sum());
     });
     let address_words = address_words * types.warps() / GROUP_WARPS;
-    Some(Needs { warps: if is_wide { GROUP_WARPS } else { 1 }, address_words })
+    Some(Needs { warps: if is_wide { GROUP_WARPS } else { 1 }, address_words, obstacle })
 }
 
 /// Gives the first warp group's threads what those of the others would have, in more registers.
@@ -107,7 +117,7 @@ fn kept_longer(body: &Block) -> Vec<Value> {
     tiles
 }
 
-/// The kernel must have [`needs`].
+/// The kernel must have [`needs`], with no obstacle.
 pub fn run(function: &mut ScheduledKernel, options: &GpuOptions) {
     let warps = needs(function).expect("a kernel that suits a producer").warps;
     let (mut slice, kept_longer) = (fetches_alone(function), &kept_longer(&function.body));
