@@ -48,7 +48,7 @@ fn moved_accesses(launch: &Launch, layout: &Layout) -> Vec<Inst> {
 }
 
 /// The launches are configurations of one kernel, which reach the same arrays, so one proof does for all.
-fn may_stray(launches: &[Launch], layout: &Layout) -> bool {
+pub fn may_stray(launches: &[Launch], layout: &Layout) -> bool {
     let mut launches = launches.iter().filter(|launch| !launch.is_empty()).peekable();
     launches.peek().is_some()
         && !launches.any(|launch| {

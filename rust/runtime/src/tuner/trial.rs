@@ -8,7 +8,8 @@ use super::foreign::{Trials, no_trial};
 use super::progress::Progress;
 use super::race::{Bench, race, time_unless_stopped};
 use super::results::Results;
-use super::{Diversion, gaps, snapshot, with_bench};
+use super::strays::may_stray;
+use super::{DeviceBench, gaps, snapshot, with_bench};
 use crate::threads::lock;
 use crate::{Access, Backend, CandidateLaunch, Error, Launch, Search, Trial, Tuning};
 
@@ -114,8 +115,11 @@ pub unsafe fn undoing<T>(
     unsafe {
         let opened = open_for_trial(&launch, backend)?;
         if let (Some(queue), Backend::Cuda(_)) = (&opened.queue, backend) {
-            let is_diverted = Diversion::of(&launch, backend).is_some();
-            if is_diverted && with_bench(&[launch], &opened, |bench| bench.goes_astray())? {
+            // Only arguments are put back, so the launch must write nothing else.
+            let launches = &[launch];
+            if may_stray(launches, &DeviceBench::layout(launches))
+                && with_bench(launches, &opened, |bench| bench.goes_astray())?
+            {
                 return Err(no_trial(&launch));
             }
             let written = written.iter().filter(|it| it.buffer.access != Access::ReadOnly);

@@ -6,8 +6,8 @@ use tilecall_ir::{
     AtomicOp, Builder, Comparison, DType, Element, Kernel, MemoryOrder, MemoryScope, Op, Type,
 };
 use tilecall_runtime::{
-    Arg, Buffer, CandidateLaunch, Elements, Program, interruptible, tune, with_elements_kept,
-    with_gaps_untouched,
+    Arg, Buffer, CandidateLaunch, Elements, Program, interruptible, tune, undoing,
+    with_elements_kept, with_gaps_untouched,
 };
 
 use crate::common::{Arrays, accumulate, launch};
@@ -145,6 +145,11 @@ fn a_kernel_that_reaches_another_array_by_an_offset_has_no_trials() {
         // SAFETY: the buffers are on that GPU, and are never freed.
         let (_, tuning) = unsafe { tune(key, &candidates, gpu.backend()) }.unwrap();
         assert_eq!(tuning.trials.iter().any(|trial| trial.outcome.is_ok()), is_timed);
+        let first = candidates[0].launch;
+        // SAFETY: as above.
+        let users_trial = unsafe { undoing(first, gpu.backend(), || run(first, gpu.backend())) };
+        gpu.wait();
+        assert_eq!(users_trial.is_ok_and(|ran| ran.is_ok()), is_timed);
         assert!(arrays.download() == before);
     }
 }
