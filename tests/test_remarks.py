@@ -96,7 +96,7 @@ def test_indices_that_may_wrap_are_told_from_an_odd_stride_or_mask(loop, period,
 
 
 @tc.jit
-def large(a, b, out, depth, FLAW: tl.constexpr):
+def large(a, b, out, flag, depth, FLAW: tl.constexpr):
     rows, columns, line = tl.arange(0, 128)[:, None], tl.arange(0, 256), tl.arange(0, 64)
     tl.device_assert(depth > 0)
     if FLAW == "volatile":
@@ -105,7 +105,23 @@ def large(a, b, out, depth, FLAW: tl.constexpr):
     for k in range(0, depth, 64):
         x, y = tl.load(a + rows * 512 + k + line), tl.load(b + columns[:, None] * 512 + k + line)
         total = tl.dot(x, y.T, total)
-    tl.store((a if FLAW == "written" else out) + rows * 256 + columns, total)
+    at = (a if FLAW == "written" else out) + rows * 256 + columns
+    if FLAW == "read":
+        total += tl.load(at)
+    tl.store(at, total, cache_modifier=".cs" if FLAW == "hint" else "")
+    if FLAW == "signal":
+        tl.atomic_add(flag, 1)
+
+
+def check_cause(remarks, missed, why):
+    assert [why in it for it in remarks if missed in it] == ([True] if why else [])
+
+
+def check_large(flaw, options, fast_path, missed, why):
+    args = *[np.dtype("f2")] * 3, np.dtype("i4"), 512, flaw
+    code = large.warmup(*args, grid=1, target="sm_90", num_warps=8, **options)
+    check_cause(code.remarks, missed, why)
+    assert (fast_path in code.asm["schedule"]) == (not why)
 
 
 @pytest.mark.parametrize(
@@ -119,11 +135,35 @@ def large(a, b, out, depth, FLAW: tl.constexpr):
     ],
 )
 def test_a_loop_is_told_why_it_has_no_producer(flaw, options, why):
-    args = *[np.dtype("f2")] * 3, 512, flaw
-    code = large.warmup(*args, grid=1, target="sm_90", num_warps=8, **options)
-    remarks = [it for it in code.remarks if "this loop has no extra warps" in it]
-    assert [why in it for it in remarks] == ([True] if why else [])
-    assert ("producer " in code.asm["schedule"]) == (not why)
+    check_large(flaw, options, "producer ", "this loop has no extra warps", why)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "why"),
+    [("", None), ("hint", "cache hints"), ("read", "the same array"), ("signal", "an atomic")],
+)
+def test_a_persistent_kernels_store_is_told_why_it_is_no_tensor_copy(flaw, why):
+    check_large(flaw, {}, "store_tensor ", "this store is not a tensor copy", why)
+
+
+@tc.jit
+def add_at(out, start, STEP: tl.constexpr):
+    tl.atomic_add(out + start + tl.arange(0, 1024) * STEP, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "target", "why"),
+    [
+        (16, 1, "sm_90", None),
+        (3, 1, "sm_90", "multiples of 16 bytes"),
+        (16, 2, "sm_90", "adjacent and rising"),
+        (4096, -1, "sm_90", "adjacent and rising"),
+        (3, 1, "sm_80", None),
+    ],
+)
+def test_an_atomic_is_told_why_it_is_narrower_than_the_gpu_allows(start, step, target, why):
+    remarks = add_at.warmup(np.dtype("f4"), start, step, grid=1, target=target).remarks
+    check_cause(remarks, "this atomic adds 4 bytes at a time, not 16", why)
 
 
 def test_the_schedule_shows_copies_dots_and_waits():

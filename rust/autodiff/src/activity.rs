@@ -91,7 +91,7 @@ impl Activity {
     }
 
     fn underivable(&self, subject: &Subject, inst: &InstData) -> Option<&'static str> {
-        const BITS: &str = "it computes on the bits of a float, which have no derivative";
+        const BITS: &str = "it computes on the bits of a float, as `atomic_max` and `atomic_min` do, and those have no derivative";
         let kernel = &subject.kernel;
         if !self.has_inst(subject, inst) {
             return None;

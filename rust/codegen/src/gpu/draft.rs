@@ -174,7 +174,9 @@ impl Draft {
         loads::run(&mut function, options.registers());
         ir::verify(&function)
             .map_err(|problem| CompileError::Internal(format!("in the schedule, {problem}")))?;
-        let idle = |site| Remark { site, missed: Missed::Overlap, cause: Cause::ResultNeeded };
+        let is_off = options.disabled.contains(Optimisation::Overlap);
+        let cause = if is_off { Cause::Disabled } else { Cause::ResultNeeded };
+        let idle = |site| Remark { site, missed: Missed::Overlap, cause };
         remarks.extend(outcome.idle.into_iter().map(idle).chain(refusal));
         remarks.sort_by_key(|remark| remark.site);
         remarks.dedup();

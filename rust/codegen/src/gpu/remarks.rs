@@ -17,8 +17,10 @@ pub struct Remark {
 pub enum Missed {
     WideLoad { bytes: u32 },
     WideStore { bytes: u32 },
+    WideAtomic { bytes: u32, most: u32 },
     Pipeline,
     TensorCopy,
+    TensorStore,
     TensorCores,
     Wgmma,
     DirectOperand,
@@ -33,7 +35,8 @@ impl Missed {
     pub fn subject(self) -> &'static str {
         match self {
             Self::WideLoad { .. } | Self::Pipeline | Self::TensorCopy => "load",
-            Self::WideStore { .. } => "store",
+            Self::WideStore { .. } | Self::TensorStore => "store",
+            Self::WideAtomic { .. } => "atomic",
             Self::TensorCores | Self::Wgmma | Self::DirectOperand | Self::Overlap => "dot",
             Self::Stages { .. } | Self::Producer => "loop",
             Self::Cluster => "program",
@@ -51,8 +54,12 @@ impl fmt::Display for Missed {
             Self::WideLoad { bytes } | Self::WideStore { bytes } => {
                 write!(f, "moves {bytes} bytes at a time, not 16")
             }
+            Self::WideAtomic { bytes, most } => {
+                write!(f, "adds {bytes} bytes at a time, not {most}")
+            }
             Self::Pipeline => f.write_str("is not pipelined"),
             Self::TensorCopy => f.write_str("uses cp.async, not a tensor copy"),
+            Self::TensorStore => f.write_str("is not a tensor copy"),
             Self::TensorCores => f.write_str("does not use tensor cores"),
             Self::Wgmma => f.write_str("uses mma.sync, not wgmma"),
             Self::DirectOperand => {
@@ -92,29 +99,29 @@ macro_rules! causes {
 causes! {
     Disabled: "TILECALL_DISABLE switches that off", "unset TILECALL_DISABLE";
 
-    NotAdjacent: "its addresses are not known to be adjacent along any axis",
-        "give the array a last stride of 1, or vouch for the indices with `tl.max_contiguous`";
+    NotAdjacent: "its addresses are not known to be adjacent and rising along any axis",
+        "give the array a last stride of 1, or vouch for indices that are adjacent with both `tl.multiple_of` and `tl.max_contiguous`";
     NotAligned: "its rows are not known to start at multiples of 16 bytes",
-        "pad the strides to 16 bytes, or vouch for the offsets with `tl.multiple_of`";
+        "pad the strides to 16 bytes and align the array, or vouch for offsets that are aligned with `tl.multiple_of`";
     MaskVaries: "its mask may change within 16 bytes",
-        "make the bound a multiple of 16, or mask only the last, partial tile";
+        "make the mask an upper bound at a multiple of 16 bytes, or take the last, partial tile out of the loop";
     ShortRows: "its runs of adjacent elements are shorter than 16 bytes",
         "make the block wider along the axis of adjacent elements";
 
     OneStage: "the loop has a single stage", "set `num_stages` to 2 or more";
     UnderBranch: "it is under an `if` that cannot be decided an iteration early",
-        "load before the `if`, with the condition in the mask";
-    InnerLoop: "a loop with a dot of its own runs within the same iteration",
+        "load before the `if`, with the condition in the mask, and load what the condition needs before the loop";
+    InnerLoop: "an inner loop has a dot or stages of its own",
         "move the load into the innermost loop, or unroll that with `tl.static_range`";
     Volatile: "it is volatile", "drop `volatile=True` unless the load polls";
     Overwritten: "a store or an atomic in the loop may change what it reads",
         "write to another array, which must not overlap this one";
-    Synchronised: "the loop has a barrier, an atomic or assembly that it may not move above",
+    Synchronised: "the loop has a barrier, an atomic, a volatile access or assembly that it may not move above",
         "move that out of the loop";
     LateAddress: "its address or mask depends on a dot, an atomic or memory that the loop changes",
         "compute them from the loop's index and from arrays that the loop only reads";
     LateExit: "whether the loop goes on is not known an iteration early",
-        "use a `for`, and a mask in place of `break`";
+        "load its bound before the loop, or use a `for` with a mask in place of the test";
     Filler: "its masked-off lanes must read something other than zero",
         "load with `other=0`, and apply `tl.where` afterwards";
 
@@ -128,11 +135,17 @@ causes! {
         "mask with `index < limit` on each axis";
     OddShape: "it has fewer than 8 or more than 256 rows", "use a block of 8 to 256 rows";
     UnknownArray: "it may point into more than one array", "load from each array apart";
-    SmallTile: "the loop needs a barrier anyway, and then that pays only for a larger tile",
+    SmallTile: "the loop's warps meet at a barrier anyway, and a tensor copy then pays only for a larger tile",
         "let every load of the loop read a block, and every dot take a loaded second operand";
     NoMap: "no tensor map holds this launch's strides, or tensor copies are switched off",
         "give the array a positive row stride, and leave `tma` out of TILECALL_DISABLE";
     NoWgmma: "on this GPU tensor copies pay only beside wgmma", "let the loop's dots use wgmma";
+
+    Publishes: "the kernel has an atomic or a fence, or may wait for another program",
+        "move that to another kernel";
+    CacheHints: "it has cache hints, or is volatile", "leave those out";
+    OtherAccess: "another access may touch the same array", "write an array that nothing else in the kernel uses";
+    NoBoxes: "no single warp holds 8 adjacent rows of it", "store a dot's result as it is, with 16 rows or more for each warp";
 
     ExactFloat32: "it asks for IEEE float32 products",
         "use `input_precision=\"tf32\"` or `\"tf32x3\"`, or 16-bit operands";
@@ -141,12 +154,12 @@ causes! {
         "use a block of 64 rows or more, or transpose the product";
     Batched: "it has a batch axis", "give each program one matrix, through the grid";
     FewWarps: "the program has fewer than 4 warps", "set `num_warps` to 4 or more";
-    Computed: "wgmma reads its second operand from shared memory, and that one is computed",
-        "transpose the product, so that the computed operand comes first";
+    Computed: "wgmma reads its second operand from shared memory, and that one is computed, padded or split in registers",
+        "put second an operand that is used as it is loaded, with `other=0` and without `\"tf32x3\"`";
     NeedsTranspose: "wgmma can transpose only 16-bit operands",
         "store both operands with the inner axis of the product innermost";
     ResultNeeded: "all the loop's other work needs its result, or there are too few registers",
-        "accumulate with `tl.dot(a, b, acc)`, or use smaller blocks or more warps";
+        "give each iteration one product, as `tl.dot(a, b, acc)`, or use blocks so small that two programs share a multiprocessor";
 
     Asserts: "the kernel has an assertion, which the copies may not pass",
         "run without `debug`, or take the assertion out";

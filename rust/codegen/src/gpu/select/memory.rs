@@ -75,11 +75,11 @@ fn caching(MemoryHints { cache, eviction, volatile }: MemoryHints) -> Caching {
 }
 
 /// An access is remarked on only if each thread has enough of the tile for a wider one.
-fn remark_if_narrow(s: &mut Selector, inst: Inst, bytes: u32, missed: Missed) {
+fn remark_if_narrow(s: &mut Selector, inst: Inst, [bytes, most]: [u32; 2], missed: Missed) {
     let (known, pointer) = (s.cx.accesses[&inst], s.cx.kernel[inst].access().pointer);
     let distinct = bits_of(s.cx.kernel, pointer) - known.repeated.count_ones();
     let share = (known.element_bytes << distinct) >> s.cx.thread_bits;
-    if bytes < VECTOR_BYTES.min(share) {
+    if bytes < most.min(share) {
         s.remark(inst, missed, known.narrowness);
     }
 }
@@ -88,7 +88,7 @@ pub fn load(s: &mut Selector, inst: Inst, hints: MemoryHints) {
     let (data, layout) = (&s.cx.kernel[inst], s.plan.working_layout(inst));
     let (known, fetch) = (s.cx.accesses[&inst], s.plan.fetched.get(&data.result()));
     let bytes = if fetch.is_some() { known.copied_bytes() } else { known.vector_bytes() };
-    remark_if_narrow(s, inst, bytes, Missed::WideLoad { bytes });
+    remark_if_narrow(s, inst, [bytes, VECTOR_BYTES], Missed::WideLoad { bytes });
     if let Some(fetch) = fetch {
         let shared = self::fetch(s, fetch, layout);
         return s.define_shared(data.result(), shared);
@@ -218,7 +218,7 @@ pub fn prefetch(s: &mut Selector, prefetch: &Prefetch) {
 pub fn store(s: &mut Selector, inst: Inst, hints: MemoryHints) {
     let layout = s.plan.working_layout(inst);
     let bytes = s.cx.accesses[&inst].vector_bytes();
-    remark_if_narrow(s, inst, bytes, Missed::WideStore { bytes });
+    remark_if_narrow(s, inst, [bytes, VECTOR_BYTES], Missed::WideStore { bytes });
     let values = s.read(s.cx.kernel[inst].access().value, layout);
     let args = [addresses(s, inst, layout), mask(s, inst, layout), values];
     let access = plain_access(s, inst, layout);
@@ -234,6 +234,10 @@ pub fn atomic(s: &mut Selector, inst: Inst, op: AtomicOp, order: MemoryOrder, sc
         _ => 0,
     };
     let vector = lowest_bits(cx.accesses[&inst].vector_in(&layout), vector_bits);
+    if op == AtomicOp::Add {
+        let (bytes, most) = (cx.accesses[&inst].vector_bytes(), dtype.bytes() << vector_bits);
+        remark_if_narrow(s, inst, [bytes, most], Missed::WideAtomic { bytes, most });
+    }
     let values = s.read(data.access().value, layout);
     let mut args = vec![addresses(s, inst, layout), mask(s, inst, layout), values];
     args.extend(data.access().expected.map(|expected| s.read(expected, layout)));

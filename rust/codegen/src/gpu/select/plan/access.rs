@@ -86,7 +86,9 @@ impl Access {
             let (aligned, most) =
                 (index.aligned_run(pointer, axis), (widest / element_bytes).max(1));
             access.inner = axis_bits(shape, axis);
-            let step = index.step(pointer, axis).and_then(|step| u32::try_from(step).ok());
+            let step = index.step(pointer, axis);
+            let (falls, step) =
+                (step.is_some_and(|it| it < 0), step.and_then(|it| u32::try_from(it).ok()));
             access.spacing = match adjacent > 1 || seems_adjacent {
                 true => Some(element_bytes),
                 false => step.filter(|&step| step > 0),
@@ -105,7 +107,7 @@ impl Access {
             access.narrowness = match 1 << access.vector.count_ones() {
                 length if length == most => Cause::Disabled,
                 length if length == shape[axis] => Cause::ShortRows,
-                length if length == adjacent && !seems_adjacent => Cause::NotAdjacent,
+                length if length == adjacent && (falls || !seems_adjacent) => Cause::NotAdjacent,
                 length if length == aligned => Cause::NotAligned,
                 _ => Cause::MaskVaries,
             };

@@ -43,6 +43,7 @@ pub use self::warps::{names_threads, peak_words, programs_to_keep, warps_that_fi
 use crate::Optimisation;
 use crate::gpu::Budget;
 use crate::gpu::ir::BlockOrder;
+use crate::gpu::remarks::Missed;
 use crate::gpu::roles::Roles;
 use crate::layout::{LANE_BITS, Layout, SharedLayout, Side};
 
@@ -113,12 +114,13 @@ impl Plan {
             plan.stage_operands(cx, inst);
         }
         plan.evict(budget.evicted);
-        plan.stores = stores::tensor_stores(
-            cx,
-            &plan,
-            &insts,
-            matches!(budget.roles, Roles::Persistent { .. }),
-        );
+        let persists = matches!(budget.roles, Roles::Persistent { .. });
+        for (store, copy) in stores::tensor_stores(cx, &plan, &insts, persists) {
+            match copy {
+                Ok(copy) => drop(plan.stores.insert(store, copy)),
+                Err(cause) => plan.misses.push((store, Missed::TensorStore, cause)),
+            }
+        }
         for &inst in &insts {
             plan.coalesce(cx, inst);
             plan.hoist_conversions(cx, inst);

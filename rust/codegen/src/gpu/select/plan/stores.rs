@@ -9,7 +9,6 @@
 //!
 //! A program's last store gains nothing, since the program must stay until its buffer has been read.
 
-use rustc_hash::FxHashMap;
 use tilecall_ir::{Inst, MemoryHints, Op};
 use tilecall_passes::with_nested;
 
@@ -17,6 +16,7 @@ use super::assign::access_choice;
 use super::strides::Strides;
 use super::{Analyses, BlockCopy, Plan};
 use crate::Optimisation;
+use crate::gpu::remarks::Cause;
 use crate::gpu::target::{Maps, resident_by_shared_memory};
 use crate::layout::{Distance, Layout, each_bit, lowest_bits};
 
@@ -33,37 +33,39 @@ pub struct TensorStore {
     pub parts: u32,
 }
 
+/// For each store that would gain, its tensor copy or why it has none.
 pub fn tensor_stores(
     cx: &Analyses,
     plan: &Plan,
     insts: &[Inst],
     persists: bool,
-) -> FxHashMap<Inst, TensorStore> {
+) -> Vec<(Inst, Result<TensorStore, Cause>)> {
     let kernel = cx.kernel;
-    let publishes = |&inst: &Inst| matches!(kernel[inst].op, Op::Atomic { .. } | Op::Fence(_));
     let is_open = cx.allows(Optimisation::Stores)
         && cx.capabilities.tensor_copies == Some(Maps::Overlapping)
-        && plan.dots.values().any(|dot| dot.is_wgmma())
-        && !cx.awaits_others
-        && !insts.iter().any(publishes);
-    let is_candidate = |&inst: &Inst| {
-        kernel[inst].op == Op::Store(MemoryHints::default())
-            && pays(cx, plan, inst, persists)
-            && is_alone(cx, inst)
+        && plan.dots.values().any(|dot| dot.is_wgmma());
+    let gains = |&inst: &Inst| {
+        is_open && matches!(kernel[inst].op, Op::Store(_)) && pays(cx, plan, inst, persists)
     };
-    let stores = Vec::from_iter(insts.iter().copied().filter(|inst| is_open && is_candidate(inst)));
+    let stores = Vec::from_iter(insts.iter().copied().filter(gains));
     if stores.is_empty() {
-        return FxHashMap::default();
+        return Vec::new();
     }
-    let strides = Strides::new(kernel, &cx.index);
-    let room = room_beside_rings(cx, plan) / stores.len() as u32;
-    let choose = |&store: &Inst| {
-        Some((
-            store,
-            TensorStore::new(cx, &strides, store, plan.working_layout(store), room, persists)?,
-        ))
+    let publishes = |&inst: &Inst| matches!(kernel[inst].op, Op::Atomic { .. } | Op::Fence(_));
+    let publishes = cx.awaits_others || insts.iter().any(publishes);
+    let obstacle = |store: Inst| match kernel[store].op {
+        _ if publishes => Some(Cause::Publishes),
+        Op::Store(hints) if hints != MemoryHints::default() => Some(Cause::CacheHints),
+        _ => (!is_alone(cx, store)).then_some(Cause::OtherAccess),
     };
-    stores.iter().filter_map(choose).collect()
+    let strides = Strides::new(kernel, &cx.index);
+    let sharers = stores.iter().filter(|&&store| obstacle(store).is_none()).count() as u32;
+    let room = room_beside_rings(cx, plan) / sharers.max(1);
+    let choose = |store: Inst| match obstacle(store) {
+        Some(cause) => Err(cause),
+        None => TensorStore::new(cx, &strides, store, plan.working_layout(store), room, persists),
+    };
+    stores.into_iter().map(|store| (store, choose(store))).collect()
 }
 
 impl TensorStore {
@@ -74,8 +76,8 @@ impl TensorStore {
         layout: Layout,
         room: u32,
         persists: bool,
-    ) -> Option<Self> {
-        let mut block = BlockCopy::new(cx, strides, store, Maps::Overlapping).ok()?;
+    ) -> Result<Self, Cause> {
+        let mut block = BlockCopy::new(cx, strides, store, Maps::Overlapping)?;
         let (inner, in_warp) =
             (cx.accesses[&store].inner, |bit: &u32| !layout.warps().contains(bit));
         let columns = lowest_bits(inner, block.window.columns.ilog2());
@@ -85,16 +87,16 @@ impl TensorStore {
             && block.window.rows >= LEAST_ROWS
             && layout.lanes().iter().all(|bit| bit & (columns | rows) != 0)
             && each_bit(columns).all(|bit| in_warp(&bit));
+        has_boxes.then_some(()).ok_or(Cause::NoBoxes)?;
 
-        let excess = block.layout.bytes().ilog2().saturating_sub(room.checked_ilog2()?);
+        let room = room.checked_ilog2().ok_or(Cause::SharedMemory)?;
+        let excess = block.layout.bytes().ilog2().saturating_sub(room);
         let panels = Vec::from_iter(each_bit(inner & !columns & layout.regs));
-        let parts = panels[panels.len().checked_sub(excess as usize)?..].iter().sum();
         // Between parts the warps wait for the copies, and a mask's arithmetic then undoes the gain.
-        (has_boxes && (excess == 0 || block.bounds.all.is_empty() || persists)).then_some(Self {
-            block,
-            layout,
-            parts,
-        })
+        let gains = excess == 0 || block.bounds.all.is_empty() || persists;
+        let kept = panels.len().checked_sub(excess as usize).filter(|_| gains);
+        let parts = panels[kept.ok_or(Cause::SharedMemory)?..].iter().sum();
+        Ok(Self { block, layout, parts })
     }
 }
 
