@@ -138,7 +138,7 @@ causes! {
     SmallTile: "the loop's warps meet at a barrier anyway, and a tensor copy then pays only for a larger tile",
         "let every load of the loop read a block, and every dot take a loaded second operand";
     NoMap: "no tensor map holds this launch's strides, or tensor copies are switched off",
-        "give the array a positive row stride, and leave `tma` out of TILECALL_DISABLE";
+        "give every array a positive row stride, on Blackwell no less than its block's width, and leave `tma` out of TILECALL_DISABLE";
     NoWgmma: "on this GPU tensor copies pay only beside wgmma", "let the loop's dots use wgmma";
 
     Publishes: "the kernel has an atomic or a fence, or may wait for another program",
