@@ -6,7 +6,9 @@ import functools
 import math
 import os
 import pickle
+import random
 import sys
+import types
 
 import jax
 import jax.numpy as jnp
@@ -224,6 +226,13 @@ def test_random_views_read_and_write_as_in_pytorch(torch):
 def operators(torch):
     functional, index = torch.nn.functional, torch.tensor([[2, 0, 1], [1, 1, 3]])
 
+    def stepped(x, y):
+        weights = [x.detach().clone(), y.detach()[0].clone()]
+        weights[0].grad, weights[1].grad = y.detach(), x.detach()[0]
+        torch.nn.utils.clip_grad_norm_(weights, 1, foreach=True)
+        torch.optim.AdamW(weights, 0.1, amsgrad=True, foreach=True).step()
+        return [x * it for it in weights]
+
     def assigned(x, y):
         x[x > 0], x[0, 1:], x[[1, 2], [0, 3]] = 3.0, y[1, :4], y[0, :2]
         x[torch.tensor([True, False, True, False])] += 1
@@ -284,14 +293,35 @@ def operators(torch):
         lambda x, y: x.sum() * torch.bincount(y.argmax(1), minlength=7),
         lambda x, y: (x[y > 0].sum(), x[y[:, 0] > 0].mean(), y[0][x.argsort()[y < 0]].sum()),
         lambda x, y: (x * y.detach().frexp()[1], (y > 1).nonzero_static(size=9, fill_value=7)),
+        lambda x, y: (
+            *x.median(0),
+            x.median(),
+            *y.kthvalue(2, keepdim=True),
+            x.sqrt().median(1)[0],
+        ),
+        lambda x, y: (
+            x.masked_scatter(y[0] > 0, y),
+            x.take(index),
+            x.put(index[0], y[0, :3], True),
+        ),
+        lambda x, y: functional.pad(x, (2, 1), "replicate"),
+        lambda x, y: [
+            torch.fft.irfft2(
+                torch.fft.rfft2(x, (4, 8), norm=it) * torch.fft.fft(y, norm=it), norm=it
+            )
+            for it in ("backward", "ortho", "forward")
+        ],
+        lambda x, y: (torch.fft.ifft(torch.complex(x, y), dim=0).conj().imag, torch.fft.hfft(x)),
+        lambda x, y: torch.view_as_real(torch.complex(x, y) * torch.polar(y.abs(), x)),
+        stepped,
         assigned,
         into,
     ]
 
 
-@pytest.mark.parametrize("number", range(28))
+@pytest.mark.parametrize("number", range(35))
 def test_operators(torch, number):
-    assert len(operators(torch)) == 28
+    assert len(operators(torch)) == 35
     host = operators(torch)[number]
     compare(host, *torch.randn(2, 4, 5), has_gradient=host.__name__ != "into")
 
@@ -302,6 +332,34 @@ def test_a_conversion_rounds_even_if_it_is_undone(torch, name, platform):
         return x - x.to(getattr(torch, name)).float(), (900 * x).to(getattr(torch, name)).float()
 
     compare(host, torch.randn(40), has_gradient=False)
+
+
+def test_conversions_and_ranks_at_the_edges(torch):
+    def host(x):
+        scales, whole = x.to(torch.float8_e8m0fnu).view(torch.uint8), x[:8].to(torch.uint8)
+        return scales, whole, x.topk(2).values
+
+    edges = [0, -0.0, -3, 1.5, 3, 300, 2**-127, 1.5 * 2**-127, 3e38, math.inf, -math.nan]
+    compare(host, torch.tensor(edges), has_gradient=False)
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+def test_a_product_of_eight_bit_floats(torch, by_row):
+    def host(a, b, a_scale, b_scale, bias):
+        a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn).t()
+        return torch._scaled_mm(a, b, a_scale, b_scale, bias, out_dtype=torch.bfloat16)
+
+    a, b = np.random.default_rng(0).integers(-4, 5, (2, 16, 32)).astype(np.float32)
+    scales = np.arange(1, 17, dtype=np.float32)[: 16 if by_row else 1, None]
+    found = tc.from_torch(host)(a, b, scales, scales.T / 8, jnp.full(16, 3, jnp.bfloat16))
+    assert_close(found, jnp.bfloat16(a @ b.T * scales * scales.T / 8 + 3))
+
+
+def test_a_product_of_constants_that_only_a_gpu_has(torch):
+    def host(x):
+        return x + torch.mm(*torch.ones(2, 3, 3).half(), out_dtype=torch.float32)
+
+    assert_array_equal(tc.from_torch(host)(jnp.ones(1)), np.full((3, 3), 4))
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float16"])
@@ -517,6 +575,25 @@ def test_compiled_kernels_descriptors_and_custom_operators(torch, compat, platfo
     compare(host, torch.randn(8), has_gradient=False, device=platform)
 
 
+@pytest.mark.parametrize("is_tuned", [False, True])
+@pytest.mark.parametrize("capability", [None, 90])
+def test_a_launch_returns_a_kernel_to_launch_again(torch, compat, is_tuned, capability):
+    configs = [compat.Config({"BLOCK": size}) for size in (8, 16)]
+    kernel, kept = compat.jit(axpy.fn), []
+    kernel = compat.autotune(configs, key=[])(kernel) if is_tuned else kernel
+
+    def host(x):
+        out = torch.empty_like(x)
+        kept.append(kernel[(1,)](x, x, out, 2.0, 4, **({} if is_tuned else {"BLOCK": 8})))
+        kept[0][1, 1, 1](out, x, out, 5.0, 4, 1, 8)
+        return out
+
+    assert_array_equal(tc.from_torch(host, compute_capability=capability)(jnp.ones(4)), [16] * 4)
+    x = torch.ones(4)
+    kept[0][1, 1, 1](x, x, x, 3.0, 4, 1, 8)
+    assert x.tolist() == [4] * 4
+
+
 def test_a_descriptor_that_rounds(torch, compat, platform):
     @compat.jit
     def rewrite(described):
@@ -536,6 +613,8 @@ def test_objects_that_stand_for_pointers(torch, compat, platform):
 
     def host(x):
         out, bits = torch.zeros_like(x), torch.zeros_like(x)
+        moved = types.SimpleNamespace(dtype=x.dtype, data_ptr=lambda: out[1:].data_ptr() + 20)
+        axpy[(1,)](x, x, moved, 7.0, 2)
         axpy[(1,)](Wrapped(x[2:]), x, Wrapped(out[1:]), 3.0, 4)
         axpy[(1,)](*(compat.reinterpret(it, tl.int32) for it in (x, x, bits)), 0, 8)
         return out, bits
@@ -548,14 +627,94 @@ def test_host_code_is_told_of_the_gpu_that_it_is_traced_for(torch, compat):
         assert x.is_cuda and x.device.type == "cuda" and torch.cuda.is_available()
         assert x.data_ptr() % 16 == 0 and x[1:].data_ptr() % 16 == 4 and x.data_ptr() != 0
         assert compat.runtime.driver.active.get_current_target().arch == 86
-        properties = torch.cuda.get_device_properties(x.device)
-        with torch.cuda.device(x.device):
+        assert torch.accelerator.current_accelerator().type == "cuda"
+        properties, side = torch.cuda.get_device_properties(x.device), torch.cuda.Stream()
+        side.wait_event(torch.cuda.default_stream().record_event(torch.cuda.Event()))
+        with torch.cuda.device(x.device), torch.cuda.stream(side), torch.cuda.nvtx.range("sum"):
             facts = [*torch.cuda.get_device_capability(), properties.multi_processor_count > 1]
             return x + torch.tensor(facts, device="cuda").to(x.device) + torch.ones(3).cuda()
 
-    is_available = torch.cuda.is_available
+    before = [dict(vars(it)) for it in (torch.cuda, torch.cuda.Stream, torch.Tensor, torch._C)]
     assert_array_equal(tc.from_torch(host, compute_capability=86)(jnp.zeros(3)), [9, 7, 2])
-    assert torch.cuda.is_available is is_available
+    for had, it in zip(
+        before, (torch.cuda, torch.cuda.Stream, torch.Tensor, torch._C), strict=True
+    ):
+        assert [name for name, value in vars(it).items() if value is not had.get(name)] == []
+
+
+def scaled_class(torch):
+    class Scaled(torch.Tensor):
+        """Holds its elements in another form, as a quantised tensor does."""
+
+        def __new__(cls, parts, scale):
+            self = torch.Tensor._make_wrapper_subclass(cls, parts.shape, device=parts.device)
+            self.parts, self.scale = parts, scale
+            return self
+
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, op, types, args, kwargs):
+            def plain(it):
+                return launch(it.parts, it.parts * 0, torch.empty_like(it.parts), it.scale.item())
+
+            return op(*[plain(it) if type(it) is cls else it for it in args], **kwargs)
+
+    return Scaled
+
+
+@pytest.mark.parametrize("capability", [None, 90])
+def test_a_subclass_that_answers_operators_itself(torch, capability):
+    scaled = scaled_class(torch)
+    weight = scaled(torch.tensor([1.0, 2]), torch.tensor(10.0))
+
+    def host(x):
+        return x * scaled(x.detach(), x.detach().sum()) + weight
+
+    ours = tc.from_torch(host, compute_capability=capability)
+    found, backward = jax.vjp(ours, jnp.array([2.0, 3]))
+    assert (found.tolist(), backward(jnp.ones(2))[0].tolist()) == ([30, 65], [10, 15])
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+def test_a_backward_pass_that_calls_backward(torch):
+    """As a reentrant checkpoint does, which reaches `w` and the module's weight by closure."""
+    from torch.utils.checkpoint import checkpoint
+
+    own = torch.nn.Parameter(torch.tensor(3.0))
+
+    def host(x, w):
+        class Recomputed(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x * w)
+
+            @staticmethod
+            def backward(ctx, dy):
+                with torch.enable_grad():
+                    ((again := x.detach().requires_grad_()) * w).backward(dy)
+                return again.grad
+
+        return Recomputed.apply(x) + checkpoint(lambda x: own * x * w, x, use_reentrant=True) + w
+
+    assert jax.grad(tc.from_torch(host), (0, 1))(2.0, 5.0) == (20, 9)
+    assert own.grad is None
+
+
+def test_a_module_that_is_made_on_the_meta_device(torch):
+    def host(x, w):
+        with torch.device("meta"):
+            layer = torch.nn.Linear(3, 2, bias=False)
+        assert layer.weight.device.type == "meta" and torch.empty_like(x, device="meta").is_meta
+        assert isinstance(torch.nn.Parameter(w), torch.nn.Parameter)
+        return torch.func.functional_call(layer, {"weight": w}, x)
+
+    compare(host, torch.randn(3), torch.randn(2, 3))
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+def test_a_draw_that_the_program_would_repeat_is_refused(torch, draw):
+    with pytest.raises(NotImplementedError, match="repeat that draw"):
+        tc.from_torch(lambda x: launch(x, x, torch.empty_like(x), draw()))(jnp.ones(2))
+    assert tc.from_torch(lambda x: (draw(), x + 1)[1])(jnp.ones(1)) == 2
 
 
 def swallowing(torch, x):
@@ -607,6 +766,12 @@ def looping(torch, x):
         (lambda torch, x: setattr(torch.ones(8), "data", x), "use `copy_`"),
         (lambda torch, x: x * ((x[0].item() > 0) is True), "`is` cannot"),
         (lambda torch, x: x if (flag := x[0].item() > 0) and flag is not False else -x, "`is` can"),
+        (lambda torch, x: torch.empty(0).set_(x), "use `copy_`"),
+        (lambda torch, x: torch.eye(8).to_sparse() @ x, "sparse_coo has no equal"),
+        (
+            lambda torch, x: axpy[(1,)](scaled_class(torch)(x, x), x, x, 1, 8),
+            "no elements of its own",
+        ),
         (swallowing, "a Python number"),
         (looping, "a loop"),
     ],

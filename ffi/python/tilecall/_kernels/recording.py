@@ -8,6 +8,9 @@ class Gpu(Protocol):
     @property
     def capability(self) -> int: ...
 
+    @property
+    def ordinal(self) -> int | None: ...
+
     def properties(self) -> dict[str, int]: ...
 
 
@@ -18,6 +21,9 @@ class Recorder(Protocol):
 
     def launch(self, kernel: Any, grid: Any, /, *args: Any, **keywords: Any) -> Any:
         """Records a launch in place of running it."""
+
+    def refuse(self, problem: str) -> None:
+        """Raises an error that names the host code's line."""
 
 
 active: contextvars.ContextVar[Recorder | None] = contextvars.ContextVar("active", default=None)

@@ -43,7 +43,9 @@ class _Builtins:
         if type(value) is not FakeTensor:
             return builtin(value, classes)
         with unrecorded():
-            return builtin(torch.empty(0, device="cpu"), classes)
+            real = torch.empty(0, device="cpu")
+            is_parameter = builtin(value, torch.nn.Parameter)
+            return builtin(torch.nn.Parameter(real) if is_parameter else real, classes)
 
     def _len(self, builtin: Any, value: Any, /) -> Any:
         return value.size(0) if value in self._selections else builtin(value)

@@ -6,7 +6,7 @@ import functools
 import threading
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import torch
@@ -17,6 +17,19 @@ from .._jax import platforms
 from ..compat import _driver
 
 _H100_MULTIPROCESSORS = 132
+_WAITS = "record record_event synchronize wait wait_event wait_stream".split()
+_STREAM: Any = types.SimpleNamespace(
+    cuda_stream=0, **dict.fromkeys(_WAITS, lambda *_, **__: _STREAM)
+)
+"""Every stream and event. The tape has one order, which is right whatever waits for what."""
+_ACCELERATOR = {
+    "is_available": True,
+    "current_accelerator": torch.device("cuda"),
+    "current_device_index": 0,
+    "device_count": 1,
+    "synchronize": None,
+}
+"""What each function of `torch.accelerator` returns."""
 
 
 class Gpu(NamedTuple):
@@ -64,12 +77,30 @@ def _answers(gpu: Gpu) -> dict[str, Any]:
         **dict.fromkeys(("set_device", "synchronize", "empty_cache"), None),
         "current_device": 0,
         "device_count": 1,
-        "current_stream": types.SimpleNamespace(cuda_stream=0, synchronize=lambda: None),
+        **dict.fromkeys(("current_stream", "default_stream"), _STREAM),
+        "stream": contextlib.nullcontext(),
         "is_current_stream_capturing": False,
         "get_device_capability": (major, minor),
         "get_device_name": gpu.name,
         "get_device_properties": properties,
     }
+
+
+def _all_answers(gpu: Gpu) -> dict[Any, dict[str, Any]]:
+    """By the module or the class that has the function."""
+    guard = dict.fromkeys(("__init__", "__enter__", "__exit__"))
+    return {
+        torch.cuda: _answers(gpu),
+        torch.accelerator: _ACCELERATOR,
+        torch.cuda.nvtx: dict.fromkeys(("mark", "range_pop", "range_push"), 0),
+        torch._C: {"_cuda_getCurrentRawStream": 0},
+        **dict.fromkeys((torch.cuda.device, torch.cuda._DeviceGuard), guard),
+        **{cls: {"__new__": _STREAM} for cls in (torch.cuda.Stream, torch.cuda.Event)},
+    }
+
+
+def _absent(*_: Any) -> NoReturn:
+    raise RuntimeError("this build of PyTorch has no CUDA")
 
 
 Replacements = dict[tuple[Any, str], Callable[..., Any]]
@@ -96,20 +127,28 @@ def seen_by_host_code(gpu: Gpu | None, methods: Any) -> Iterator[None]:
         with methods:  # PyTorch leaves a mode as it hands a call, such as `grad`, over to it.
             return torch.autograd.graph._engine_run_backward(*args, **kwargs)
 
+    def make_wrapper(*args: Any, **kwargs: Any) -> Any:
+        """No mode sees this call, which names the device that host code was told of."""
+        device = {"device": "cpu"} if "cuda" in str(kwargs.get("device")) else {}
+        return torch._C.TensorBase._make_wrapper_subclass(*args, **kwargs | device)
+
     replacements: Replacements = {
-        (torch.autograd, "_engine_run_backward"): run_backward_with_methods
+        (torch.Tensor, "_make_wrapper_subclass"): make_wrapper,
+        (torch.autograd, "_engine_run_backward"): run_backward_with_methods,
+        # What a reentrant checkpoint adds to `grad` is collected.
+        (torch.autograd, "_is_checkpoint_valid"): lambda: True,
     }
-    for name, answer in _answers(gpu).items() if gpu else ():
-        replacements[torch.cuda, name] = functools.partial(lambda it, /, *_, **__: it, answer)
-    for guard in (torch.cuda.device, torch.cuda._DeviceGuard) if gpu else ():
-        for name in ("__init__", "__enter__", "__exit__"):
-            replacements[guard, name] = lambda *_, **__: None
+    for owner, answers in _all_answers(gpu).items() if gpu else ():
+        for name, answer in answers.items():
+            replacements[owner, name] = functools.partial(lambda it, /, *_, **__: it, answer)
     with _lock, contextlib.ExitStack() as stack:
         stack.callback(_replacements.reset, _replacements.set(replacements))
         for place in replacements:
-            original = getattr(*place)
-            stack.callback(setattr, *place, original)
-            setattr(*place, _unless_recording(place, original))
+            if own := vars(place[0]).get(place[1]):
+                stack.callback(setattr, *place, own)
+            else:
+                stack.callback(delattr, *place)
+            setattr(*place, _unless_recording(place, getattr(*place, _absent)))
         stack.callback(setattr, FakeTensor, "device", own := vars(FakeTensor)["device"])
         FakeTensor.device = property(functools.partial(_device, own), own.fset)
         yield

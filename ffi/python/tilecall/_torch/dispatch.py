@@ -4,13 +4,12 @@ import contextlib
 import functools
 import logging
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
@@ -24,8 +23,9 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from . import indices
 from .dtypes import to_numpy
 from .errors import brief_place
+from .expansions import expansion, name_of, on_each
 from .operators import ELEMENTWISE, GENERAL, PRODUCTS
-from .recorder import Recorder, unrecorded
+from .recorder import Recorder, is_meta, is_wrapper, unrecorded
 from .tape import Check, Constant, Fill, Operation
 
 aten = torch.ops.aten
@@ -49,7 +49,7 @@ _FILLS = {
 _FILLS_WITH_LAST_ARGUMENT = ("fill", "full", "full_like", "new_full", "scalar_tensor")
 _KEYWORDS_OF_THE_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_format")
 _KERNELS = [torch._C.DispatchKey.CUDA, torch._C.DispatchKey.CPU]
-_DECOMPOSITIONS = {**decomposition_table, **core_aten_decompositions()}
+_QUESTIONS = ("_has_same_storage_numel", "is_pinned", "is_same_size")
 
 
 class Dispatch(TorchDispatchMode):  # type: ignore[misc]
@@ -70,11 +70,16 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if op.namespace in ("prim", "profiler"):
             with torch._C.DisableTorchFunction():
                 return op(*args, **kwargs)
+        if wrapper := next((type(it) for it in _tensors((args, kwargs)) if is_wrapper(it)), None):
+            with self, self._methods:  # Its class turns the operator into others, on what it wraps.
+                return wrapper.__torch_dispatch__(op, types, args, kwargs)
         if op.namespace not in ("aten", "prims"):
             return self._run_custom(op, args, kwargs)
-        if kwargs.get("device") is not None:
-            kwargs = kwargs | {"device": torch.device("cpu")}
         with torch._C.DisableTorchFunction():
+            if any(map(is_meta, tree_leaves((args, kwargs)))):
+                return _run_on_meta(op, args, kwargs)
+            if kwargs.get("device") is not None:
+                kwargs = kwargs | {"device": torch.device("cpu")}
             return self._run(op, args, kwargs)
 
     def _run_custom(self, op: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
@@ -92,15 +97,21 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
     def _run(self, op: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
-        recorder, name = self._recorder, _name(op)
+        recorder, name = self._recorder, name_of(op)
         if name == "lift_fresh":
             recorder.share(recorder.own(args[0]))  # It may be from `torch.from_numpy`.
             return args[0]
         if op._can_decompose():
             with self:
                 return op.decompose(*args, **kwargs)
-        if op.is_view or torch.Tag.inplace_view in op.tags or name == "_unsafe_view":
+        if name == "set":
+            recorder.check_swap(*_tensors(args))
+        if op.is_view or torch.Tag.inplace_view in op.tags or name in ("_unsafe_view", *_QUESTIONS):
             return op(*args, **kwargs)
+        if name.startswith("_foreach_"):
+            with self:
+                results = on_each(op, args, kwargs)
+            return self._refuse(op) if results is NotImplemented else results
         if torch.Tag.nondeterministic_seeded in op.tags:
             recorder.refuse(
                 f"`{op}` draws from PyTorch's generator, which JAX's program has not; draw with "
@@ -109,8 +120,13 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
 
         tensors, changed = _tensors((args, kwargs)), _changed(op, args, kwargs)
         if all(map(recorder.is_known, tensors)) and all(map(recorder.may_change_data, changed)):
-            if changed or self._is_small(op, args, kwargs):
+            if not _needs_gpu(op, args) and (changed or self._is_small(op, args, kwargs)):
                 return self._compute(op, args, kwargs, changed)
+        if any(it.is_conj() or it.is_neg() for it in tensors):
+            with self:
+                args, kwargs = tree_map_only(
+                    Tensor, lambda it: _resolved(it, changed), (args, kwargs)
+                )
         if name in ("equal", "allclose", "_local_scalar_dense", "_assert_async"):
             return self._test(name, args, kwargs)
         if name == "bincount" and len(args) == 3 and args[2]:
@@ -124,7 +140,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                     recorder.refuse_value("selecting elements by a mask")
 
         results = self._allocate(op, args, kwargs)
-        if not self._expanding or _name(self._expanding[-1]) not in indices.INDEXING:
+        if not self._expanding or name_of(self._expanding[-1]) not in indices.INDEXING:
             with self:
                 indices.check(recorder, name, args)
         outs = {each.name for each in op._schema.arguments if each.is_out}
@@ -143,7 +159,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         return all(each.numel() <= limit for each in _tensors(results))
 
     def _compute(self, op: Any, args: tuple[Any, ...], kwargs: Keywords, changed: list[Any]) -> Any:
-        results, is_uninitialised = op(*args, **kwargs), _name(op) in _ALLOCATORS
+        results, is_uninitialised = op(*args, **kwargs), name_of(op) in _ALLOCATORS
         for tensor in _tensors(results):
             # Equal runs must leave equal tapes.
             self._recorder.own(tensor.zero_() if is_uninitialised else tensor, is_uninitialised)
@@ -204,8 +220,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
 
         with self._recorder.fake_mode, _quiet():
             args, kwargs = tree_map_only(Tensor, fake, (args, kwargs))
-            if _name(op) in PRODUCTS and isinstance(args[-1], torch.dtype):
-                # Only a GPU has these.
+            if _needs_gpu(op, args):
                 shape, out = (*args[-3].shape[:-1], args[-2].shape[-1]), kwargs.get("out")
                 new = torch.empty(shape, dtype=args[-1], device="cpu")
                 return (new if out is None else out.resize_(shape)), real
@@ -227,7 +242,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         return tree_map_only(Tensor, result, results)
 
     def _record(self, op: Any, args: tuple[Any, ...], kwargs: Keywords, results: list[Any]) -> None:
-        recorder, name = self._recorder, _name(op)
+        recorder, name = self._recorder, name_of(op)
         if name in _ALLOCATORS or (
             name == "copy" and self._taped(args[1]) == self._taped(results[0])
         ):
@@ -255,13 +270,13 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
 
     def _expand(self, op: Any, args: tuple[Any, ...], kwargs: Keywords, results: list[Any]) -> None:
         """Records an operator as PyTorch's own decomposition of it."""
-        expansion = _expansion(op)
-        if expansion is None or self._expanding.count(op) > 1:
+        function = expansion(op)
+        if function is None or self._expanding.count(op) > 1:
             self._refuse(op)
         self._expanding.append(op)
         try:
             with self:
-                values = expansion(*args, **kwargs)
+                values = function(*args, **kwargs)
                 if values is NotImplemented:
                     self._refuse(op)
                 # Kernels count on the strides that the operator itself would give.
@@ -276,6 +291,32 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
             f"`{[*self._expanding, op][0]}` has no translation to JAX; do that part in JAX, "
             "outside `tilecall.from_torch`"
         )
+
+
+def _run_on_meta(op: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
+    """The `meta` device has shapes and no elements, so there is nothing to record."""
+
+    def meta(tensor: Any) -> Any:
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+    if any(not is_meta(it) for it in _changed(op, args, kwargs)):
+        raise NotImplementedError("a tensor on the `meta` device has no elements to copy")
+    args, kwargs = tree_map_only(FakeTensor, meta, (args, kwargs))
+    return op(*args, **kwargs)
+
+
+def _needs_gpu(op: Any, args: tuple[Any, ...]) -> bool:
+    """A product with an `out_dtype`, which PyTorch has not for the CPU."""
+    return name_of(op) in PRODUCTS and isinstance(args[-1], torch.dtype)
+
+
+def _resolved(tensor: Any, changed: list[Any]) -> Any:
+    """PyTorch conjugates or negates a tensor by a flag, which the tape's views do not have."""
+    if any(tensor is each for each in changed):
+        return tensor
+    if tensor.is_conj():
+        return aten._conj_physical(_resolved(tensor.conj(), []))
+    return aten._neg_view(tensor).neg() if tensor.is_neg() else tensor
 
 
 @contextlib.contextmanager
@@ -297,12 +338,6 @@ def _saturates(dtype: Any) -> bool:
         return is_narrow and bool(torch.tensor(1e9, device="cpu").to(dtype).float().isfinite())
 
 
-def _name(op: Any) -> str:
-    """An operator's name, which its in-place form shares."""
-    name: str = op.overloadpacket.__name__
-    return name if name.endswith("__") else name.removesuffix("_")
-
-
 def _tensors(tree: Any) -> list[Any]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
@@ -322,19 +357,3 @@ def _common_dtype(args: tuple[Any, ...], result: Any) -> Any:
     if result.is_floating_point() and not (common.is_floating_point or common.is_complex):
         common = result.dtype
     return torch.float32 if common.is_floating_point and common.itemsize < 4 else common
-
-
-def _expansion(op: Any) -> Callable[..., Any] | None:
-    """A function that gives an operator's results from its arguments, less any `out`."""
-    if op.namespace == "prims":
-        return getattr(op, "impl_aten", None)
-
-    def inputs(form: Any) -> list[tuple[str, str]]:
-        return [(it.name, str(it.type)) for it in form._schema.arguments if not it.is_out]
-
-    packet = getattr(aten, _name(op), op.overloadpacket)
-    forms = [getattr(packet, overload) for overload in packet.overloads()]
-    pure = (form for form in forms if not form._schema.is_mutable and inputs(form) == inputs(op))
-    form = next(pure, op)
-    found: Callable[..., Any] | None = _DECOMPOSITIONS.get(form, None if form is op else form)
-    return found

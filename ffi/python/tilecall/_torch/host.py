@@ -15,7 +15,7 @@ from torch._library.triton import set_wrap_triton_enabled
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._kernels import recording, target
-from . import builtin_calls, device, paths
+from . import builtin_calls, device, generators, paths
 from .dispatch import Dispatch
 from .errors import Untraceable
 from .launches import Launches
@@ -48,6 +48,10 @@ class Request(NamedTuple):
     precision: str | None
     """Of the kernels' dots that choose none."""
 
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", "from_torch")
+
 
 def record(request: Request, differentiated: Sequence[bool], unused: Collection[int] = ()) -> Tape:
     """The traced inputs are the tape's first storages. With no flag it has no backward pass.
@@ -65,7 +69,7 @@ def record(request: Request, differentiated: Sequence[bool], unused: Collection[
             error = raised
         return recorder.steps, recorder.refusal or error
 
-    return paths.explore(attempt)
+    return paths.explore(generators.refusing_draws(attempt, request.name))
 
 
 @contextlib.contextmanager
@@ -113,7 +117,7 @@ def _run(
 
     args, kwargs = request.structure.unflatten(map(argument, request.leaves))
     leaves, structure = _flatten(request.function(*args, **kwargs))
-    outputs = [recorder.on_host(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
+    outputs = [_plain(recorder.on_host(leaf)) for leaf in leaves if isinstance(leaf, Tensor)]
     views = tuple(map(recorder.view, outputs))
     seeds = {
         at: recorder.traced(view.shape, view.dtype)
@@ -136,10 +140,20 @@ def _backward(
     if seeds:
         wanted = {at: tensor for at, tensor in enumerate(inputs) if tensor.requires_grad}
         roots = [outputs[at] for at in seeds]
+        for tensor in wanted.values():
+            tensor.grad = None
         found = torch.autograd.grad(roots, [*wanted.values()], [*seeds.values()], allow_unused=True)
-        for at, gradient in zip(wanted, found, strict=True):
-            views[at] = None if gradient is None else recorder.view(gradient)
+        for (at, tensor), gradient in zip(wanted.items(), found, strict=True):
+            # A backward pass that recomputes may call `backward()`, which adds to `grad` instead.
+            if tensor.grad is not None:
+                gradient = tensor.grad if gradient is None else gradient + tensor.grad
+            views[at] = None if gradient is None else recorder.view(_plain(gradient))
     return Gradients(tuple(views))
+
+
+def _plain(tensor: Any) -> Any:
+    """With the elements themselves conjugated or negated, where PyTorch has only set a flag."""
+    return tensor.resolve_conj().resolve_neg()
 
 
 @jax.tree_util.register_pytree_node_class

@@ -68,27 +68,31 @@ class Launches:
 
     def tune(
         self, tuner: Any, named: Named, configs: list[Any], run: Callable[[Any], object]
-    ) -> None:
-        """For Triton's tuner. `run` launches with a configuration, through any wrappers."""
+    ) -> object:
+        """For Triton's tuner. `run` launches with a configuration, through any wrappers.
+
+        Returns what it did for the first one, whose values `best_config` has too.
+        """
         if self._pending:
             self._recorder.refuse(f"kernel `{tuner.__name__}` has two tuners; merge them")
 
         def prepare(config: Any) -> _native.Prepared:
             before = len(pending.preludes)
-            run(config)
+            returned = run(config)
             if len(pending.preludes) != before + 1:
                 self._recorder.refuse(
                     f"a configuration of kernel `{tuner.__name__}` must make exactly one launch; "
                     "launch from its hook or wrapper outside the tuner"
                 )
-            tried[prepared := list(pending.preludes)[-1]] = config
+            tried[prepared := list(pending.preludes)[-1]] = config, returned
             return prepared
 
-        tried: dict[_native.Prepared, Any] = {}
+        tried: dict[_native.Prepared, tuple[Any, object]] = {}
         with self._preparing(is_tuning=True) as pending:
             candidates = _native.tuner_candidates(tuner, named, configs, prepare, pins.jax_device)
         self._add(pending, candidates, [named.get(name) for name in tuner.reset_to_zero])
-        self._leave_winner(tuner, {label: tried[prepared] for label, prepared in candidates[0]})
+        self._leave_winner(tuner, {label: tried[it][0] for label, it in candidates[0]})
+        return tried[candidates[0][0][1]][1]
 
     def _leave_winner(self, tuner: Any, configs: dict[str, Any]) -> None:
         self._last_winners.setdefault(id(tuner), (tuner, tuner.best_config))
@@ -103,7 +107,9 @@ class Launches:
             return value.example
         if type(value) is tuple:
             return tuple(map(self.for_warmup, value))
-        return MockTensor(value.dtype) if isinstance(value, Tensor | TensorWrapper) else value
+        if is_descriptor(value):
+            return with_base(value, self.for_warmup(value.base))
+        return MockTensor(value.dtype) if hasattr(value, "data_ptr") else value
 
     @contextlib.contextmanager
     def _preparing(self, is_tuning: bool) -> Iterator[_Pending]:
@@ -157,15 +163,20 @@ class Launches:
         if is_descriptor(value):
             return with_base(value, self._with_slots(pending, value.base))
         if hasattr(value, "data_ptr") and isinstance(address := value.data_ptr(), Address):
-            return self._slot(pending, address.tensor, value.dtype)
+            return self._slot(pending, address.tensor, value.dtype, distance=address.distance)
         if isinstance(value, Address):
             value.refuse()
         return value
 
-    def _slot(self, pending: _Pending, tensor: Any, dtype: Any, is_number: bool = False) -> Slot:
+    def _slot(
+        self, pending: _Pending, tensor: Any, dtype: Any, is_number: bool = False, distance: int = 0
+    ) -> Slot:
         tensor = self._recorder.on_host(tensor)
         own, dtype = self._recorder.view(tensor), dtypes.to_numpy(dtype)
-        offset, rest = divmod(own.offset * own.dtype.itemsize, dtype.itemsize)
+        start = own.offset * own.dtype.itemsize + distance
+        if distance and not 0 <= start <= own.storage_bytes:
+            self._recorder.refuse("it moves an address out of its tensor's memory")
+        offset, rest = divmod(start, dtype.itemsize)
         if rest:
             raise ValueError(f"a tensor's address is not aligned to its elements of type {dtype}")
         # As on a GPU, a pointer leads to all of its storage.

@@ -10,12 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import indices
-from .recorder import Recorder
+from .recorder import Recorder, is_meta, is_wrapper
 from .selections import Selections
 from .stand_ins import Address, Number
 
@@ -73,16 +72,20 @@ class Methods(TorchFunctionMode):  # type: ignore[misc]
         if (selected := self.selections.answer(function, args, kwargs)) is not NotImplemented:
             return selected
         for leaf in leaves:
-            recorder.check_shape(leaf)
+            if isinstance(leaf, Tensor):
+                recorder.check_shape(leaf)
+                recorder.keep_gradient(leaf)
+        if any(map(is_meta, leaves)):
+            return function(*args, **kwargs)
         if answer := self._answers.get(function):
             return answer(*args, **kwargs)
-        if (answer := self._answers_if_traced.get(function)) and not recorder.is_known(args[0]):
+        if (answer := self._answers_if_traced.get(function)) and self._is_traced(args[0]):
             return answer(*args, **kwargs)
 
         if function in _NEED_DATA:
             recorder.share(args[0])
-        if function == Tensor.data.__set__ and len({isinstance(it, FakeTensor) for it in args}) > 1:
-            recorder.refuse("it swaps a tensor's memory for a traced one's; use `copy_`")
+        if function == Tensor.data.__set__:
+            recorder.check_swap(*args)
         # To PyTorch the tensors are on the CPU, so a GPU's would get the wrong device's autocast.
         if self._is_gpu and any(map(torch.is_autocast_enabled, ("cuda", "cpu"))):
             recorder.refuse(
@@ -119,10 +122,11 @@ class Methods(TorchFunctionMode):  # type: ignore[misc]
 
     def _moved(self, tensor: Any) -> Any:
         """To the GPU, where NumPy no longer shares it."""
-        return tensor.clone() if self._recorder.is_shared(tensor) else tensor
+        is_shared = not is_wrapper(tensor) and self._recorder.is_shared(tensor)
+        return tensor.clone() if is_shared else tensor
 
     def _is_traced(self, value: Any) -> bool:
-        is_tensor = isinstance(value, Tensor)
+        is_tensor = isinstance(value, Tensor) and not is_wrapper(value)
         return isinstance(value, Number) or (is_tensor and not self._recorder.is_known(value))
 
     def _from_traced_data(self, function: Any, data: Any, dtype: Any = None, **more: Any) -> Any:

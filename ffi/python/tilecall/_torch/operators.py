@@ -46,6 +46,8 @@ def _cast(value: Any, dtype: np.dtype[Any]) -> Any:
             return np.asarray(value).astype(dtype)
     if not hasattr(value, "dtype"):
         return value
+    if jnp.issubdtype(value.dtype, jnp.floating) and dtype.kind in "iu" and dtype.itemsize < 4:
+        value = value.astype(np.int32)  # PyTorch wraps what does not fit, and XLA would clamp it.
     is_dropped = value.dtype.kind == "c" and dtype.kind not in "cb"
     return (value.real if is_dropped else value).astype(dtype)
 
@@ -54,10 +56,20 @@ def _rounded(x: Any, dtype: np.dtype[Any]) -> Any:
     """XLA may drop a conversion that a later one undoes, but host code may want the rounding."""
     if not isinstance(x, jax.Array) or dtype.itemsize >= x.dtype.itemsize:
         return x
+    if dtype == jnp.float8_e8m0fnu:
+        return _exponent(x)
     if x.dtype == np.float32 and dtype == jnp.bfloat16:
         return lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
     is_float = all(jnp.issubdtype(each, jnp.floating) for each in (x.dtype, dtype))
     return lax.optimization_barrier(x.astype(dtype)) if is_float else x
+
+
+def _exponent(x: Any) -> Any:
+    """PyTorch drops the sign and takes zero to the least power, where XLA makes NaN of both."""
+    bits = lax.bitcast_convert_type(x.astype(np.float32), np.int32) & 0x7FFFFFFF
+    half = jnp.where(bits >> 23, 1 << 22, (1 << 22) - 1)
+    rounded = (jnp.minimum(bits, 0xFF << 23) + half) >> 23
+    return lax.bitcast_convert_type(rounded.astype(np.uint8), jnp.float8_e8m0fnu)
 
 
 def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -198,6 +210,8 @@ def _top(
     like: View, x: Any, k: int, dim: int = -1, largest: bool = True, sorted: Any = True
 ) -> Any:
     x = jnp.moveaxis(jnp.atleast_1d(x), dim, -1)
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        x = jnp.where(x != x, np.nan, x)  # XLA ranks a NaN whose sign is set below every number.
     found = lax.top_k(x, k) if largest else [each[..., :k] for each in _sort(like, x)]
     return tuple(jnp.moveaxis(each, -1, dim) for each in found)
 
@@ -326,6 +340,24 @@ def _convolution_backward(_: View | None, dy: Any, x: Any, w: Any, __: Any, *set
     return jax.vjp(convolve, x, w, jnp.zeros_like(dy, shape=dy.shape[1]))[1](dy)
 
 
+def _norm(code: int, is_forward: bool) -> str:
+    """PyTorch's codes divide by 1, by the root of the length, and by the length."""
+    return ("backward", "ortho", "forward")[code if is_forward else 2 - code]
+
+
+def _fourier(_: View, x: Any, dims: Sequence[int], code: int, is_forward: bool) -> Any:
+    return (jnp.fft.fftn if is_forward else jnp.fft.ifftn)(x, None, dims, _norm(code, is_forward))
+
+
+def _fourier_of_real(_: View, x: Any, dims: Sequence[int], code: int, is_halved: bool) -> Any:
+    transform = jnp.fft.rfftn if is_halved else jnp.fft.fftn
+    return transform(_cast(x, _wide(x.dtype)), None, dims, _norm(code, True))
+
+
+def _fourier_to_real(like: View, x: Any, dims: Sequence[int], code: int, _: int) -> Any:
+    return jnp.fft.irfftn(x, [like.shape[dim] for dim in dims], dims, _norm(code, False))
+
+
 def _convert(like: View, x: Any, saturates: bool = False, **_: Any) -> Any:
     return jnp.clip(x.astype(np.float32), -_LARGEST_E4M3, _LARGEST_E4M3) if saturates else x
 
@@ -346,7 +378,10 @@ def _histogram(like: View, x: Any, bins: int = 100, low: Any = 0, high: Any = 0)
 GENERAL: dict[str, Function] = {
     **dict.fromkeys(("clone", "_to_copy", "lift_fresh_copy"), _convert),
     **dict.fromkeys(("copy", "fill"), lambda like, _, x, *__, **more: _convert(like, x, **more)),
-    "conj_physical": lambda _, x: jnp.conj(x),
+    **dict.fromkeys(("conj_physical", "_conj_physical"), lambda _, x: jnp.conj(x)),
+    "_fft_c2c": _fourier,
+    "_fft_r2c": _fourier_of_real,
+    "_fft_c2r": _fourier_to_real,
     "where": _select,
     "masked_fill": lambda like, x, mask, value: _select(like, mask, value, x),
     "sum": _accumulation(jnp.sum),

@@ -33,7 +33,7 @@ class Program:
     def __init__(self, request: host.Request) -> None:
         self._request, self._is_for_gpu = request, request.gpu is not None
         self._inputs = [leaf for leaf in request.leaves if isinstance(leaf, host.Traced)]
-        self._name = getattr(request.function, "__name__", "from_torch")
+        self._name = request.name
         self._passes: dict[tuple[bool, ...], tuple[Pass, Pass]] = {}
 
         steps = host.record(request, [False] * len(self._inputs))

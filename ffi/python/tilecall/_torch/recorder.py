@@ -36,6 +36,20 @@ def unrecorded() -> Iterator[None]:
         yield
 
 
+def is_wrapper(tensor: Any) -> bool:
+    """Whether its class answers operators itself, as a quantised tensor's does from its parts."""
+    own = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return own and not isinstance(tensor, FakeTensor)
+
+
+def is_meta(value: Any) -> bool:
+    """Whether it is the `meta` device, or a tensor there."""
+    if isinstance(value, torch.Tensor):
+        with torch._C.DisableTorchFunction():
+            return not isinstance(value, FakeTensor) and bool(value.is_meta)
+    return isinstance(value, str | torch.device) and str(value) == "meta"
+
+
 @dataclasses.dataclass
 class _Memory:
     """What the recorder knows of one of PyTorch's storages."""
@@ -75,6 +89,8 @@ class Recorder:
         """The storages of the tensors of unknown shape, and where each was made."""
         self._handed_out: list[weakref.ref[Any]] = []
         """The real tensors that host code got, and may keep."""
+        self._gradients: dict[int, tuple[Any, Any]] = {}
+        """The parameters that the run has used, each with the `grad` that it had."""
         self._first_text: str | None = None
         """Where the run first made text of a traced value, other than to print it."""
 
@@ -113,11 +129,21 @@ class Recorder:
             )
 
     def hand_out(self, tensor: Any) -> None:
-        if type(tensor) is torch.Tensor:
-            self._handed_out.append(weakref.ref(tensor))
+        with torch._C.DisableTorchFunction():
+            if type(tensor) is torch.Tensor and torch._C._has_storage(tensor):
+                self._handed_out.append(weakref.ref(tensor))
+
+    def keep_gradient(self, tensor: Any) -> None:
+        """A `backward()` in the host code would leave a traced value in a module's parameter."""
+        with torch._C.DisableTorchFunction():
+            if not isinstance(tensor, FakeTensor) and tensor.requires_grad and tensor.is_leaf:
+                self._gradients.setdefault(id(tensor), (tensor, tensor.grad))
 
     def close(self) -> None:
         """Marks the real tensors that outlive the run, and that lack what its steps wrote."""
+        for parameter, gradient in self._gradients.values():
+            if parameter.grad is not gradient:
+                parameter.grad = gradient
         for tensor in (each() for each in self._handed_out):
             with torch._C.DisableTorchFunction():
                 if tensor is not None and hasattr(tensor.untyped_storage(), _HISTORY):
@@ -145,6 +171,11 @@ class Recorder:
         if found:
             self.refuse_value(f"this use of what was selected by a mask, at {found[1]},")
 
+    def check_swap(self, *tensors: Any) -> None:
+        """For a tensor that is to take another's memory."""
+        if len({isinstance(it, FakeTensor) for it in tensors}) > 1:
+            self.refuse("it swaps a tensor's memory for a traced one's; use `copy_`")
+
     def known(self, array: np.ndarray[Any, Any]) -> Any:
         with unrecorded():
             return self.own(tensor_of(array))
@@ -152,7 +183,7 @@ class Recorder:
     def on_host(self, tensor: Any) -> Any:
         """The tensor, or a copy if it is a constant that lies on a real GPU."""
         with torch._C.DisableTorchFunction():
-            if tensor.is_cpu:
+            if tensor.is_cpu or tensor.is_meta:
                 return tensor
         if id(tensor) not in self._host_copies:
             with unrecorded():
@@ -161,18 +192,27 @@ class Recorder:
 
     def own(self, tensor: Any, is_uninitialised: bool = False) -> Any:
         """Notes a tensor that this run has made."""
-        with torch._C.DisableTorchFunction():
-            storage = tensor.untyped_storage()
-        is_known = not isinstance(tensor, FakeTensor)
+        storage, is_known = self._storage(tensor), not isinstance(tensor, FakeTensor)
         self._memories.setdefault(
             storage._cdata, _Memory(storage, True, is_known, is_uninitialised)
         )
         return tensor
 
+    def _storage(self, tensor: Any) -> Any:
+        if is_wrapper(tensor):
+            self.refuse(
+                f"a `{type(tensor).__name__}` has no elements of its own for a kernel or a result; "
+                "use the plain tensors that it holds"
+            )
+        with torch._C.DisableTorchFunction():
+            if is_meta(tensor) or tensor.layout != torch.strided:
+                kind = "on the `meta` device" if is_meta(tensor) else f"of {tensor.layout}"
+                self.refuse(f"a tensor {kind} has no equal in JAX; use a dense one, with elements")
+            return tensor.untyped_storage()
+
     def _memory(self, tensor: Any) -> _Memory:
         self.check_shape(tensor)
-        with torch._C.DisableTorchFunction():
-            storage = tensor.untyped_storage()
+        storage = self._storage(tensor)
         if storage._cdata not in self._memories:
             history: History | None = getattr(storage, _HISTORY, None)
             is_known = not (history or isinstance(tensor, FakeTensor))

@@ -126,12 +126,14 @@ _define_arithmetic()
 
 
 class Address:
-    """The result of `.data_ptr()`. It can be compared, and tested for alignment."""
+    """The result of `.data_ptr()`. It can be moved, compared, and tested for alignment."""
 
-    def __init__(self, recorder: Recorder, tensor: Any) -> None:
-        self._recorder, self.tensor = recorder, tensor
-        self._storage: int = tensor.untyped_storage()._cdata
-        self._offset: int = tensor.storage_offset() * tensor.itemsize
+    def __init__(self, recorder: Recorder, tensor: Any, distance: int = 0) -> None:
+        """`distance` is from the tensor's first element, in bytes."""
+        self._recorder, self.tensor, self.distance = recorder, tensor, distance
+        with torch._C.DisableTorchFunction():
+            self._storage: int = tensor.untyped_storage()._cdata
+            self._offset: int = tensor.storage_offset() * tensor.itemsize + distance
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -151,6 +153,13 @@ class Address:
     def __hash__(self) -> int:
         return hash((self._storage, self._offset))
 
+    def __add__(self, distance: int) -> "Address":
+        if type(distance) is not int:
+            self.refuse()
+        return Address(self._recorder, self.tensor, self.distance + distance)
+
+    __radd__ = __add__
+
     def __mod__(self, alignment: int) -> int:
         return self.refuse() if _BUFFER_ALIGNMENT % alignment else self._offset % alignment
 
@@ -163,5 +172,5 @@ class Address:
             "tuple of tensors in place of a table of pointers"
         )
 
-    __index__ = __int__ = __add__ = __radd__ = __sub__ = __rsub__ = __floordiv__ = refuse
+    __index__ = __int__ = __sub__ = __rsub__ = __floordiv__ = refuse
     __lt__ = __le__ = __gt__ = __ge__ = refuse

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _native
-from .._arrays.libraries import current_gpu, element_type
+from .._arrays.libraries import element_type
 from .._kernels import recording
 from .._kernels.kernel import Grid, Named
 from ..language._types import ir_name
@@ -114,7 +114,7 @@ class DeclaredCode(Code):
         return self._prepare(target=None if self.is_for_cpu else f"sm_{self._target.arch}")
 
     def load(self) -> tuple[int, int] | None:
-        self.gpu = None if self.is_for_cpu else current_gpu()
+        self.gpu = None if self.is_for_cpu else _driver.gpu_to_load_on()
         return None if self.gpu is None else self.load_on(self.gpu)
 
     def load_on(self, gpu: int) -> tuple[int, int] | None:

@@ -173,3 +173,15 @@ class CompiledKernel:
         if stream is None and (enter or leave):
             stream = _driver.current_stream(self._code.gpu)
         self._launch(grid, stream, args, None, enter, leave)
+
+
+class DeferredKernel(CompiledKernel):
+    """What a launch returns under `tilecall.from_torch`. Few libraries keep it, to launch again."""
+
+    def __init__(self, describe: Callable[[], CompiledKernel]) -> None:
+        self._describe = describe
+
+    def __getattr__(self, name: str) -> Any:
+        if "_describe" in vars(self) and "_code" not in vars(self):
+            super().__init__(self._describe()._code)
+        return object.__getattribute__(self, name)

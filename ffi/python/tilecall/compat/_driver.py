@@ -39,6 +39,12 @@ def compile_target() -> GPUTarget:
     return GPUTarget("cuda", 90, WARP_SIZE) if target == HOST else target
 
 
+def gpu_to_load_on() -> int | None:
+    """Under `tilecall.from_torch`, PyTorch tells of a GPU that need not be on this machine."""
+    launches = recording.active.get()
+    return launches.gpu.ordinal if launches and launches.gpu else current_gpu()
+
+
 def current_stream(gpu: int | None) -> int:
     """PyTorch's on that GPU. Without either there is only the default one."""
     if recording.active.get():

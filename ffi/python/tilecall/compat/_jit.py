@@ -22,7 +22,7 @@ from . import _driver, _knobs, _references, _standalone
 from ._background import FutureKernel
 from ._code import Arguments, Code
 from ._compile import compile_request, generate
-from ._compiled import CompiledKernel
+from ._compiled import CompiledKernel, DeferredKernel
 from ._requests import FUNCTIONS, Request
 from ._signatures import DTYPES, type_name
 from ._tensors import MockTensor
@@ -199,13 +199,19 @@ class JITFunction(KernelInterface, BaseJITFunction):
                 f"kernel `{self.__name__}` cannot be timed while JAX traces; leave its tuning to "
                 "`Autotuner.run`"
             )
-        if warmup:
-            named = {name: launches.for_warmup(value) for name, value in kwargs.items()}
-            named = self._name_for_warmup(launches.for_warmup(args), named)
+        positional = launches.for_warmup(args)
+        keywords = {name: launches.for_warmup(value) for name, value in kwargs.items()}
+
+        def describe() -> CompiledKernel:
+            named = self._name_for_warmup(positional, keywords)
             return self._describe(_native.prepare(self, 1, named), named)
+
+        if warmup:
+            return describe()
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        return launches.launch(self, grid, *args, **kwargs)
+        launches.launch(self, grid, *args, **kwargs)
+        return DeferredKernel(describe)
 
     def _run_in_steps(self, args: Arguments, kwargs: Named, grid: Grid, is_warmup: bool) -> Any:
         """Compiles and then launches, with the hooks of each step."""
@@ -309,7 +315,7 @@ class JITFunction(KernelInterface, BaseJITFunction):
     def _stream_without_arrays(self) -> tuple[int, int] | None:
         if (_native.getenv("TILECALL_BACKEND") or "cuda") != "cuda":
             return None
-        gpu = current_gpu()
+        gpu = _driver.gpu_to_load_on()
         return None if gpu is None else (gpu, _driver.driver.active.get_current_stream())
 
 

@@ -33,7 +33,8 @@ class TensorWrapper:
         self.base, self.dtype = base, dtype
 
     def data_ptr(self) -> int:
-        return int(self.base.data_ptr())
+        address: int = self.base.data_ptr()
+        return address
 
     def __getattr__(self, name: str) -> Any:
         if name in _MAKE_TENSORS:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._arrays.libraries import current_gpu
+from .._kernels import recording
 
 _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "min": min,
@@ -87,6 +88,8 @@ def do_bench(
     It times PyTorch's GPU, with a cold L2 cache, or without one goes by the clock.
     """
     _check(quantiles, return_mode)
+    if launches := recording.active.get():
+        launches.refuse("nothing runs while JAX traces, so `do_bench` has nothing to time")
     on_gpu = "torch" in sys.modules and current_gpu() is not None
     cache = larger_than_l2("cuda") if on_gpu else None
     measure = _time_on_gpu if on_gpu else _time_on_host
