@@ -124,6 +124,20 @@ def test_a_result_that_is_not_used_has_no_cotangent(torch):
     assert jax.grad(lambda x: sum(ours(x)))(4.0) == 5.25
 
 
+def test_a_second_derivative_is_refused(torch):
+    """JAX's own would not stop at the `detach`."""
+    both = jax.value_and_grad(tc.from_torch(lambda x: x * x.detach()))
+    for at in (0, 1):
+        with pytest.raises(NotImplementedError, match="no second derivative"):
+            jax.grad(lambda x, at=at: jax.jit(both)(x)[at])(3.0)
+    assert jax.grad(lambda x: x * jax.lax.stop_gradient(both(x)[1]))(3.0) == 3
+
+
+def test_host_code_that_calls_another_function_from_torch(torch, weighted):
+    x, w = jnp.arange(6.0).reshape(2, 3), jnp.ones(3)
+    assert_close(gradient(tc.from_torch(weighted))(x, w), gradient(twin)(x, w))
+
+
 def test_a_traced_scalar_and_plain_arguments(torch):
     def host(x, *, options, a):
         return {
@@ -523,6 +537,11 @@ def test_host_code_that_reads_the_best_configuration(torch, compat, front, platf
         assert "@tilecall_tune" in ours.lower(x).as_text()
 
 
+def test_host_code_cannot_time_anything(torch, compat):
+    with pytest.raises(NotImplementedError, match="nothing to time"):
+        tc.from_torch(lambda x: x * compat.testing.do_bench(x.sin))(jnp.ones(2))
+
+
 def test_a_tuning_key_that_is_traced(torch, compat):
     configs = [compat.Config({"BLOCK": size}) for size in (2, 4)]
     kernel = compat.autotune(configs, key=["a"])(compat.jit(axpy.fn))
@@ -772,6 +791,7 @@ def looping(torch, x):
             lambda torch, x: axpy[(1,)](scaled_class(torch)(x, x), x, x, 1, 8),
             "no elements of its own",
         ),
+        (lambda torch, x: axpy[(1,)](np.ones(8, "f"), x, x, 1, 8), "array of JAX or NumPy"),
         (swallowing, "a Python number"),
         (looping, "a loop"),
     ],

@@ -15,7 +15,7 @@ from .._jax.keywords import check_capability
 from .._jax.markers import Scalar, as_array, is_wrapper
 from .._jax.sharding import gathered
 from .._jax.varying import vary_alike
-from .._kernels import winners
+from .._kernels import recording, winners
 from . import device, dtypes, host
 from .errors import UnknownValue, Untraceable
 from .program import Program
@@ -47,6 +47,8 @@ class HostFunction:
         return HostFunction, (self._function, self._capability)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if recording.active.get():  # Other host code calls it, with tensors.
+            return self._function(*args, **kwargs)
         leaves, structure = jax.tree.flatten((args, kwargs), is_leaf=is_wrapper)
         leaves = [*map(_plain, leaves)]
         try:

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -166,6 +168,11 @@ class Launches:
             return self._slot(pending, address.tensor, value.dtype, distance=address.distance)
         if isinstance(value, Address):
             value.refuse()
+        if isinstance(value, jax.Array | np.ndarray):
+            self._recorder.refuse(
+                "it gives a kernel an array of JAX or NumPy; pass that to the function as an "
+                "argument, which makes it a tensor"
+            )
         return value
 
     def _slot(

@@ -105,6 +105,9 @@ class Program:
             first = self._start(arrays)
             outputs = first.outputs(order.forward)
             kept = dict(enumerate(arrays)) if whole.starts_anew else first.memory.contents
+            # An array that is both a result and a residual stays one, so that JAX keeps it once.
+            final = {id(it): _final(it) for it in outputs if all(it is not at for at in arrays)}
+            outputs, kept = jax.tree.map(lambda it: final.get(id(it), it), (outputs, kept))
             return outputs, replay.packed({key: it for key, it in kept.items() if key in needed})
 
         @functools.cache
@@ -118,7 +121,7 @@ class Program:
             def backward(residuals: Any, cotangents: list[Any]) -> tuple[Any, ...]:
                 varying = axes_of(jax.tree.leaves((residuals, cotangents)))
                 second = Replay(replay.unpacked(residuals), self._is_for_gpu, varying)
-                return tuple(second.gradients(steps, cotangents))
+                return tuple(jax.tree.map(_final, second.gradients(steps, cotangents)))
 
             return self._jit(backward)
 
@@ -145,6 +148,24 @@ class Program:
                     zeros, each.dtype.itemsize, each.dtype, each.shape, strides, 0
                 )
         return (*body, Gradients(tuple(views)))
+
+
+@jax.custom_vjp
+def _final(array: Any) -> Any:
+    """JAX would differentiate a pass by its steps, which have lost each `detach` and `backward`."""
+    return array
+
+
+def _refuse_second_derivative(_: None, cotangent: Any) -> tuple[None]:
+    if isinstance(cotangent, SymbolicZero):
+        return (None,)
+    raise Untraceable(
+        "`tilecall.from_torch` has no second derivative; pass the first through "
+        "`jax.lax.stop_gradient`"
+    )
+
+
+_final.defvjp(lambda it: (it.value, None), _refuse_second_derivative, symbolic_zeros=True)
 
 
 def _split(steps: Tape) -> _Split:
