@@ -318,7 +318,11 @@ def operators(torch):
             x.take(index),
             x.put(index[0], y[0, :3], True),
         ),
-        lambda x, y: functional.pad(x, (2, 1), "replicate"),
+        lambda x, y: (
+            functional.pad(x, (2, 1), "replicate"),
+            *torch._foreach_norm([x, y], 1, dtype=torch.float64),
+            torch.distributions.Categorical(logits=x).entropy(),
+        ),
         lambda x, y: [
             torch.fft.irfft2(
                 torch.fft.rfft2(x, (4, 8), norm=it) * torch.fft.fft(y, norm=it), norm=it
@@ -337,7 +341,8 @@ def operators(torch):
 def test_operators(torch, number):
     assert len(operators(torch)) == 35
     host = operators(torch)[number]
-    compare(host, *torch.randn(2, 4, 5), has_gradient=host.__name__ != "into")
+    options = {"compute_capability": 90} if host.__name__ == "stepped" else {}
+    compare(host, *torch.randn(2, 4, 5), has_gradient=host.__name__ != "into", **options)
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn"])
@@ -351,7 +356,8 @@ def test_a_conversion_rounds_even_if_it_is_undone(torch, name, platform):
 def test_conversions_and_ranks_at_the_edges(torch):
     def host(x):
         scales, whole = x.to(torch.float8_e8m0fnu).view(torch.uint8), x[:8].to(torch.uint8)
-        return scales, whole, x.topk(2).values
+        narrow = x[:5].to(torch.float8_e5m2).to(torch.float8_e8m0fnu).view(torch.uint8)
+        return scales, narrow, whole, x.topk(2).values
 
     edges = [0, -0.0, -3, 1.5, 3, 300, 2**-127, 1.5 * 2**-127, 3e38, math.inf, -math.nan]
     compare(host, torch.tensor(edges), has_gradient=False)
@@ -666,7 +672,8 @@ def scaled_class(torch):
         """Holds its elements in another form, as a quantised tensor does."""
 
         def __new__(cls, parts, scale):
-            self = torch.Tensor._make_wrapper_subclass(cls, parts.shape, device=parts.device)
+            layout = parts.shape, None, None, None, parts.dtype, parts.layout
+            self = torch.Tensor._make_wrapper_subclass(cls, *layout, parts.device)
             self.parts, self.scale = parts, scale
             return self
 
@@ -716,6 +723,15 @@ def test_a_backward_pass_that_calls_backward(torch):
 
     assert jax.grad(tc.from_torch(host), (0, 1))(2.0, 5.0) == (20, 9)
     assert own.grad is None
+
+
+def test_a_checkpoint_recomputes_on_the_same_gpu(torch):
+    from torch.utils.checkpoint import checkpoint
+
+    def host(x):
+        return checkpoint(lambda x: x * doubled(torch)(x * x), x, use_reentrant=False)
+
+    assert jax.grad(tc.from_torch(host, compute_capability=90))(3.0) == 54
 
 
 def test_a_module_that_is_made_on_the_meta_device(torch):

@@ -17,9 +17,10 @@ from .._jax import platforms
 from ..compat import _driver
 
 _H100_MULTIPROCESSORS = 132
+_PUSH_HOOKS = torch._C._autograd._push_saved_tensors_default_hooks
 _WAITS = "record record_event synchronize wait wait_event wait_stream".split()
 _STREAM: Any = types.SimpleNamespace(
-    cuda_stream=0, **dict.fromkeys(_WAITS, lambda *_, **__: _STREAM)
+    cuda_stream=0, is_capturing=lambda: False, **dict.fromkeys(_WAITS, lambda *_, **__: _STREAM)
 )
 """Every stream and event. The tape has one order, which is right whatever waits for what."""
 _ACCELERATOR = {
@@ -27,7 +28,9 @@ _ACCELERATOR = {
     "current_accelerator": torch.device("cuda"),
     "current_device_index": 0,
     "device_count": 1,
-    "synchronize": None,
+    "current_stream": _STREAM,
+    "device_index": contextlib.nullcontext(),
+    **dict.fromkeys(("empty_cache", "set_device_index", "set_stream", "synchronize")),
 }
 """What each function of `torch.accelerator` returns."""
 
@@ -74,7 +77,7 @@ def _answers(gpu: Gpu) -> dict[str, Any]:
     )
     return {
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), True),
-        **dict.fromkeys(("set_device", "synchronize", "empty_cache"), None),
+        **dict.fromkeys(("set_device", "set_stream", "synchronize", "empty_cache"), None),
         "current_device": 0,
         "device_count": 1,
         **dict.fromkeys(("current_stream", "default_stream"), _STREAM),
@@ -123,18 +126,27 @@ def _unless_recording(place: tuple[Any, str], original: Any) -> Callable[..., An
 def seen_by_host_code(gpu: Gpu | None, methods: Any) -> Iterator[None]:
     """`methods` is the mode that answers for tensors."""
 
-    def run_backward_with_methods(*args: Any, **kwargs: Any) -> Any:
-        with methods:  # PyTorch leaves a mode as it hands a call, such as `grad`, over to it.
-            return torch.autograd.graph._engine_run_backward(*args, **kwargs)
+    def as_host_code(function: Callable[..., Any]) -> Callable[..., Any]:
+        """PyTorch leaves a mode as it hands a call over to it, but that call may run host code."""
 
-    def make_wrapper(*args: Any, **kwargs: Any) -> Any:
-        """No mode sees this call, which names the device that host code was told of."""
-        device = {"device": "cpu"} if "cuda" in str(kwargs.get("device")) else {}
-        return torch._C.TensorBase._make_wrapper_subclass(*args, **kwargs | device)
+        @functools.wraps(function)
+        def with_methods(*args: Any, **kwargs: Any) -> Any:
+            is_on = methods in torch.overrides._get_current_function_mode_stack()
+            with contextlib.nullcontext() if is_on else methods:
+                return function(*args, **kwargs)
+
+        return with_methods
+
+    def push_hooks(*hooks: Any) -> None:
+        """Those that pack and unpack saved tensors, as a checkpoint's do."""
+        _PUSH_HOOKS(*map(as_host_code, hooks))
 
     replacements: Replacements = {
-        (torch.Tensor, "_make_wrapper_subclass"): make_wrapper,
-        (torch.autograd, "_engine_run_backward"): run_backward_with_methods,
+        (torch.Tensor, "_make_wrapper_subclass"): _make_wrapper,
+        (torch.autograd, "_engine_run_backward"): as_host_code(
+            torch.autograd.graph._engine_run_backward
+        ),
+        (torch._C._autograd, "_push_saved_tensors_default_hooks"): push_hooks,
         # What a reentrant checkpoint adds to `grad` is collected.
         (torch.autograd, "_is_checkpoint_valid"): lambda: True,
     }
@@ -152,6 +164,16 @@ def seen_by_host_code(gpu: Gpu | None, methods: Any) -> Iterator[None]:
         stack.callback(setattr, FakeTensor, "device", own := vars(FakeTensor)["device"])
         FakeTensor.device = property(functools.partial(_device, own), own.fset)
         yield
+
+
+def _make_wrapper(*args: Any, **kwargs: Any) -> Any:
+    """No mode sees this call, which names the device that host code was told of."""
+
+    def on_host(value: Any) -> Any:
+        return "cpu" if isinstance(value, str | torch.device) and "cuda" in str(value) else value
+
+    kwargs = {name: on_host(value) for name, value in kwargs.items()}
+    return torch._C.TensorBase._make_wrapper_subclass(*map(on_host, args), **kwargs)
 
 
 def _device(own: property, tensor: Any) -> Any:

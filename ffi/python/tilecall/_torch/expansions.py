@@ -41,7 +41,7 @@ def on_each(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = op.overloadpacket.__name__.removeprefix("_foreach_")
     name = {"maximum_": "clamp_min_", "minimum_": "clamp_max_"}.get(name, name)
     name = {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name)
-    function = torch.linalg.vector_norm if name == "norm" else getattr(torch.Tensor, name, None)
+    function = _norm if name == "norm" else getattr(torch.Tensor, name, None)
     is_scaled = name.startswith("addc") and len(args) == 4
     if not function or not isinstance(args[0], list) or (is_scaled and torch.is_tensor(args[3])):
         return NotImplemented
@@ -51,6 +51,10 @@ def on_each(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         more = {"value": own.pop()} if is_scaled else {}
         results.append(function(*own, **kwargs, **more))
     return None if op._schema.is_mutable else results
+
+
+def _norm(x: Any, order: Any = 2, dtype: Any = None) -> Any:
+    return torch.linalg.vector_norm(x, order, dtype=dtype)
 
 
 def _scaled_product(
@@ -112,6 +116,8 @@ _DECOMPOSITIONS = {
     **decomposition_table,
     **core_aten_decompositions(),
     aten._scaled_mm.default: _scaled_product,
+    aten._is_all_true.default: torch.all,
+    aten._is_any_true.default: torch.any,
     aten.kthvalue.default: _ranked,
     aten.median.default: lambda x: _median(x.flatten())[0] if x.numel() else NotImplemented,
     aten.median.dim: _median,

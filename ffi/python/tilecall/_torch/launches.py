@@ -107,8 +107,9 @@ class Launches:
         """An argument, with a stand-in for each tensor."""
         if isinstance(value, Number):
             return value.example
-        if type(value) is tuple:
-            return tuple(map(self.for_warmup, value))
+        if isinstance(value, tuple | list):
+            items = map(self.for_warmup, value)
+            return value._make(items) if hasattr(value, "_make") else tuple(items)
         if is_descriptor(value):
             return with_base(value, self.for_warmup(value.base))
         return MockTensor(value.dtype) if hasattr(value, "data_ptr") else value

@@ -54,10 +54,10 @@ def _cast(value: Any, dtype: np.dtype[Any]) -> Any:
 
 def _rounded(x: Any, dtype: np.dtype[Any]) -> Any:
     """XLA may drop a conversion that a later one undoes, but host code may want the rounding."""
+    if isinstance(x, jax.Array) and dtype == jnp.float8_e8m0fnu != x.dtype:
+        return _exponent(x)
     if not isinstance(x, jax.Array) or dtype.itemsize >= x.dtype.itemsize:
         return x
-    if dtype == jnp.float8_e8m0fnu:
-        return _exponent(x)
     if x.dtype == np.float32 and dtype == jnp.bfloat16:
         return lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
     is_float = all(jnp.issubdtype(each, jnp.floating) for each in (x.dtype, dtype))

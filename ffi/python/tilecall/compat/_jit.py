@@ -196,8 +196,8 @@ class JITFunction(KernelInterface, BaseJITFunction):
         """Under `tilecall.from_torch`."""
         if isinstance(warmup, Trial):
             launches.refuse(
-                f"kernel `{self.__name__}` cannot be timed while JAX traces; leave its tuning to "
-                "`Autotuner.run`"
+                f"kernel `{self.__name__}` cannot be timed while JAX traces; tune it first by a "
+                "call in PyTorch, or leave its tuning to `Autotuner.run`"
             )
         positional = launches.for_warmup(args)
         keywords = {name: launches.for_warmup(value) for name, value in kwargs.items()}
