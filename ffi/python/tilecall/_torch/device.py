@@ -141,14 +141,13 @@ def seen_by_host_code(gpu: Gpu | None, methods: Any) -> Iterator[None]:
         """Those that pack and unpack saved tensors, as a checkpoint's do."""
         _PUSH_HOOKS(*map(as_host_code, hooks))
 
+    run_backward = as_host_code(torch.autograd.graph._engine_run_backward)
     replacements: Replacements = {
         (torch.Tensor, "_make_wrapper_subclass"): _make_wrapper,
-        (torch.autograd, "_engine_run_backward"): as_host_code(
-            torch.autograd.graph._engine_run_backward
-        ),
+        (torch.autograd, "_engine_run_backward"): run_backward,
         (torch._C._autograd, "_push_saved_tensors_default_hooks"): push_hooks,
         # What a reentrant checkpoint adds to `grad` is collected.
-        (torch.autograd, "_is_checkpoint_valid"): lambda: True,
+        (torch.autograd, "_is_checkpoint_valid"): lambda *_: True,
     }
     for owner, answers in _all_answers(gpu).items() if gpu else ():
         for name, answer in answers.items():

@@ -41,7 +41,7 @@ def on_each(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = op.overloadpacket.__name__.removeprefix("_foreach_")
     name = {"maximum_": "clamp_min_", "minimum_": "clamp_max_"}.get(name, name)
     name = {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name)
-    function = _norm if name == "norm" else getattr(torch.Tensor, name, None)
+    function: Any = _norm if name == "norm" else getattr(torch.Tensor, name, None)
     is_scaled = name.startswith("addc") and len(args) == 4
     if not function or not isinstance(args[0], list) or (is_scaled and torch.is_tensor(args[3])):
         return NotImplemented
