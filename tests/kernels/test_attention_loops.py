@@ -150,7 +150,7 @@ def padded_heads(
         v = tl.load(v_ptr + rows * D + d, mask=(rows >= 0) & (D > d), other=0)
         scores = tl.dot(q, tl.trans(k), out_dtype=total.dtype)
         total = tl.dot((scores % 3).to(v.dtype), v, total, out_dtype=total.dtype)
-    tl.store(out_ptr + m * PADDED + d, total)
+    tl.store(out_ptr + m * PADDED + d, total, mask=d < D)
 
 
 @cases(
@@ -169,6 +169,34 @@ def test_padding_is_not_multiplied(m, d, dtype, warps):
     np.testing.assert_array_equal(out, expected)
     schedule = code(padded_heads, *args, num_warps=warps).asm["schedule"]
     assert f"columns={-(-d // 16) * 16} " in schedule and f"to={padded}" not in schedule
+
+
+@tc.jit
+def half_padded(x_ptr, y_ptr, out_ptr, steps, USE: tl.constexpr):
+    m, d = tl.arange(0, 64)[:, None], tl.arange(0, 64)
+    total = tl.zeros((64, 64), tl.float32)
+    for _ in range(steps):
+        y = tl.load(y_ptr + m * 64 + d, mask=(m if USE == "steps" else d) < 48, other=0)
+        total = tl.dot(tl.load(x_ptr + m * 64 + d), y, total)
+    if USE == "rows":
+        total = tl.trans(total)
+    elif USE == "product":
+        total = tl.dot(total.to(tl.float16), tl.full((64, 64), 1, tl.float16))
+    elif USE == "sum":
+        total = tl.sum(tl.where(d >= 48, total, 0), 1, keep_dims=True) + 0 * d
+    tl.store(out_ptr + m * 64 + d, total, mask=d < (56 if USE == "columns" else 48))
+
+
+@cases(["use"], [("steps",), ("columns",), ("rows",), ("product",), ("sum",)])
+def test_an_infinity_times_padding_is_a_nan(use):
+    x, y = placed(np.ones((64, 64), F16)), placed(np.ones((64, 64), F16))
+    x[3, 60] = np.inf
+    out = placed(np.zeros((64, 64), F32))
+    half_padded[1](x, y, out, 2, use)
+    nans = {"columns": np.s_[3, 48:56], "rows": np.s_[48:, 3]}.get(use, np.s_[3, :48])
+    expected = np.zeros((64, 64), bool)
+    expected[nans] = True
+    np.testing.assert_array_equal(np.isnan(out), expected)
 
 
 @tc.jit(do_not_specialize=["length"])

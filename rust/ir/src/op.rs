@@ -76,8 +76,8 @@ pub enum Op {
     /// in `f16`. `a` and `b` have one element type, except that fp8 kinds may mix.
     ///
     /// The order of the sum is unspecified. `x + Dot(a, b, 0)` may be fused into `Dot(a, b, x)`,
-    /// also where the dot is in `f16` and is widened to be added. A product with an element that is
-    /// masked off to zero in every launch may be left out, though its other factor is not finite.
+    /// also where the dot is in `f16` and is widened to be added. A scalar factor of `a` or `b` may act
+    /// as if it were applied after the sum, and so leave a masked-off element zero.
     Dot(DotPrecision),
 
     /// `(pointer, mask, other) -> x`, of one shape. A masked-off lane touches no memory.

@@ -26,7 +26,7 @@ pub use index::{AxisFacts, IndexAnalysis};
 pub use moves::{
     UnitSteps, axis_bits, bits_of, constant_bits, depth_of, index_bits, operand_map, source_axis,
 };
-pub use origins::{Origins, PointerOrigins};
+pub use origins::{Origins, PointerOrigins, flows};
 pub use predication::{Predicated, may_reread_arguments, predicate_foreign_writes};
 pub use prologue::{guard, load_arguments, offset_pointers};
 pub use simplify::{hoist_invariants, remove_dead, simplify};

@@ -129,8 +129,8 @@ impl PointerOrigins {
     }
 }
 
-/// The pairs of values between which `inst` may pass a pointer.
-fn flows(kernel: &Kernel, inst: &InstData) -> Vec<(Value, Value)> {
+/// The pairs of values between which `inst` may pass an element on.
+pub fn flows(kernel: &Kernel, inst: &InstData) -> Vec<(Value, Value)> {
     let mut pairs = Vec::new();
     let mut link = |from: &[Value], to: &[Value]| {
         pairs.extend(from.iter().copied().zip(to.iter().copied()));

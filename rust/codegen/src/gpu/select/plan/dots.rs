@@ -2,8 +2,7 @@
 
 use tilecall_ir::{DType, Definition, DotOperands, DotPrecision, Inst, Op, Value};
 
-use super::Analyses;
-use super::padding::unpadded;
+use super::{Analyses, padding};
 use crate::Optimisation;
 use crate::gpu::SPARE_REGISTERS;
 use crate::gpu::ir::Factor;
@@ -76,11 +75,10 @@ impl Dot {
             dot.unit = Unit::Wgmma { a_is_shared };
         }
         if unit != Unit::Fma && dot.run.is_none() && cx.allows(Optimisation::Padding) {
-            let last = kernel.ty(a).rank() - 1;
             let whole = |length: u32, step: u32| length.max(1).next_multiple_of(step);
-            let live = unpadded(cx, a, last).min(unpadded(cx, b, last - 1));
-            dot.depth = whole(live, Factor::STEP_BYTES / element_bytes);
-            dot.columns = whole(unpadded(cx, b, last), COLUMN_STEP).min(columns);
+            let (needed_depth, needed_columns) = padding::needed(cx, data);
+            dot.depth = whole(needed_depth, Factor::STEP_BYTES / element_bytes);
+            dot.columns = whole(needed_columns, COLUMN_STEP).min(columns);
         }
         Some(dot)
     }

@@ -1,16 +1,83 @@
-//! Finds the zeros that pad a tile to a power of two, as for a head size of 80, 96 or 192. A dot
-//! leaves out the steps and the columns that hold nothing else.
+//! Finds the zeros that pad a tile to a power of two, as for a head size of 80, 96 or 192, and the
+//! steps and columns that a dot can therefore leave out.
+//!
+//! Zero times a NaN or an infinity is a NaN, so for floats one padded operand is not enough. A step
+//! goes if both operands are padding there, and a column if nothing uses it.
 
-use tilecall_ir::{BinaryOp, Comparison, Op, Value};
-use tilecall_passes::source_axis;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tilecall_ir::{BinaryOp, Comparison, DotOperands, InstData, Kernel, Op, Value};
+use tilecall_passes::{flows, source_axis};
 
 use super::Analyses;
 
 /// Operands are walked as trees, so a contrived one must not take long.
 const MOST_LEVELS: u32 = 10;
 
+/// How much of `k` and of `n` a dot must compute.
+pub fn needed(cx: &Analyses, dot: &InstData) -> (u32, u32) {
+    let DotOperands { a, b, .. } = dot.dot();
+    let (ty, last) = (cx.kernel.ty(b), cx.kernel.ty(b).rank() - 1);
+    let depths = [unpadded(cx, a, last), unpadded(cx, b, last - 1)];
+    let (columns, all) = (unpadded(cx, b, last), ty.shape[last]);
+    if ty.element.storage().is_int() {
+        return (depths[0].min(depths[1]), columns);
+    }
+    let used = if columns < all { used_extent(cx, dot.result(), last) } else { all };
+    (depths[0].max(depths[1]), columns.max(used))
+}
+
+/// How many positions along `axis` come before those that cannot affect anything that the kernel does.
+fn used_extent(cx: &Analyses, tile: Value, axis: usize) -> u32 {
+    let (kernel, length) = (cx.kernel, cx.kernel.ty(tile).shape[axis]);
+    let mut users = FxHashMap::<Value, Vec<&InstData>>::default();
+    let mut carried = FxHashMap::<Value, Vec<Value>>::default();
+    for inst in kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]) {
+        if inst.op.is_control() {
+            for (from, to) in flows(kernel, inst) {
+                carried.entry(from).or_default().push(to);
+            }
+        } else {
+            inst.args.iter().for_each(|&arg| users.entry(arg).or_default().push(inst));
+        }
+    }
+    let (mut pending, mut seen, mut used) = (vec![(tile, axis)], FxHashSet::default(), 0);
+    while let Some((tile, axis)) = pending.pop() {
+        if !seen.insert((tile, axis)) {
+            continue;
+        }
+        pending.extend(carried.get(&tile).into_iter().flatten().map(|&next| (next, axis)));
+        for inst in users.get(&tile).into_iter().flatten() {
+            if let Some(write) = inst.as_access()
+                && !matches!(inst.op, Op::Load(_))
+                && ![write.pointer, write.mask].contains(&tile)
+            {
+                used = used.max(unpadded(cx, write.mask, axis));
+            } else if let Some(axis) = result_axis(kernel, inst, tile, axis) {
+                pending.extend(inst.results.iter().map(|&result| (result, axis)));
+            } else {
+                return length;
+            }
+        }
+    }
+    used
+}
+
+/// The results' axis that an operand's becomes, if each position along it affects only the same position.
+fn result_axis(kernel: &Kernel, inst: &InstData, operand: Value, axis: usize) -> Option<usize> {
+    let rank = kernel.ty(*inst.results.first()?).rank();
+    match inst.as_dot() {
+        Some(DotOperands { a, b, .. }) => {
+            let is_summed =
+                (operand == a && axis == rank - 1) || (operand == b && axis == rank - 2);
+            (!is_summed).then_some(axis)
+        }
+        None if inst.op.is_elementwise() => Some(axis),
+        None => (0..rank).find(|&it| source_axis(kernel, inst, it) == Some(axis)),
+    }
+}
+
 /// How many positions along `axis` come before those at which the tile is zero, or false.
-pub fn unpadded(cx: &Analyses, tile: Value, axis: usize) -> u32 {
+fn unpadded(cx: &Analyses, tile: Value, axis: usize) -> u32 {
     extent(cx, tile, axis, MOST_LEVELS)
 }
 
