@@ -238,7 +238,8 @@ def test_only_winners_are_compiled_and_other_keys_choose_among_them(load):
     tuned[cover](x, x, out, 256)
     tc.tunings()[-1].pin("BLOCK=128, num_warps=4, num_stages=3, num_ctas=1")
     bundle = contents(tc.make_bundle(lowered, targets=["x86-64", "sm_80"], fallback=False))
-    assert [next(iter(it["code"])) for it in bundle["variants"]] == ["cpu"] + 3 * ["gpu"]
+    # A GPU has no winner, and so also gets the check that comes before its trials.
+    assert [next(iter(it["code"])) for it in bundle["variants"]] == ["cpu"] + 4 * ["gpu"]
 
     (winner,) = load(twice, x, fallback=False)["winners"]
     assert (winner["key"].split(",")[0], winner["device"]) == ("n=256", "cpu")

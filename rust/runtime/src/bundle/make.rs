@@ -16,7 +16,7 @@ use crate::compile::{self, locate};
 use crate::pool::map_in_parallel;
 use crate::process::begin_making;
 use crate::threads::on_large_stack;
-use crate::tuner::{all_winners, find_among, has_key};
+use crate::tuner::{Probe, all_winners, find_among, has_key};
 use crate::{Arg, Error, Invocation, Launch, Options, Program, Winner, kernels, parse_target};
 
 /// What a bundle has code for.
@@ -203,16 +203,47 @@ impl Draft {
         }
         let outcomes = map_in_parallel(&jobs, |job| job.compile(self.program(job)));
         for (job, outcome) in jobs.into_iter().zip(outcomes) {
-            let outcome = match outcome {
-                Err(error) if !error.is_out_of_resources() => return Err(error),
-                outcome => {
-                    outcome.map(|all| all.into_iter().for_each(|code| self.keep(&job, code)))
-                }
-            };
-            self.done.push((job, outcome));
+            self.finish(job, outcome)?;
         }
-        let outcomes = examples_own.into_iter().map(|at| self.done[at].1.clone());
+        let outcomes = Vec::from_iter(examples_own.into_iter().map(|at| self.done[at].1.clone()));
+        let fitting = candidates.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+        if let (BundleTarget::Gpu(_), [first, _, ..]) = (target, &Vec::from_iter(fitting)[..]) {
+            self.add_probe(target, &first.0.launch())?;
+        }
+        let outcomes = outcomes.into_iter();
         outcomes.reduce(|first, next| if next.is_ok() { next } else { first }).unwrap_or(Ok(()))
+    }
+
+    /// Compiles the check that comes before a GPU's trials. It is not timed, so one variant that assumes
+    /// nothing will do.
+    fn add_probe(&mut self, target: BundleTarget, candidate: &Launch) -> Result<(), Error> {
+        let probe = Probe::to_bundle(candidate)?;
+        let probe = probe.launch(candidate);
+        let fitting = probe.with_fitting_offsets();
+        let job = Job {
+            kernel: self.store(probe.program)?,
+            widened: self.store_widened(fitting.program)?,
+            long_arrays: subject(&fitting).1,
+            target,
+            options: gpu_variant_options(probe.options),
+            facts: no_facts(&probe),
+            is_fallback: false,
+        };
+        if self.done.iter().all(|(known, _)| *known != job) {
+            let outcome = job.compile(self.program(&job));
+            self.finish(job, outcome)?;
+        }
+        Ok(())
+    }
+
+    /// A job that does not fit its target is no error here.
+    fn finish(&mut self, job: Job, outcome: Result<Vec<StoredCode>, Error>) -> Result<(), Error> {
+        let outcome = match outcome {
+            Err(error) if !error.is_out_of_resources() => return Err(error),
+            outcome => outcome.map(|all| all.into_iter().for_each(|code| self.keep(&job, code))),
+        };
+        self.done.push((job, outcome));
+        Ok(())
     }
 
     /// The first is for the launch as it is.
@@ -236,21 +267,17 @@ impl Draft {
             facts,
             is_fallback,
         };
-        let mut store_widened =
-            |program: &Program| program.narrow_digest().map(|_| self.store(program)).transpose();
-
         let fitting = launch.with_fitting_offsets();
-        let widened = store_widened(fitting.program)?;
+        let widened = self.store_widened(fitting.program)?;
         let all = variation::facts(&fitting, &recipe.varying, |launch| facts(launch, target))?;
         let mut jobs = Vec::from_iter(
             all.into_iter().map(|facts| job(widened, subject(&fitting).1, facts, false)),
         );
         if !recipe.omits_fallback {
-            let unknown = LaunchFacts::unknown(launch.args.len());
-            let facts = LaunchFacts { proven: Speculations::NOTHING_PROVEN, ..unknown };
-            let for_short = store_widened(launch.program.with_fitting_offsets(&[]))?;
+            let facts = no_facts(&launch);
+            let for_short = self.store_widened(launch.program.with_fitting_offsets(&[]))?;
             jobs.push(job(for_short, false, facts.clone(), true));
-            let for_long = store_widened(launch.program.with_wide_offsets())?;
+            let for_long = self.store_widened(launch.program.with_wide_offsets())?;
             jobs.extend(for_long.map(|_| job(for_long, true, facts, true)));
         }
         Ok(jobs)
@@ -269,6 +296,11 @@ impl Draft {
         self.kernels.push(PortableKernel::new(program.kernel()));
         self.programs.push(read);
         Ok(self.programs.len() - 1)
+    }
+
+    /// The same, for a form with 64-bit offsets and no other.
+    fn store_widened(&mut self, program: &Program) -> Result<Option<usize>, Error> {
+        program.narrow_digest().map(|_| self.store(program)).transpose()
     }
 
     fn program(&self, job: &Job) -> &Program {
@@ -303,6 +335,10 @@ impl Draft {
             }
         }
     }
+}
+
+fn no_facts(launch: &Launch) -> LaunchFacts {
+    LaunchFacts { proven: Speculations::NOTHING_PROVEN, ..LaunchFacts::unknown(launch.args.len()) }
 }
 
 fn facts(launch: &Launch, target: BundleTarget) -> LaunchFacts {

@@ -46,7 +46,7 @@ pub(crate) use self::results::clear;
 pub use self::results::tunings;
 pub use self::search::{CandidateLaunch, Search};
 pub use self::snapshot::with_elements_kept;
-use self::strays::Probe;
+pub(crate) use self::strays::Probe;
 pub use self::trial::{recall_own_trials, record_own_trials, time, total_time, undoing};
 pub(crate) use self::winners_file::all_winners;
 pub use self::winners_file::{load_winners, save_winners};
@@ -56,7 +56,7 @@ use crate::interrupt::should_stop;
 use crate::pool::map_in_parallel;
 use crate::program::TrialForm;
 use crate::threads::lock;
-use crate::{Backend, Error, Launch};
+use crate::{Backend, Error, Launch, bundle};
 
 /// How to tune.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -112,8 +112,12 @@ impl Tuner {
             None => candidates,
         };
         let launches = needed.iter().map(|it| it.launch).filter(|it| !it.is_empty());
-        // SAFETY: as above.
-        unsafe { load_all(&Vec::from_iter(launches), backend) }
+        let launches = Vec::from_iter(launches.filter(|it| it.check().is_ok()));
+        let has_trials = opened.queue.is_some() && needed.len() > 1;
+        let probe = has_trials.then(|| Probe::to_load(&launches)).flatten();
+        let probe = probe.iter().map(|it| it.launch(&launches[0]));
+        let all = Vec::from_iter(launches.iter().copied().chain(probe));
+        load(&all, &opened, &Progress::default()).map(drop)
     }
 
     /// Times the candidates, unless a winner is pinned or remembered, and returns the winner's
@@ -143,10 +147,7 @@ impl Tuner {
         launches.iter().try_for_each(Launch::check)?;
         Progress::show(search.kernel(), |progress| {
             // A probe is compiled beside the candidates, and not after them.
-            let probe = opened
-                .queue
-                .as_ref()
-                .and_then(|_| Probe::to_load(&launches, &DeviceBench::layout(&launches)));
+            let probe = opened.queue.as_ref().and_then(|_| Probe::to_load(&launches));
             let probe = probe.iter().map(|it| it.launch(&launches[0]));
             let mut loaded =
                 load(&Vec::from_iter(launches.iter().copied().chain(probe)), &opened, progress)?;
@@ -159,7 +160,7 @@ impl Tuner {
                 return Ok(known);
             }
             let has_no_trial = |it: &Launch| match opened.queue {
-                Some(_) => matches!(it.program.trial_form(), TrialForm::None),
+                Some(_) => !has_gpu_trial(it),
                 None => it.program.needs_its_own_arguments(),
             };
             let first = loaded.iter().position(Result::is_ok);
@@ -194,6 +195,15 @@ impl Tuner {
     }
 }
 
+/// Whether a GPU has a form of the launch that leaves no trace. No bundle holds a predicated one.
+fn has_gpu_trial(launch: &Launch) -> bool {
+    match launch.program.trial_form() {
+        TrialForm::Itself => true,
+        TrialForm::Predicated(_) => bundle::restriction().is_none(),
+        TrialForm::None => false,
+    }
+}
+
 /// Compiles and loads launches that the caller will time itself. What is wrong with one is left for
 /// its trial to meet.
 ///
@@ -223,7 +233,9 @@ fn load(
         }
         let loaded = match &loader {
             Some(load) => load(launch).and_then(|_| match launch.program.trial_form() {
-                TrialForm::Predicated(_) => foreign::predicated(launch, load).map(drop),
+                TrialForm::Predicated(_) if has_gpu_trial(launch) => {
+                    foreign::predicated(launch, load).map(drop)
+                }
                 _ => Ok(()),
             }),
             // SAFETY: a back end without a queue has no stream.

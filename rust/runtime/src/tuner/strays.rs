@@ -3,11 +3,12 @@
 //! Some kernels reach one array by its distance from another, or the rest of a storage from a view.
 //! From a copy such an offset leads anywhere. Most launches are proven to stay near their arguments by
 //! the values of their scalars. The others first run once in a [confined](confine) form, which is not timed.
+//! A bundle carries that form beside the candidates. Where it cannot run, there are no trials.
 
 use tilecall_ir::Inst;
 use tilecall_passes::{accesses_through, confine, stays_within};
 
-use super::device::{MARGIN_BYTES, Workspace};
+use super::device::{DeviceBench, MARGIN_BYTES, Workspace};
 use crate::cuda::{Memory, Queue};
 use crate::relocation::{ALIGNMENT, Layout};
 use crate::{Access, Arg, Buffer, Error, Launch, Program};
@@ -20,9 +21,19 @@ pub struct Probe {
 
 impl Probe {
     /// The first launch's, if these need one, on no memory. It can only be loaded.
-    pub fn to_load(launches: &[Launch], layout: &Layout) -> Option<Self> {
+    pub fn to_load(launches: &[Launch]) -> Option<Self> {
+        let layout = &DeviceBench::layout(launches);
         let first = launches.first().filter(|_| may_stray(launches, layout))?;
-        Self::new(first, &moved_accesses(first, layout), (0, 0), ALIGNMENT).ok()
+        Self::on_no_memory(first, layout).ok()
+    }
+
+    /// For a bundle, which cannot know whether its launches will need one.
+    pub fn to_bundle(launch: &Launch) -> Result<Self, Error> {
+        Self::on_no_memory(launch, &DeviceBench::layout(&[*launch]))
+    }
+
+    fn on_no_memory(launch: &Launch, layout: &Layout) -> Result<Self, Error> {
+        Self::new(launch, &moved_accesses(launch, layout), (0, 0), ALIGNMENT)
     }
 
     fn new(
@@ -65,8 +76,8 @@ pub fn may_stray(launches: &[Launch], layout: &Layout) -> bool {
         })
 }
 
-/// Whether the first of the launches that has a confined form leaves the copy. `moved` are the same
-/// launches on that copy.
+/// Whether the launches may leave the copy, as the first whose confined form can run shows. `moved` are
+/// the same launches on that copy.
 ///
 /// # Safety
 /// As for [`Queue::run`], for each of those.
@@ -100,5 +111,6 @@ pub unsafe fn leaves_the_copy(
         }
         return Ok(raised != [0; 4]);
     }
-    Ok(false)
+    // A launch that cannot run either is left to fail with its own error.
+    Ok(moved.iter().any(|launch| queue.function(launch).is_ok()))
 }

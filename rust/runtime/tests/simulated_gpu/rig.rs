@@ -10,7 +10,8 @@ use cudarc::driver::sys::{self, CUcontext, CUstream, CUstreamCaptureMode};
 use libloading::Library;
 use tilecall_emulator::{Launch, Module, Region};
 use tilecall_runtime::{
-    Access, Arg, Backend, Buffer, DiskCache, Stream, clear_caches, set_disk_cache, unpin_all,
+    Access, Arg, Backend, Buffer, DiskCache, Stream, clear_caches, forget_bundles, set_disk_cache,
+    unpin_all,
 };
 
 use crate::common::Arrays;
@@ -82,6 +83,7 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
     LazyLock::force(&DRIVER);
     set_disk_cache(DiskCache::OFF);
     unpin_all();
+    forget_bundles();
     clear_caches();
     turn
 }

@@ -6,8 +6,9 @@ use tilecall_ir::{
     AtomicOp, Builder, Comparison, DType, Element, Kernel, MemoryOrder, MemoryScope, Op, Type,
 };
 use tilecall_runtime::{
-    Arg, Buffer, CandidateLaunch, Elements, Program, interruptible, tune, undoing,
-    with_elements_kept, with_gaps_untouched,
+    Arg, Binding, Buffer, BufferType, CallBuffer, CallDescription, Candidate, CandidateLaunch,
+    Digest, Elements, Invocation, Program, Recipe, cache_info, clear_caches, forget_bundles,
+    interruptible, load_bundle, tune, undoing, with_elements_kept, with_gaps_untouched,
 };
 
 use crate::common::{Arrays, accumulate, launch};
@@ -106,7 +107,11 @@ fn bump_at_an_offset(block: u32) -> Program {
     let y = kernel.add_param("y", Type::scalar(Element::Pointer(DType::I32)), true);
     let offset = kernel.add_param("offset", Type::scalar(DType::I64), false);
     let b = &mut Builder::new(kernel);
-    let (shape, first) = ([block], b.add_ptr(y, offset));
+    // A loaded zero, so that no launch's numbers bound the address.
+    let (never, zero) = (b.constant(DType::Bool, 0), b.constant(DType::I32, 0));
+    let loaded = b.value(Op::Load(Default::default()), &[y, never, zero], Type::scalar(DType::I32));
+    let start = b.add_ptr(y, loaded);
+    let (shape, first) = ([block], b.add_ptr(start, offset));
     let (lanes, all) = (b.arange(0, block), b.broadcast(first, &shape));
     let [one, four] = [1, 4].map(|it| b.full(DType::I32, it, &shape));
     let (pointers, mask) = (b.add_ptr(all, lanes), b.compare(Comparison::Lt, lanes, four));
@@ -124,16 +129,14 @@ fn bump_at_an_offset(block: u32) -> Program {
     Program::new(b.kernel.clone()).unwrap()
 }
 
-#[test]
-fn a_kernel_that_reaches_another_array_by_an_offset_has_no_trials() {
-    let _turn = take_turn();
+/// Tunes with an offset into another array, and then with one into the kernel's own.
+fn tune_at_offsets(programs: &[Program; 2], can_probe: bool) {
     let gpu = Gpu::new(0);
-    let programs = [4, 8].map(bump_at_an_offset);
     let before = Arrays { x: vec![0; 1 << 18], y: vec![100; 1 << 18], total: vec![5] };
     let arrays = gpu.upload(&before);
     let [x, y, _] = arrays.buffers;
     for (key, offset, is_timed) in
-        [("x", x.address.wrapping_sub(y.address) as i64 / 4, false), ("y", 8, true)]
+        [("x", x.address.wrapping_sub(y.address) as i64 / 4, false), ("y", 8, can_probe)]
     {
         // Only the first elements are the argument, so no margin of its copy is as far away as `x`.
         let own = Buffer { end: y.start + 64, ..y };
@@ -151,5 +154,67 @@ fn a_kernel_that_reaches_another_array_by_an_offset_has_no_trials() {
         gpu.wait();
         assert_eq!(users_trial.is_ok_and(|ran| ran.is_ok()), is_timed);
         assert!(arrays.download() == before);
+    }
+}
+
+#[test]
+fn a_kernel_that_reaches_another_array_by_an_offset_has_no_trials() {
+    let _turn = take_turn();
+    tune_at_offsets(&[4, 8].map(bump_at_an_offset), true);
+}
+
+/// Loads a bundle with a call for each list of candidates, and forbids compiling.
+fn load_only(calls: &[&[Program]]) {
+    let mut recipe = Recipe::default();
+    recipe.targets.push("sm_90".parse().unwrap());
+    let ty = BufferType { dtype: DType::I32, elements: 16 };
+    for programs in calls {
+        let candidate = |(at, program): (usize, &Program)| Candidate {
+            config: at.to_string(),
+            program: program.clone(),
+            options: Default::default(),
+            grid: [1; 3],
+            bindings: vec![Binding::Result(0), Binding::Scalar(0)],
+            zeroed: vec![0],
+        };
+        let call = CallDescription {
+            name: "bump".into(),
+            metadata: Vec::new(),
+            tuning_key: Some(String::new()),
+            operands: Vec::new(),
+            results: vec![ty],
+            aliases: Vec::new(),
+            batch: Vec::new(),
+            candidates: programs.iter().enumerate().map(candidate).collect(),
+        };
+        let description = &call.encode().unwrap();
+        let digest = &Digest::of(description).to_string().into_bytes();
+        let results = &[CallBuffer { address: 0, ty, dims: &[16] }];
+        let call = Invocation { description, digest, operands: &[], results, may_tune: true };
+        recipe.add(&call).unwrap();
+    }
+    let bytes = recipe.make::<()>(Vec::new()).unwrap();
+    // SAFETY: the bundle is ours, and no other test runs during this one's turn.
+    unsafe {
+        std::env::set_var("TILECALL_BUNDLES_ONLY", "1");
+        let loaded = load_bundle::<()>(&bytes);
+        std::env::remove_var("TILECALL_BUNDLES_ONLY");
+        loaded.unwrap();
+    }
+    clear_caches();
+}
+
+#[test]
+fn without_a_compiler_trials_need_the_bundles_probe() {
+    let _turn = take_turn();
+    let programs = [4, 8].map(bump_at_an_offset);
+    // Calls with one candidate each get no probe.
+    for (calls, can_probe) in
+        [(&[&programs[..]][..], true), (&[&programs[..1], &programs[1..]], false)]
+    {
+        load_only(calls);
+        tune_at_offsets(&programs, can_probe);
+        forget_bundles();
+        assert_eq!(cache_info().compiles, 0);
     }
 }
