@@ -112,7 +112,7 @@ impl fmt::Debug for Source {
     }
 }
 
-const FILES: Files = Files { read: import, list };
+const FILES: Files = Files { read: import, exists: Path::is_file, list };
 
 /// A link may lead back to the folder, so none to a folder is followed.
 fn list(folder: &Path) -> Vec<PathBuf> {

@@ -12,7 +12,7 @@ use super::names::{Path, is_dotted_name};
 const READING_METHODS: [&str; 7] = ["copy", "count", "get", "index", "items", "keys", "values"];
 
 /// The methods that change a list or a dict.
-pub const CHANGING_METHODS: [&str; 11] = [
+const CHANGING_METHODS: [&str; 11] = [
     "append",
     "clear",
     "extend",
@@ -40,8 +40,8 @@ pub struct Escape {
 }
 
 /// How much of an expression's value the code around it can keep or change.
-#[derive(Clone, Copy, PartialEq)]
-enum Reach {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
     Nothing,
     Items,
     Whole,
@@ -118,6 +118,13 @@ impl Effects {
                 self.escape(&item.slice, Reach::Nothing);
             }
             Expr::Starred(starred) => self.escape(&starred.value, of_items),
+            Expr::Dict(dict) if reach != Reach::Nothing => {
+                for ast::DictItem { key, value } in &dict.items {
+                    key.iter().for_each(|key| self.escape(key, Reach::Whole));
+                    // `**other` takes only the items.
+                    self.escape(value, if key.is_some() { Reach::Whole } else { Reach::Items });
+                }
+            }
             Expr::BinOp(_) => self.escape_parts(expr, of_items),
             Expr::Compare(_) | Expr::FString(_) | Expr::UnaryOp(_) => {
                 self.escape_parts(expr, Reach::Nothing);
@@ -227,7 +234,7 @@ fn is_named(expr: &Expr, name: &str) -> bool {
 }
 
 /// The `a.b` of `a.b[0].c`.
-fn path(mut expr: &Expr) -> Option<Path> {
+pub fn path(mut expr: &Expr) -> Option<Path> {
     let mut backwards = Vec::new();
     loop {
         match expr {

@@ -17,7 +17,7 @@ use super::calls::{count_items, first_unchecked_call};
 use super::decorators::Decorated;
 use super::definitions::Context;
 use super::dictionary::Dictionary;
-use super::effects::{Change, Effects, Escape};
+use super::effects::{Change, Effects, Escape, Reach};
 use super::environment::Environ;
 use super::imports::{Importer, file_of};
 use super::known::Known;
@@ -129,6 +129,17 @@ impl<'a> Forgetter<'a> {
         self.lose_holders();
     }
 
+    /// For a file's name that unread code uses, or hands on.
+    pub fn allow_for_use(mut self, file: &Arc<Bindings>, name: &str, reach: Reach) {
+        let Some(Ok(value)) = file.get(name) else { return };
+        self.call_all(&value);
+        if reach != Reach::Nothing {
+            let (path, is_whole) = (vec![Name::new(name)], reach == Reach::Whole);
+            self.escape(file, &Escape { path, is_whole });
+        }
+        self.lose_holders();
+    }
+
     /// For statements that did not run.
     pub fn skip(mut self, body: &[Stmt]) {
         let (file, effects) = (self.scopes[0].clone(), Effects::of(body));
@@ -197,7 +208,7 @@ impl<'a> Forgetter<'a> {
         escapes
     }
 
-    fn lose_data(&self, file: &Bindings) {
+    pub fn lose_data(&self, file: &Bindings) {
         let is_data = |value: &Constant| {
             use Constant::*;
             is_mutable(value) || !matches!(value, Module(_) | Builtin(_) | Function(_) | Host(_))

@@ -18,6 +18,7 @@ use super::patches::Dormant;
 use super::reader::Reader;
 use super::reason::{Reason, Remedy};
 use super::sources::Sources;
+use super::uses::Uses;
 use super::values::{downcast, host};
 use crate::{Constant, HostError, HostObject, Module, Scope};
 
@@ -26,12 +27,13 @@ use crate::{Constant, HostError, HostObject, Module, Scope};
 pub struct Files {
     /// The text of the file at a path or why it cannot be read, or `None` if there is no such file.
     pub read: fn(&Path) -> Option<Result<String, String>>,
+    pub exists: fn(&Path) -> bool,
     /// The paths of what is in a folder, sorted.
     pub list: fn(&Path) -> Vec<PathBuf>,
 }
 
 impl Files {
-    pub const NONE: Self = Self { read: |_| None, list: |_| Vec::new() };
+    pub const NONE: Self = Self { read: |_| None, exists: |_| false, list: |_| Vec::new() };
 }
 
 pub struct Importer {
@@ -44,6 +46,7 @@ pub struct Importer {
     /// The text of each file among those.
     pub texts: RefCell<Vec<(PathBuf, String)>>,
     pub dormant: RefCell<Vec<Dormant>>,
+    pub uses: RefCell<Uses>,
     scripts: RefCell<BTreeMap<PathBuf, Result<Script, Reason>>>,
     /// The files that are being read, outermost first.
     open: RefCell<Vec<PathBuf>>,
@@ -113,6 +116,7 @@ impl Importer {
             searched: RefCell::default(),
             texts: RefCell::default(),
             dormant: RefCell::default(),
+            uses: RefCell::default(),
             scripts: RefCell::default(),
             open,
         }
@@ -126,6 +130,11 @@ impl Importer {
     /// The names of each file that has been read to its end.
     pub fn scopes(&self) -> Vec<Arc<Bindings>> {
         self.scripts.borrow().values().flatten().map(|file| file.globals.clone()).collect()
+    }
+
+    /// The names of one file, if it has been read to its end.
+    pub fn scope_of(&self, file: &Path) -> Option<Arc<Bindings>> {
+        Some(self.scripts.borrow().get(file)?.as_ref().ok()?.globals.clone())
     }
 
     /// Why the names of a `from module import *` are not known, if they are not. Unless it is sure to
@@ -208,8 +217,7 @@ impl Importer {
         let (name, importing) = (path.join("."), self.open.borrow().last().cloned());
         let places = |path| self.places(importing.as_deref(), level, path);
         for length in 1..path.len() {
-            let first =
-                places(&path[..length]).into_iter().find(|it| (self.files.read)(it).is_some());
+            let first = places(&path[..length]).into_iter().find(|it| (self.files.exists)(it));
             first.iter().for_each(|init| self.enter_package(init, true));
         }
         let file = places(path).into_iter().find_map(|file| self.load(file, &name))?;

@@ -35,6 +35,7 @@ mod known;
 mod library;
 mod names;
 mod needs;
+mod origins;
 mod packages;
 mod patches;
 mod probes;
@@ -42,6 +43,7 @@ mod reader;
 mod reason;
 mod rewrite;
 mod sources;
+mod uses;
 mod values;
 mod versions;
 
@@ -117,6 +119,7 @@ impl Script {
         let mut reader = Reader::new(&text, &globals, &context);
         reader.importer = Some(importer);
         with_enough_stack(|| reader.read_file(&text.parse()?))?;
+        importer.allow_for_uses_of(path.as_ref(), &globals);
         let own_kernels = reader.kernels.iter().map(ToString::to_string).collect();
         Ok(Self { globals, context, own_kernels })
     }

@@ -20,7 +20,7 @@ impl Importer {
         let folders = module_path(file);
         let inits = Vec::from_iter(folders.ancestors().skip(1).map(|it| it.join("__init__.py")));
         // Beyond a folder that has none, the file may be no part of the package.
-        let certain = inits.iter().take_while(|init| (self.files.read)(init).is_some()).count();
+        let certain = inits.iter().take_while(|init| (self.files.exists)(init)).count();
         for (distance, init) in inits.iter().enumerate().rev() {
             self.enter_package(init, distance < certain);
         }
@@ -46,8 +46,7 @@ impl Importer {
             let Some(source) = (self.files.read)(&file) else { continue };
             let imported = source.as_ref().map_or(Vec::new(), |it| self.imported_by(&file, it));
             let written = source.clone().map_or(vec![None], written_variables);
-            let is_alone =
-                || imported.iter().all(|it| *it == file || (self.files.read)(it).is_none());
+            let is_alone = || imported.iter().all(|it| *it == file || !(self.files.exists)(it));
             if !written.is_empty() && Some(&*file) == init && is_alone() {
                 let package = module_path(&file);
                 let name = package.file_name().unwrap_or_default().to_string_lossy();
@@ -92,7 +91,7 @@ impl Importer {
 
     /// Every file of the outermost package around a file, or else of its folder.
     fn neighbours(&self, file: &Path) -> Vec<PathBuf> {
-        let is_package = |folder: &Path| (self.files.read)(&folder.join("__init__.py")).is_some();
+        let is_package = |folder: &Path| (self.files.exists)(&folder.join("__init__.py"));
         let top = file.ancestors().skip(1).take_while(|it| is_package(it)).last().or(file.parent());
         let (mut folders, mut found) = (Vec::from_iter(top.map(Path::to_owned)), Vec::new());
         while let Some(folder) = folders.pop() {

@@ -1,45 +1,19 @@
 //! What a file that is not read does to the modules that it imports.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ruff_python_ast::Stmt;
 use ruff_python_ast::name::Name;
-use ruff_python_ast::statement_visitor::{self, StatementVisitor};
 use ruff_text_size::Ranged;
 use tilecall_ir::limits::with_enough_stack;
 
-use super::effects::{CHANGING_METHODS, Effects};
+use super::effects::{Effects, Reach};
 use super::forget::Forgetter;
 use super::imports::Importer;
+use super::origins::{Imports, effects_beside_aliasing};
 use super::reason::Reason;
 use crate::Constant;
 use crate::syntax::Text;
-
-/// For each name that an import binds, its leading dots and its dotted path. A star's is under `*`.
-#[derive(Default)]
-struct Imports(BTreeMap<Name, Vec<(u32, Vec<Name>)>>);
-
-impl StatementVisitor<'_> for Imports {
-    fn visit_stmt(&mut self, statement: &Stmt) {
-        let (level, module, aliases) = match statement {
-            Stmt::Import(import) => (0, None, &import.names),
-            Stmt::ImportFrom(import) => (import.level, import.module.as_deref(), &import.names),
-            _ => return statement_visitor::walk_stmt(self, statement),
-        };
-        for alias in aliases {
-            // `import a.b` binds `a`.
-            let own =
-                alias.name.split('.').take(if alias.asname.is_some() { usize::MAX } else { 1 });
-            let path = module.into_iter().flat_map(|it| it.split('.')).chain(own);
-            let mut path = Vec::from_iter(path.map(Name::new));
-            let Some(last) = path.last().cloned() else { continue };
-            path.pop_if(|it| it == "*");
-            let name = alias.asname.as_ref().map_or(last, |it| it.id.clone());
-            self.0.entry(name).or_default().push((level, path));
-        }
-    }
-}
 
 /// A member of a module, which some code assigns or changes.
 enum Patch {
@@ -61,12 +35,13 @@ pub struct Dormant {
 impl Importer {
     /// Takes the value from each member of another module that the file assigns or changes by name.
     pub fn allow_for_patches(&self, file: &Path, source: &str) {
-        let parse = || Text::new("", source.to_owned(), 1).parse().ok();
-        let Some(body) = may_patch(source).then(parse).flatten() else { return };
-        let mut imports = Imports::default();
-        with_enough_stack(|| imports.visit_body(&body));
+        let Ok(body) = Text::new("", source.to_owned(), 1).parse() else { return };
+        let imports = with_enough_stack(|| Imports::of(&body));
+        self.note_aliases(file, &imports);
         for statement in &body {
-            let patches = self.patches(file, &imports, statement);
+            let effects = with_enough_stack(|| effects_beside_aliasing(statement));
+            self.note_uses(file, &imports, &effects);
+            let patches = self.patches(file, &imports, &effects);
             let around = [&source[..statement.start().into()], &source[statement.end().into()..]];
             match statement {
                 _ if patches.is_empty() => {}
@@ -96,27 +71,19 @@ impl Importer {
         });
     }
 
-    fn patches(&self, file: &Path, imports: &Imports, statement: &Stmt) -> Vec<Patch> {
-        let effects = with_enough_stack(|| Effects::of(std::slice::from_ref(statement)));
+    fn patches(&self, file: &Path, imports: &Imports, effects: &Effects) -> Vec<Patch> {
         let changed = effects.changed.iter().map(|it| (&it.path, false));
         let mut patches = Vec::new();
         for (path, is_assigned) in changed.chain(effects.patched.iter().map(|it| (it, true))) {
-            let (origins, rest) = match imports.0.get(&path[0]) {
-                Some(origins) => (Some(origins), &path[1..]),
-                None => (imports.0.get("*"), &path[..]),
-            };
-            for (level, start) in origins.into_iter().flatten() {
-                let whole = [start, rest].concat();
-                let parts = Vec::from_iter(whole.iter().map(Name::as_str));
-                let is_file = |&length: &usize| {
-                    let places = self.places(Some(file), *level, &parts[..length]);
-                    places.iter().any(|it| (self.files.read)(it).is_some())
-                };
-                match (usize::from(*level == 0)..parts.len()).rfind(is_file) {
-                    Some(length) => patches.push(Patch::Name(whole[length].clone())),
+            for (level, whole) in imports.origins(path) {
+                match self.last_file(file, level, &whole[..whole.len().saturating_sub(1)]) {
+                    // That file may have its member from another, so each name on the way counts.
+                    Some((_, length)) => {
+                        patches.extend(whole[length..].iter().cloned().map(Patch::Name));
+                    }
                     None if is_assigned
-                        && *level == 0
-                        && let Ok(root) = self.outside(parts[0]) =>
+                        && level == 0
+                        && let Ok(root) = self.outside(&whole[0]) =>
                     {
                         patches.push(Patch::Member(root, whole[1..].to_vec()));
                     }
@@ -127,45 +94,31 @@ impl Importer {
         patches
     }
 
+    /// The file of the longest start of a dotted path that has one, and that start's length.
+    pub fn last_file(
+        &self,
+        importing: &Path,
+        level: u32,
+        path: &[Name],
+    ) -> Option<(PathBuf, usize)> {
+        let parts = Vec::from_iter(path.iter().map(Name::as_str));
+        (usize::from(level == 0)..=parts.len()).rev().find_map(|length| {
+            let mut places = self.places(Some(importing), level, &parts[..length]).into_iter();
+            Some((places.find(|it| (self.files.exists)(it))?, length))
+        })
+    }
+
     fn apply(&self, file: &Path, patches: &[Patch]) {
         let reason = Reason::from(format!("{} may change it", file.display()));
         for patch in patches {
             let forgetter = Forgetter::of_every_file(self, &reason);
             match patch {
-                Patch::Name(name) => forgetter.lose_for_good(name),
+                Patch::Name(name) => {
+                    forgetter.lose_for_good(name);
+                    self.note_name(file, name, Reach::Whole);
+                }
                 Patch::Member(root, way) => forgetter.patch_from(root.clone(), way),
             }
         }
     }
-}
-
-/// Whether the file may change something that it imports, as its words tell. Few do, and parsing a
-/// whole library would take far longer.
-fn may_patch(source: &str) -> bool {
-    let is_letter = |it: char| it.is_alphanumeric() || it == '_';
-    let words = |line| str::split(line, move |it| !is_letter(it)).filter(|it| !it.is_empty());
-    let (mut imported, mut is_open, mut has_star) = (Vec::new(), false, false);
-    for line in source.lines().map(str::trim) {
-        if is_open || line.contains("import") {
-            imported.extend(words(line));
-            has_star |= line.ends_with('*');
-            is_open =
-                (is_open || line.contains('(')) && !line.contains(')') || line.ends_with('\\');
-        }
-    }
-    let is_imported = |word: &str| has_star || imported.contains(&word);
-    let has_root = |text: &str| {
-        let names = text.split_inclusive(|it| !is_letter(it));
-        names.filter_map(|it| it.strip_suffix(['.', '['])).any(is_imported)
-    };
-    let changes = |statement: &str| {
-        let head = statement.split(['=', '(']).next().unwrap_or_default();
-        let assigns = statement[head.len()..].starts_with('=') || head.starts_with("del ");
-        let updated = head.strip_suffix(['+', '*', '|']).map(str::trim);
-        let mut callees = statement.split('(').rev().skip(1).filter_map(|it| it.rsplit_once('.'));
-        assigns && (has_root(head) || updated.is_some_and(is_imported))
-            || callees.any(|(_, method)| CHANGING_METHODS.contains(&method)) && has_root(statement)
-    };
-    let mut statements = source.lines().flat_map(|line| line.split(';')).map(str::trim);
-    source.contains("setattr(") || source.contains("delattr(") || statements.any(changes)
 }

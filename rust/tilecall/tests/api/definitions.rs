@@ -205,6 +205,8 @@ fn what_a_file_that_is_not_read_does_is_seen() {
             ("pack/settings.py", "import os\nos.environ['SCALE_OF_X'] = '2'"),
             ("pack/tools.py", "from . import k\ndef set_up():\n    k.X = 2"),
             ("pack/patch.py", "from pack import k as module\nmodule.X = 2"),
+            ("pack/change.py", "def grow(x):\n    x.insert(0, 2)\ndef put(m):\n    m.X = 2"),
+            ("pack/renamed.py", "from . import k\nfrom .k import X as SIZES"),
         ];
         Source::open(folder("unread", &files).join("pack/k.py")).unwrap()
     };
@@ -222,6 +224,16 @@ fn what_a_file_that_is_not_read_does_is_seen() {
         ("from . import tools\ntools.set_up()", "X = 1"),
         ("from .k import (\n    X,\n)\nX[0] += 1", "X = [1]"),
         ("from .k import SAME\nSAME.insert(0, 2)", "X = [1]\nSAME = X"),
+        ("from . import k\nif 1 == 1: k.X = 2", "X = 1"),
+        ("from .k import X\nfrom .change import grow\ngrow(X)", "X = [1]"),
+        ("from . import k, change\nchange.grow(x=k.ALL[0])", "X = [1]\nALL = (X,)"),
+        ("from . import k, change\nchange.put(k)", "X = 1"),
+        ("from .k import X\nsame = X\nsame[0] = 2", "X = [1]"),
+        ("from .k import grow\ngrow()", "def grow():\n    X.insert(0, 2)\nX = [1]"),
+        ("from .renamed import SIZES\nSIZES[0] = 2", "X = [1]"),
+        ("from . import k\nsame = k if k else None\nsame.X = 2", "X = 1"),
+        ("from .k import X\nboth = [X, X]\nboth[0][0] = 2", "X = [1]"),
+        ("from .renamed import k\nk.X = 2", "X = 1"),
         ("import math\nmath.floor = math.ceil", "import math\nX = math.floor(1.5)"),
     ] {
         let lost = open(init, code).unevaluated();
@@ -232,9 +244,12 @@ fn what_a_file_that_is_not_read_does_is_seen() {
         ("", &late("if torch.rand(1) < 2:\n    from . import other")),
         ("", &late("importlib.import_module('pack.other')")),
         ("from . import tools", "X = 1"),
+        ("from . import k, change\nchange.grow([k.X])", "X = 1"),
     ] {
         assert_eq!(stored(&open(init, code).kernel("k").unwrap()).unwrap(), 1, "{init}\n{code}");
     }
+    let reader = "import triton\nfrom .k import X\nprint(len(X), X['a'] + 1)\nmore = {**X}\nsame = X\ntriton.autotune(X, [])";
+    assert!(open(reader, "X = {'a': 1}").unevaluated().is_empty());
 }
 
 #[test]
