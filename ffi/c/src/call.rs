@@ -247,7 +247,8 @@ functions! {
         call.change(|it| it.zeroed(name), |it| it.zeroed(name));
     }
     tilecall_call_descriptor(call, name, block: *const c_char, padding: *const c_char) {
-        let (block, padding) = (text("block", block)?, text("padding", padding)?.parse()?);
+        let block = text("block", block)?;
+        let padding = text("padding", padding)?.parse()?;
         let own = block.to_owned();
         call.change(
             |it| it.descriptor(name, padding, move |args| args.evaluate_sizes(&own)),

@@ -243,8 +243,8 @@ impl Draft {
 
     pub fn is_finite(&mut self, x: Value) -> Value {
         let x = self.widen(x);
-        let (magnitude, infinity) =
-            (self.unary(UnaryOp::Abs, x), self.float_like(x, f64::INFINITY));
+        let magnitude = self.unary(UnaryOp::Abs, x);
+        let infinity = self.float_like(x, f64::INFINITY);
         self.compare(Comparison::Lt, magnitude, infinity)
     }
 
@@ -361,8 +361,8 @@ impl Draft {
         let mut number = self.constant(DType::I64, 0);
         for axis in (0..3).rev().filter(|&axis| grid[axis] != 1) {
             let id = self.value(Op::ProgramId(axis as u8), &[], Type::scalar(DType::I32));
-            let (id, outer) =
-                (self.cast(id, DType::I64), self.with(BinaryOp::Mul, number, grid[axis].into()));
+            let id = self.cast(id, DType::I64);
+            let outer = self.with(BinaryOp::Mul, number, grid[axis].into());
             number = self.add(outer, id);
         }
         number

@@ -76,8 +76,8 @@ impl Forward<'_> {
                 if is_active && combining_op(kernel, inst).is_some_and(is_extreme) =>
             {
                 self.copier.copy(id);
-                let (x, extreme) =
-                    (self.copier.get(inst.combined()), self.copier.get(inst.result()));
+                let x = self.copier.get(inst.combined());
+                let extreme = self.copier.get(inst.result());
                 let (tangent, out) = (self.tangent(inst.combined()), &mut self.copier.out);
                 let (is_extreme, share) = out.ties(x, extreme, axis.into());
                 let chosen = out.only_where(is_extreme, tangent);
@@ -98,8 +98,8 @@ impl Forward<'_> {
     /// The pointers to the tangents of what `inst` accesses, if those are not all zero.
     fn shadow(&mut self, inst: &InstData) -> Option<Value> {
         let array = self.subject.array_of(inst)?;
-        let (pointer, shadow) =
-            (self.copier.get(inst.access().pointer), *self.shadows.get(&array)?);
+        let pointer = self.copier.get(inst.access().pointer);
+        let shadow = *self.shadows.get(&array)?;
         Some(self.copier.out.rebase(pointer, self.subject.base(array), shadow))
     }
 
@@ -128,7 +128,8 @@ impl Forward<'_> {
         Ok(match inst.op {
             Op::Load(_) => {
                 let access = inst.access();
-                let (mask, other) = (self.copier.get(access.mask), known(access.value));
+                let mask = self.copier.get(access.mask);
+                let other = known(access.value);
                 let (shadow, out) = (self.shadow(inst), &mut self.copier.out);
                 let loaded = shadow.map(|pointer| out.load(pointer, mask));
                 let loaded = loaded.map(|it| out.widen(it));

@@ -74,7 +74,8 @@ impl<'a> Copier<'a> {
         trips: Value,
     ) -> Option<Value> {
         let kernel = self.source;
-        let (it, induction) = (for_loop(kernel, id), structure.induction(kernel, id, slot)?);
+        let it = for_loop(kernel, id);
+        let induction = structure.induction(kernel, id, slot)?;
         // A step may use carried values that never change.
         let inits = self.get_all(it.inits);
         self.bind_all(it.carried, &inits);

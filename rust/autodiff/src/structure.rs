@@ -199,7 +199,8 @@ pub(crate) fn needed_in(
     block: Block,
     roots: &[Value],
 ) -> (FxHashSet<Value>, Vec<Inst>) {
-    let (mut values, mut insts) = (FxHashSet::from_iter(roots.iter().copied()), Vec::new());
+    let mut values = FxHashSet::from_iter(roots.iter().copied());
+    let mut insts = Vec::new();
     for &inst in kernel[block].insts.iter().rev() {
         if kernel[inst].results.iter().any(|result| values.contains(result)) {
             values.extend(kernel.uses(inst));

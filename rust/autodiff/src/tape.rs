@@ -139,8 +139,8 @@ impl<'a> Tapes<'a> {
                 Definition::Result(inst, _) => ("a result of", Some(inst)),
                 Definition::Param(block, _) => ("a value carried by", structure.owner(block)),
             };
-            let (line, buffer) =
-                (inst.map(|it| line_of(kernel, &kernel[it])), &plan.buffers[tape.buffer]);
+            let line = inst.map(|it| line_of(kernel, &kernel[it]));
+            let buffer = &plan.buffers[tape.buffer];
             if let (Some(line), Size::Elements(elements)) = (line, buffer.size) {
                 let bytes = elements * u64::from(buffer.dtype.bytes());
                 plan.remarks.push(format!("a tape of {bytes} bytes holds {what} {line}"));
@@ -181,7 +181,8 @@ impl Recorder<'_> {
                 let trip = trip(&mut self.copier, inst);
                 let out = &mut self.copier.out;
                 let since = out.with(BinaryOp::Rem, trip, tape.interval as i64);
-                let (is_due, shape) = (out.is(Comparison::Eq, since, 0), out.shape(mask));
+                let is_due = out.is(Comparison::Eq, since, 0);
+                let shape = out.shape(mask);
                 mask = out.broadcast(is_due, &shape);
             }
             let value = self.copier.get(tape.value);

@@ -97,7 +97,8 @@ impl Draft {
         let is_extreme = self.compare(Comparison::Eq, x, extremes);
         let dtype = self.dtype(x);
         let ones = self.cast(is_extreme, dtype);
-        let (count, one) = (self.sum(ones, axis), self.float_like(extreme, 1.0));
+        let count = self.sum(ones, axis);
+        let one = self.float_like(extreme, 1.0);
         let count = self.binary(BinaryOp::Max, count, one);
         (is_extreme, self.binary(BinaryOp::Div, one, count))
     }
@@ -170,7 +171,8 @@ impl Draft {
         let signs = self.with(BinaryOp::Shr, bits, i64::from(width) - 1);
         let flips = self.with(BinaryOp::Or, signs, 1 << (width - 1));
         let keys = self.binary(BinaryOp::Xor, bits, flips);
-        let (is_nan, highest) = (self.compare(Comparison::Ne, x, x), self.integer_like(keys, -1));
+        let is_nan = self.compare(Comparison::Ne, x, x);
+        let highest = self.integer_like(keys, -1);
         let keys = self.select(is_nan, highest, keys);
         let keys = self.with(BinaryOp::Xor, keys, if descending { -1 } else { 0 });
         let low = self.cast(keys, DType::U32);

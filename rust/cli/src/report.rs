@@ -63,8 +63,8 @@ impl Report<'_> {
     }
 
     pub fn text(&self) -> Option<String> {
-        let (resolved, config) =
-            (&self.prepared.resolved, &self.prepared.call.candidates[0].config);
+        let resolved = &self.prepared.resolved;
+        let config = &self.prepared.call.candidates[0].config;
         let Some(code) = self.code else {
             let (inputs, outputs) = (arrays(resolved.inputs()), arrays(resolved.outputs()));
             let text =

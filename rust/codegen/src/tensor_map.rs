@@ -114,8 +114,8 @@ impl Window {
             swizzle_bytes: self.swizzle_bytes,
         };
         let Some(array) = self.array else { return Some(map) };
-        let (address, width) =
-            (u64::try_from(argument(array)).ok()?, stride / u64::from(self.element_bytes));
+        let address = u64::try_from(argument(array)).ok()?;
+        let width = stride / u64::from(self.element_bytes);
         let fits = address != 0 && address.is_multiple_of(unit) && stride <= u32::MAX.into();
         let lengths = [width, DENSE_ROWS.into(), 1, 1];
         (fits && width >= self.columns.into()).then_some(TensorMap {

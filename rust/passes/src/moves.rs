@@ -30,8 +30,8 @@ pub fn bits_of(kernel: &Kernel, value: Value) -> u32 {
 /// For an instruction that only moves elements: from its result's index to its operands'. A
 /// slice's start is to be added, and a concatenation's choice of operand maps to 0.
 pub fn operand_map(kernel: &Kernel, inst: &InstData) -> Option<BitMatrix> {
-    let (from, to) =
-        (&kernel.ty(*inst.args.first()?).shape, &kernel.ty(*inst.results.first()?).shape);
+    let from = &kernel.ty(*inst.args.first()?).shape;
+    let to = &kernel.ty(*inst.results.first()?).shape;
     let along = |source_axis: &dyn Fn(usize) -> usize| {
         let axes = (0..to.len()).rev().flat_map(|axis| {
             let bits = if from.is_empty() { 0 } else { axis_bits(from, source_axis(axis)) };

@@ -121,7 +121,8 @@ pub fn gpu_code_with_maps(
 
 /// As [`gpu_code`], for a launch that will not run, and whose arrays may be stand-ins.
 pub fn gpu_code_to_show(launch: &Launch, target: Target) -> Result<Arc<GpuCode>, Error> {
-    let (launch, shared_limit) = (&launch.with_fitting_offsets(), target.shared_limit());
+    let launch = &launch.with_fitting_offsets();
+    let shared_limit = target.shared_limit();
     let code = gpu_variant(launch, &gpu_key(launch, target, shared_limit))?;
     match could_have_maps(launch, &code.kernel) {
         true => Ok(code),

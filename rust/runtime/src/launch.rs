@@ -152,8 +152,8 @@ impl<'a> Launch<'a> {
 
     /// Refuses a cooperative grid with more programs than can wait for each other on the host.
     fn overcrowding(&self) -> Option<Error> {
-        let (programs, limit) =
-            (self.grid.map(u128::from).iter().product::<u128>(), Waits::MAX_PROGRAMS);
+        let programs = self.grid.map(u128::from).iter().product::<u128>();
+        let limit = Waits::MAX_PROGRAMS;
         (self.options.cooperative && programs > limit as u128).then(|| Error::Resources {
             kernel: self.program.name().into(),
             reason: format!("the host stands in for one that holds {limit} programs, and the cooperative grid has {programs}"),

@@ -171,8 +171,8 @@ impl BundleBuilder {
         inputs: &[Vec<u64>],
         outputs: &[Vec<u64>],
     ) -> Result<()> {
-        let (operands, results) =
-            (&buffers(&call.operands, inputs), &buffers(&call.results, outputs));
+        let operands = &buffers(&call.operands, inputs);
+        let results = &buffers(&call.results, outputs);
         let digest = Digest::of(description).to_string();
         let digest = digest.as_bytes();
         let invocation = Invocation { description, digest, operands, results, may_tune: true };

@@ -92,8 +92,8 @@ impl Error {
     }
 
     pub(crate) fn from_frontend(error: tilecall_frontend::Error) -> Self {
-        let (location, report) =
-            (error.frames().first().map(|it| (it.file.clone(), it.line)), error.to_string());
+        let location = error.frames().first().map(|it| (it.file.clone(), it.line));
+        let report = error.to_string();
         let message = report.strip_prefix("error: ").unwrap_or(&report);
         Self { location, ..Self::new(ErrorKind::Compile, message) }
     }

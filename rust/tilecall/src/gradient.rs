@@ -61,8 +61,8 @@ impl Resolved {
     /// [`Compile`](crate::ErrorKind::Compile).
     pub fn gradient(&self, inputs: &[&str], outputs: &[&str]) -> Result<Gradient> {
         let ResolvedData { call, inputs: operands, outputs: results, .. } = &*self.0;
-        let (wanted, seeded) =
-            (find(inputs, operands, "input")?, find(outputs, results, "output")?);
+        let wanted = find(inputs, operands, "input")?;
+        let seeded = find(outputs, results, "output")?;
         let template = CallTemplate::from(call.clone());
         let template = template.settled().unwrap_or(template);
         let derived =

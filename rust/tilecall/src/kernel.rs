@@ -58,7 +58,8 @@ impl Kernel {
             is_plain_float: parameter.plain_float,
             default: parameter.default.map(Value::new),
         });
-        let (name, parameters) = (definition.function.name(), parameters.collect());
+        let name = definition.function.name();
+        let parameters = parameters.collect();
         let unevaluated = definition.left_out.iter().map(ToString::to_string).collect();
         let programs = Mutex::default();
         Ok(Self(Arc::new(KernelData { definition, name, parameters, unevaluated, programs })))

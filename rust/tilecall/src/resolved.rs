@@ -147,8 +147,8 @@ fn read(saved: SavedCall) -> Result<Resolved> {
             .then_some(arrays)
             .ok_or_else(|| damaged("its shapes do not match its description"))
     };
-    let (inputs, outputs) =
-        (arrays(saved.inputs, &call.operands)?, arrays(saved.outputs, &call.results)?);
+    let inputs = arrays(saved.inputs, &call.operands)?;
+    let outputs = arrays(saved.outputs, &call.results)?;
     Resolved::new(call, inputs, outputs)
 }
 

@@ -62,7 +62,8 @@ impl Plan {
     /// # Safety
     /// The arguments that the plan was made from must be alive.
     pub unsafe fn run(&self, py: Python<'_>) -> PyResult<()> {
-        let (backend, mut args) = (self.runnable()?, SmallVec::<[Arg; 16]>::new());
+        let backend = self.runnable()?;
+        let mut args = SmallVec::<[Arg; 16]>::new();
         args.extend(self.leaves.iter().map(|leaf| leaf.arg()));
         let launch = self.launch(&args, &[]);
         // SAFETY: each extent is what its array reports, on the device that `backend` works on. A GPU

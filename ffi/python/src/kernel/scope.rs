@@ -194,7 +194,8 @@ impl Recorder {
             _ => None,
         };
         Ok(known.unwrap_or_else(|| {
-            let (object, link) = (object.clone().unbind(), Link(Arc::downgrade(self)));
+            let object = object.clone().unbind();
+            let link = Link(Arc::downgrade(self));
             Constant::Host(Arc::new(LiveObject { object, link, aggregate }))
         }))
     }
@@ -407,7 +408,8 @@ impl HostObject for LiveObject {
             for (name, value) in keywords {
                 named.set_item(name, recorder.object(py, value)?)?;
             }
-            let (callee, args) = (self.object.bind(py).clone(), recorder.objects(py, args)?);
+            let callee = self.object.bind(py).clone();
+            let args = recorder.objects(py, args)?;
             recorder.constant(&recorder.call(callee, args, Some(named))?, 0)
         })
     }

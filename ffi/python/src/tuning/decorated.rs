@@ -153,7 +153,8 @@ impl<'py> Decorated<'py> {
         tuner: &Object<'py>,
     ) -> PyResult<(Vec<Object<'py>>, Vec<tilecall_runtime::Trial>)> {
         let pruners = Some(tuner.call_method1("_pruners", (&self.named,))?.extract()?);
-        let (front, mut rejections) = (Launching { pruners, ..self.front() }, Vec::new());
+        let front = Launching { pruners, ..self.front() };
+        let mut rejections = Vec::new();
         let configs = tuner.getattr("configs")?.try_iter()?.collect::<PyResult<_>>()?;
         Ok((policy::select(&front, configs, &mut rejections)?, rejections))
     }

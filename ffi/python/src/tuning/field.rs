@@ -35,8 +35,9 @@ impl<'py, T> Field<'py, T> {
         (configs, rejections): (Vec<Object<'py>>, Vec<Trial>),
         mut prepare: impl FnMut(&Object<'py>) -> PyResult<Entry<'py, T>>,
     ) -> PyResult<Self> {
-        let (py, mut field, mut failures) =
-            (front.named.py(), policy::Field::new(rejections), Vec::new());
+        let py = front.named.py();
+        let mut field = policy::Field::new(rejections);
+        let mut failures = Vec::new();
         for config in configs {
             let launch = match with_descriptors_kept(front.named, || prepare(&config)) {
                 Err(error) if is_unfit(py, &error) => {
@@ -133,7 +134,8 @@ impl<'py, T> Field<'py, T> {
 
     /// The winner's position and its report, by the runtime's trials or its caches.
     pub fn tune(&self, tuner: &Object<'py>) -> PyResult<(usize, std::sync::Arc<Tuning>)> {
-        let (backend, zeroed) = (self.backend()?, strings(&tuner.getattr("reset_to_zero")?)?);
+        let backend = self.backend()?;
+        let zeroed = strings(&tuner.getattr("reset_to_zero")?)?;
         let parameters = strings(&tuner.getattr("arg_names")?)?;
         let zeroed =
             Vec::from_iter((0..parameters.len()).filter(|&at| zeroed.contains(&parameters[at])));

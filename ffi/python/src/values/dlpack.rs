@@ -70,8 +70,8 @@ struct Exchange {
 impl Exchange {
     fn find(py: Python<'_>) -> PyResult<Option<Self>> {
         let torch = py.import("torch")?;
-        let (tensor, parameter) =
-            (torch.getattr("Tensor")?, torch.getattr("nn")?.getattr("Parameter")?);
+        let tensor = torch.getattr("Tensor")?;
+        let parameter = torch.getattr("nn")?.getattr("Parameter")?;
         let capsule = tensor.getattr("__dlpack_c_exchange_api__")?.cast_into::<PyCapsule>()?;
         let table = capsule.pointer_checked(Some(c"dlpack_exchange_api"))?.cast::<Table>();
         let classes = [tensor.cast_into()?.unbind(), parameter.cast_into()?.unbind()];
@@ -111,7 +111,8 @@ pub fn read_torch(tensor: &Bound<'_, PyAny>) -> Option<ImportedArray> {
 ///
 /// It comes with the length of each axis, and its stride in bytes.
 pub fn read_exported(array: &Bound<'_, PyAny>) -> PyResult<(ImportedArray, Vec<(u64, i64)>)> {
-    let (py, too_old) = (array.py(), || PyTypeError::new_err("it does not support DLPack 1"));
+    let py = array.py();
+    let too_old = || PyTypeError::new_err("it does not support DLPack 1");
     let request = PyDict::new(py);
     request.set_item("max_version", (MAJOR_VERSION, 0))?;
     request.set_item("copy", false)?;

@@ -24,7 +24,8 @@ fn from(out: &mut Draft, start: Value, shape: &[u32], axis: usize) -> Value {
 }
 
 fn elements_at(out: &mut Draft, plan: &Plan, buffer: usize, offsets: Value) -> Value {
-    let (start, shape) = (out.pointer_to(plan, buffer), out.shape(offsets));
+    let start = out.pointer_to(plan, buffer);
+    let shape = out.shape(offsets);
     let start = out.broadcast(start, &shape);
     out.add_ptr(start, offsets)
 }
@@ -42,13 +43,14 @@ pub(super) fn convert(
     if plan.buffers[old].dtype == dtype {
         return old;
     }
-    let (new, mut out) = (plan.beside(array, dtype.name(), dtype, Source::Nothing), empty());
+    let new = plan.beside(array, dtype.name(), dtype, Source::Nothing);
+    let mut out = empty();
     let elements = out.elements(launch, array);
     let [first, step] =
         [Op::ProgramId(0), Op::NumPrograms(0)].map(|it| grid_number(&mut out, it, BLOCK));
     let open = out.open_for([first, elements, step], &[]);
-    let (offsets, end) =
-        (from(&mut out, open.params[0], &[BLOCK], 0), out.broadcast(elements, &[BLOCK]));
+    let offsets = from(&mut out, open.params[0], &[BLOCK], 0);
+    let end = out.broadcast(elements, &[BLOCK]);
     let mask = out.compare(Comparison::Lt, offsets, end);
     let [source, target] = [old, new].map(|buffer| elements_at(&mut out, plan, buffer, offsets));
     let values = out.load(source, mask);
@@ -67,8 +69,8 @@ pub(super) fn clear(out: &mut Draft, start: Value, count: u64) {
     let bounds = [0, count, BLOCK.into()].map(|it| out.constant(DType::I64, it));
     let open = out.open_for(bounds, &[]);
     let (offsets, start) = (from(out, open.params[0], &[BLOCK], 0), out.broadcast(start, &[BLOCK]));
-    let (pointers, mask) =
-        (out.add_ptr(start, offsets), out.is(Comparison::Lt, offsets, count as i64));
+    let pointers = out.add_ptr(start, offsets);
+    let mask = out.is(Comparison::Lt, offsets, count as i64);
     let zeros = out.full(DType::F32, 0, &[BLOCK]);
     out.store(pointers, zeros, mask);
     out.close_for(open, bounds, &[], &[]);
@@ -90,21 +92,18 @@ pub(super) fn sum_rows(
     let (row, column) = (from(&mut out, open.params[0], &TILE, 0), from(&mut out, left, &TILE, 1));
     let [has_row, has_column] =
         [(row, rows), (column, columns)].map(|(it, end)| out.is(Comparison::Lt, it, end.into()));
-    let (mask, starts) = (
-        out.binary(BinaryOp::And, has_row, has_column),
-        out.with(BinaryOp::Mul, row, columns.into()),
-    );
+    let mask = out.binary(BinaryOp::And, has_row, has_column);
+    let starts = out.with(BinaryOp::Mul, row, columns.into());
     let offsets = out.add(starts, column);
     let pointers = elements_at(&mut out, plan, partial, offsets);
     let values = out.load(pointers, mask);
     let sums = out.add(open.params[1], values);
     let sums = out.close_for(open, bounds, &[zeros], &[sums])[0];
 
-    let (sums, column) = (out.sum(sums, 0), from(&mut out, left, &TILE[1..], 0));
-    let (pointers, mask) = (
-        elements_at(&mut out, plan, total, column),
-        out.is(Comparison::Lt, column, columns.into()),
-    );
+    let sums = out.sum(sums, 0);
+    let column = from(&mut out, left, &TILE[1..], 0);
+    let pointers = elements_at(&mut out, plan, total, column);
+    let mask = out.is(Comparison::Lt, column, columns.into());
     out.store(pointers, sums, mask);
     out.finish(format!("{}_sum", launch.kernel.name), Some([columns.div_ceil(TILE[1]), 1, 1]))
 }

@@ -133,7 +133,8 @@ impl Rows {
         }
         let start = out.pointer_to(plan, gradient.buffer);
         out.insert(gather.block, None, |out| {
-            let (offset, first) = (out.offset(gather.pointer, start), self.first(out, grid));
+            let offset = out.offset(gather.pointer, start);
+            let first = self.first(out, grid);
             let column = out.binary(BinaryOp::Sub, offset, first);
             let column = out.cast(column, DType::U64);
             let is_stray = out.is(Comparison::Ge, column, self.width as i64);

@@ -56,7 +56,8 @@ impl Merge<'_> {
             let is_short = |&result: &Value| trips * kernel.ty(result).size() <= MOST_ELEMENTS;
             !inst.op.is_loop() && inst.as_dot().is_none() && inst.results.iter().all(is_short)
         });
-        let (block, own) = (structure.home(id), self.subject.arrays_read_by(id));
+        let block = structure.home(id);
+        let own = self.subject.arrays_read_by(id);
         let others = kernel[block].insts.iter().filter(|&&it| it != id && kernel[it].op.is_loop());
         let mut arrays = others.flat_map(|&other| self.subject.arrays_read_by(other));
         is_simple

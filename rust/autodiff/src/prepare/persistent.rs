@@ -80,7 +80,8 @@ fn one_iteration(subject: &Subject, copier: &mut Copier, tiles: Inst, trip: Valu
     let out = &mut copier.out;
     let trip = out.cast(trip, kernel.ty(it.index).element.storage());
     let (count, distance) = (out.trip_count(bounds), out.mul(trip, step));
-    let (runs, index) = (out.compare(Comparison::Lt, trip, count), out.add(start, distance));
+    let runs = out.compare(Comparison::Lt, trip, count);
+    let index = out.add(start, distance);
     let carried = (0..it.carried.len())
         .map(|slot| copier.advanced(structure, tiles, slot, trip).expect("an induction variable"));
     let params = Vec::from_iter([index].into_iter().chain(carried));

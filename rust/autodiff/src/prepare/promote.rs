@@ -61,7 +61,8 @@ struct Promote<'a> {
 impl Promote<'_> {
     /// Whether `access` is a plain load or store of the very lanes that a store writes.
     fn has_same_lanes(&self, store: Inst, access: &InstData) -> bool {
-        let (own, other) = (self.subject.kernel[store].access(), access.access());
+        let own = self.subject.kernel[store].access();
+        let other = access.access();
         let is_plain = matches!(access.op, Op::Load(hints) | Op::Store(hints) if !hints.volatile);
         let is_full = |mask| self.subject.kernel.constant(mask) == Some(1);
         is_plain
@@ -75,7 +76,8 @@ impl Promote<'_> {
         let Some(it) = kernel.as_for(id) else { return Vec::new() };
         let stores = kernel[it.body].insts.iter().filter(|store| self.stores.contains(store));
         let updates = stores.filter_map(|&store| {
-            let (array, access) = (self.subject.array_of(&kernel[store])?, kernel[store].access());
+            let array = self.subject.array_of(&kernel[store])?;
+            let access = kernel[store].access();
             let sites = self.subject.accesses_in(id).filter(|&(_, other)| other == array);
             let sites = Vec::from_iter(sites.map(|(site, _)| site));
             let is_alike = |&site: &Inst| {

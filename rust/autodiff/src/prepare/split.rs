@@ -112,7 +112,8 @@ impl Split<'_> {
             this.tags.extend(of_slots(old).into_iter().zip(new[old.len()..].iter().copied()));
         };
 
-        let (args, mut blocks) = (send(self, &inst.args, inst.op != Op::If), Vec::new());
+        let args = send(self, &inst.args, inst.op != Op::If);
+        let mut blocks = Vec::new();
         for (position, &block) in inst.blocks.iter().enumerate() {
             let params = types(self, &kernel[block].params);
             let open = self.copier.out.open(&params);

@@ -34,8 +34,8 @@ impl Reverse<'_> {
             let yields = self.take_all(&captured);
             arms.push(self.copier.out.close(open, &yields));
         }
-        let (condition, types) =
-            (self.copier.get(inst.condition()), self.copier.out.types(&before));
+        let condition = self.copier.get(inst.condition());
+        let types = self.copier.out.types(&before);
         let after = self.copier.out.inst(Op::If, &[condition], &arms, &types);
         self.set_all(&captured, &after);
         Ok(())

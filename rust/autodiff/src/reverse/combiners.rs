@@ -55,7 +55,8 @@ impl Reverse<'_> {
         let out = &mut self.copier.out;
         let (shape, types) = (out.shape(tiles[0]), out.types(&tiles));
         let prefixes = out.inst(Op::Scan { axis: axis as u8, reverse }, &tiles, &[block], &types);
-        let (positions, end) = (out.positions(&shape, axis), i64::from(shape[axis]) - 1);
+        let positions = out.positions(&shape, axis);
+        let end = i64::from(shape[axis]) - 1;
         let (first, last, onward) = if reverse { (end, 0, -1) } else { (0, end, 1) };
         let [is_first, is_last] = [first, last].map(|it| out.is(Comparison::Eq, positions, it));
         let is_double = seeds.iter().any(|&it| out.dtype(it).bits() == 64);
@@ -202,7 +203,8 @@ fn inner_product(out: &mut Draft, row: &[Value], column: impl Iterator<Item = Va
 fn scan_affine(out: &mut Draft, scan: Op, matrix: &[Value], offset: &[Value]) -> Values {
     let size = offset.len();
     let maps = out.combine(scan, &[matrix, offset].concat(), |out, earlier, later| {
-        let (rows, mut composed) = (later[..size * size].chunks(size), Values::new());
+        let rows = later[..size * size].chunks(size);
+        let mut composed = Values::new();
         for (row, column) in rows.clone().flat_map(|row| (0..size).map(move |it| (row, it))) {
             composed.push(inner_product(out, row, earlier[column..].iter().copied().step_by(size)));
         }

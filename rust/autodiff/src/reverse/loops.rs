@@ -69,8 +69,8 @@ impl Reverse<'_> {
         let is_ordered = !chained.is_empty()
             || subject.accesses_in(id).any(|(_, array)| self.routes[array].is_ordered());
         let interval = self.tapes.interval(id, &of_slots(it.carried, &state));
-        let (walk, earlier_sinks) =
-            (Loop { id, seeds, chained, captured, state }, self.sinks.len());
+        let walk = Loop { id, seeds, chained, captured, state };
+        let earlier_sinks = self.sinks.len();
         let after = match is_ordered {
             true => self.backwards(&walk, interval, &before)?,
             false => self.forwards(&walk, interval == Some(1), &before)?,

@@ -20,9 +20,10 @@ impl Reverse<'_> {
         if footprint.stays_inside(subject, array, site) {
             return mask;
         }
-        let (pointer, out) =
-            (self.copier.get(subject.kernel[site].access().pointer), &mut self.copier.out);
-        let (offsets, shape) = (out.offset(pointer, subject.base(array)), out.shape(mask));
+        let pointer = self.copier.get(subject.kernel[site].access().pointer);
+        let out = &mut self.copier.out;
+        let offsets = out.offset(pointer, subject.base(array));
+        let shape = out.shape(mask);
         let elements = out.elements(subject.launch, array);
         let elements = out.broadcast(elements, &shape);
         let is_below = out.compare(Comparison::Lt, offsets, elements);
@@ -35,7 +36,8 @@ impl Reverse<'_> {
         let inst = &self.copier.source[site];
         let access = inst.access();
         // Even zeros are written, since an owner's stores may be all that fills the gradient.
-        let (adjoint, mask) = (self.take_or_zeros(inst.result()), self.copier.get(access.mask));
+        let adjoint = self.take_or_zeros(inst.result());
+        let mask = self.copier.get(access.mask);
         let of_other = self.copier.out.except_where(mask, adjoint);
         self.add_adjoint(access.value, of_other);
 
@@ -70,8 +72,8 @@ impl Reverse<'_> {
         let (Cotangent::Read(buffer) | Cotangent::Consumed { buffer, .. }) = cotangent else {
             return;
         };
-        let (pointer, mask) =
-            (self.pointers_into(inst, array, buffer), self.copier.get(access.mask));
+        let pointer = self.pointers_into(inst, array, buffer);
+        let mask = self.copier.get(access.mask);
         let out = &mut self.copier.out;
         let adjoint = match (&inst.op, cotangent) {
             // What a store replaces has no more influence.
@@ -85,8 +87,8 @@ impl Reverse<'_> {
             (Op::Store(_), Cotangent::Consumed { .. }) => {
                 let dtype = self.plan.buffers[buffer].dtype;
                 let word = if dtype == DType::F64 { DType::U64 } else { DType::U32 };
-                let (words, shape) =
-                    (out.bitcast(pointer, Element::Pointer(word)), out.shape(mask));
+                let words = out.bitcast(pointer, Element::Pointer(word));
+                let shape = out.shape(mask);
                 let zeros = out.full(word, 0, &shape);
                 let bits = out.atomic(AtomicOp::Exchange, words, zeros, mask);
                 out.bitcast(bits, dtype)

@@ -128,8 +128,8 @@ impl Reverse<'_> {
 
     fn add_adjoint(&mut self, value: Value, term: Value) {
         if self.is_active(value) {
-            let (dtype, out) =
-                (self.copier.source.ty(value).element.storage(), &mut self.copier.out);
+            let dtype = self.copier.source.ty(value).element.storage();
+            let out = &mut self.copier.out;
             let term = out.cast(term, wide(dtype));
             let sum = self.adjoints.get(&value).map_or(term, |&sum| out.add(sum, term));
             self.adjoints.insert(value, sum);

@@ -82,8 +82,8 @@ impl Reverse<'_> {
         if self.problem.subject.has_steep_padding {
             // The factors' zeros outweigh the infinities of padded lanes, but not in a dot.
             let out = &mut self.copier.out;
-            let (magnitude, infinity) =
-                (out.unary(UnaryOp::Abs, adjoint), out.float_like(adjoint, f64::INFINITY));
+            let magnitude = out.unary(UnaryOp::Abs, adjoint);
+            let infinity = out.float_like(adjoint, f64::INFINITY);
             let is_infinite = out.compare(Comparison::Eq, magnitude, infinity);
             adjoint = out.except_where(is_infinite, adjoint);
         }
@@ -95,7 +95,8 @@ impl Reverse<'_> {
             if !self.is_active(own) {
                 continue;
             }
-            let (other, untransposed) = (self.finite(other), self.untransposed(id, own));
+            let other = self.finite(other);
+            let untransposed = self.untransposed(id, own);
             let out = &mut self.copier.out;
             let factors = match (is_left, untransposed.is_some()) {
                 (true, false) => [narrow, out.transpose(other)],

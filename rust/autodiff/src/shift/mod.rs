@@ -45,8 +45,8 @@ impl Shifts {
         self.frozen.extend(&kernel[inst].results);
         remove_writes(&mut kernel, for_loop(&subject.kernel, inst).body, |_| true);
         kernel.replace_uses(Kernel::BODY, |value| *replaced.get(&value).unwrap_or(&value));
-        let (added, home) =
-            (std::mem::take(&mut kernel[added].insts), subject.structure.home(inst));
+        let added = std::mem::take(&mut kernel[added].insts);
+        let home = subject.structure.home(inst);
         let after = 1 + kernel[home].insts.iter().position(|&it| it == inst).expect("its home");
         kernel[home].insts.splice(after..after, added);
         kernel
@@ -154,7 +154,8 @@ struct Search<'a> {
 impl Search<'_> {
     fn analysis(&self, given: impl IntoIterator<Item = (Value, Dependence)>) -> Analysis<'_> {
         let Self { subject, frozen, maximum, .. } = *self;
-        let (given, found) = (given.into_iter().collect(), FxHashMap::default());
+        let given = given.into_iter().collect();
+        let found = FxHashMap::default();
         Analysis { subject, frozen, given, found, maximum, is_running: false }
     }
 

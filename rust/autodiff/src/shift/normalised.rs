@@ -144,8 +144,8 @@ impl Normalised<'_> {
         let sums = out.close_for(open, bounds, &inits, &yields);
         let inst = out.last_inst();
         let denominator = sums[self.denominator];
-        let (is_empty, one) =
-            (out.is(Comparison::Eq, denominator, 0), out.float_like(denominator, 1.0));
+        let is_empty = out.is(Comparison::Eq, denominator, 0);
+        let one = out.float_like(denominator, 1.0);
         let divisor = out.select(is_empty, one, denominator);
         let new = self.divided(out, &sums, divisor);
         let added = out.close(added, &[]);

@@ -220,10 +220,10 @@ impl Online {
         };
         let Some((slot, term)) = self.sums.iter().find(is_denominator) else { return maximum };
         let denominator = results[*slot];
-        let (is_positive, is_finite) =
-            (out.is(Comparison::Gt, denominator, 0), out.is_finite(denominator));
-        let (is_usable, one) =
-            (out.binary(BinaryOp::And, is_positive, is_finite), out.float_like(denominator, 1.0));
+        let is_positive = out.is(Comparison::Gt, denominator, 0);
+        let is_finite = out.is_finite(denominator);
+        let is_usable = out.binary(BinaryOp::And, is_positive, is_finite);
+        let one = out.float_like(denominator, 1.0);
         let denominator = out.select(is_usable, denominator, one);
         plus_logarithm(out, maximum, term, denominator)
     }
@@ -231,14 +231,16 @@ impl Online {
 
 /// The shift at which a sum would be 1.
 fn plus_logarithm(out: &mut Draft, shift: Value, term: &Term, sum: Value) -> Value {
-    let (log, unit) = (out.unary(UnaryOp::Log, sum), out.float_like(sum, -1.0 / term.rates[1]));
+    let log = out.unary(UnaryOp::Log, sum);
+    let unit = out.float_like(sum, -1.0 / term.rates[1]);
     let offset = out.mul(log, unit);
     out.add(shift, offset)
 }
 
 /// What a sum that was taken at one shift is multiplied by, to be as at another.
 fn factor(out: &mut Draft, term: &Term, from: Value, to: Value) -> Value {
-    let (distance, rate) = (out.binary(BinaryOp::Sub, to, from), out.float_like(to, term.rates[1]));
+    let distance = out.binary(BinaryOp::Sub, to, from);
+    let rate = out.float_like(to, term.rates[1]);
     let exponent = out.mul(distance, rate);
     out.unary(UnaryOp::Exp, exponent)
 }

@@ -23,7 +23,9 @@ fn lane_mask(mask: V<'_>, width: u32) -> V<'_> {
 
 impl<'e> Lowering<'e> {
     pub fn load(&mut self, inst: &InstData, at: &Cursor<'e>) -> V<'e> {
-        let (e, dtype, width) = (self.e, self.dtype(inst.results[0]), at.width());
+        let e = self.e;
+        let dtype = self.dtype(inst.results[0]);
+        let width = at.width();
         let kind = stored_kind(dtype);
         let addresses = self.addresses(inst, Access::Load, at);
         let mut plain = |_: &mut Self| vec![addresses.first.to_pointer().load(kind, width)];
@@ -68,7 +70,8 @@ impl<'e> Lowering<'e> {
             return self.each(pointer, lanes, &mut |this, at| store_if_any(this, at));
         }
         let forecasts = if is_along_rows { forecasts } else { &[] };
-        let (rows, width) = ((self.size(pointer) - 1) & !adjacent, 1_u32 << lanes.count_ones());
+        let rows = (self.size(pointer) - 1) & !adjacent;
+        let width = 1_u32 << lanes.count_ones();
         self.sweep(shape, rows, &Cursor::across(lanes), &mut |this, first| {
             let walk = Walk { first: first.clone(), steps: adjacent & !lanes, forecasts };
             let factors = this.factors(mask, &walk.row());

@@ -78,7 +78,8 @@ impl<'e> Lowering<'e> {
         let row =
             at.unrolled(counter).filter(|row| self.plan.is_contiguous(pointer, &row.lanes))?;
         let factors = Some(self.factors(mask, &row)).filter(|factors| !factors.is_partial)?;
-        let (width, bytes) = (at.width(), at.width() * self.element_bytes(pointer));
+        let width = at.width();
+        let bytes = at.width() * self.element_bytes(pointer);
         let (origin, first_plain, plain_count) = self.before_loop(|this| {
             let on = this.interval(&factors, row.width());
             let first = (on.start + (width - 1)) / width;

@@ -61,7 +61,8 @@ impl<'e> Lowering<'e> {
         for (arg, row) in args.iter().zip(0..) {
             rows.offset(8 * row * lanes).store(arg.to_bits().resize(64, false).spread(lanes));
         }
-        let (symbol, dtypes) = (symbol.to_owned(), function.dtypes(args.len()));
+        let symbol = symbol.to_owned();
+        let dtypes = function.dtypes(args.len());
         self.request(Request::Function { function, symbol, dtypes, lanes: lanes as usize }, rows);
         rows.load(Kind::Int(64), lanes).resize(result.bits(), false).bitcast(kind_of(result))
     }

@@ -38,7 +38,8 @@ impl Narrow {
     }
 
     fn decode<'e>(&self, x: V<'e>, has_infinity: bool) -> V<'e> {
-        let (bits, sign_bit) = (x.resize(32, false), 1_u32 << (self.bits - 1));
+        let bits = x.resize(32, false);
+        let sign_bit = 1_u32 << (self.bits - 1);
         let code = bits & (sign_bit - 1);
         let normal = (code << (23 - self.fraction)) + ((127 - self.bias) << 23);
         let subnormal = code.cast(Code::LLVMSIToFP, Kind::Float(32)) * self.quantum();

@@ -13,7 +13,8 @@ use crate::llvm::simd::V;
 impl<'e> Lowering<'e> {
     pub fn scan(&mut self, inst: &InstData, axis: usize, reverse: bool) {
         let (e, shape) = (self.e, self.shape(inst.combined()));
-        let (along, lanes) = (axis_bits(shape, axis), self.combining_lanes(inst));
+        let along = axis_bits(shape, axis);
+        let lanes = self.combining_lanes(inst);
         let (steps, kept) = (along & !lanes, (self.size(inst.combined()) - 1) & !along & !lanes);
         let (count, width) = (1_u32 << steps.count_ones(), lanes + 1);
         let buffers: Vec<V> = inst.results.iter().map(|&it| self.destination(it)).collect();

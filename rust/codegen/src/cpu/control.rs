@@ -92,7 +92,8 @@ impl<'e> Lowering<'e> {
 
     /// Emits code before the innermost loop over a tile. It must use nothing from that loop.
     pub fn before_loop<T>(&mut self, emit: impl FnOnce(&mut Self) -> T) -> T {
-        let (inside, mut open) = (self.e.here(), self.loops.pop().expect("a loop is open"));
+        let inside = self.e.here();
+        let mut open = self.loops.pop().expect("a loop is open");
         self.e.enter(open.preheader);
         std::mem::swap(&mut self.known, &mut open.known);
         let result = emit(self);

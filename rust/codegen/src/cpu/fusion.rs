@@ -39,7 +39,8 @@ impl Fusion {
         let kernel = plan.kernel;
         let shape = |value: Value| &kernel.ty(value).shape;
         // The latest held tiles, and with them whatever is deferred and made from them.
-        let (mut tiles, mut derived) = (Vec::<Value>::new(), FxHashSet::default());
+        let mut tiles = Vec::<Value>::new();
+        let mut derived = FxHashSet::default();
         for &id in &kernel[block].insts {
             let inst = &kernel[id];
             let is_derived = inst.args.iter().any(|arg| derived.contains(arg));

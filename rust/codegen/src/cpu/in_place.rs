@@ -35,8 +35,8 @@ impl<'e> InPlace<'e> {
 
     /// The elements at `at`, which must be adjacent in a row of a plain load.
     pub fn read(&self, this: &Lowering<'e>, at: &Cursor<'e>) -> V<'e> {
-        let (row, column) =
-            (self.entry(this, at).load(Kind::Pointer, 1), at.within(self.row_length - 1));
+        let row = self.entry(this, at).load(Kind::Pointer, 1);
+        let column = at.within(self.row_length - 1);
         this.element(row, self.dtype.bytes(), &column).load(kind_of(self.dtype), at.width())
     }
 }

@@ -12,8 +12,8 @@ use crate::llvm::simd::{Kind, V};
 impl<'e> Lowering<'e> {
     pub fn gather(&mut self, inst: &InstData, axis: usize) {
         let (result, dtype) = (inst.results[0], self.dtype(inst.results[0]));
-        let (source, buffer) =
-            (self.in_scratch(inst.lookup().table, dtype), self.destination(result));
+        let source = self.in_scratch(inst.lookup().table, dtype);
+        let buffer = self.destination(result);
         self.each(result, 0, &mut |this, at| {
             let place = this.indexed(inst, axis, source, at);
             this.write(buffer, at, from_stored(place.load(stored_kind(dtype), 1), dtype));

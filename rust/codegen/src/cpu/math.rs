@@ -167,7 +167,8 @@ impl<'e> Lowering<'e> {
         let mut usual = |_: &mut Self| {
             let (turns, bits) = nearest(size.refloat(64), FRAC_2_PI);
             let r = turns.mul_add(-HALF_PI_LOW, turns.mul_add(-HALF_PI_HIGH, size.refloat(64)));
-            let (r, quadrant) = (r.refloat(32), bits.resize(32, false) + u32::from(cosine));
+            let r = r.refloat(32);
+            let quadrant = bits.resize(32, false) + u32::from(cosine);
             let sine = (r * r * r).mul_add(polynomial(r * r, &SINE), r);
             let magnitude = (quadrant & 1).equals(0).select(sine, polynomial(r * r, &COSINE));
             let sign = if cosine { quadrant << 30 } else { (quadrant << 30) ^ x.to_bits() };

@@ -110,8 +110,9 @@ fn compile_object(
              use smaller blocks, or unroll less"
         )));
     }
-    let (bitcode, processor, features) =
-        (module.write_bitcode_to_memory(), &machine.name, &machine.features);
+    let bitcode = module.write_bitcode_to_memory();
+    let processor = &machine.name;
+    let features = &machine.features;
     let source = ObjectSource { bitcode: bitcode.as_slice(), processor, features };
     let object = object(source, &|| jit::generate(&module, processor, features))?;
     Ok((object, Needs { stack_bytes: stack_bytes(size), ..needs }))

@@ -72,7 +72,8 @@ impl<'e> Lowering<'e> {
             None => (self.e.int(1, 0), self.e.int(1, 0)),
         };
         // The cells outlast a program. A leap is from one run's start to the next's.
-        let (now, cells) = (self.scalar(pointer), self.allocate(DType::U64, 4));
+        let now = self.scalar(pointer);
+        let cells = self.allocate(DType::U64, 4);
         let cells = [0, 8, 16, 24].map(|offset| cells.offset(offset));
         let [latest, step, start, leap] = cells.map(|cell| cell.load(Kind::Int(64), 1));
         let step = is_first.select(step, now - latest);

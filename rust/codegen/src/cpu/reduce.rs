@@ -76,7 +76,8 @@ impl<'e> Lowering<'e> {
     pub fn reduce(&mut self, id: Inst, axis: usize, forecasts: &[Forecast<'e>]) {
         let (inst, plan) = (&self.kernel[id], self.plan);
         let (shape, arity) = (self.shape(inst.combined()), inst.args.len());
-        let (along, lanes) = (axis_bits(shape, axis), self.combining_lanes(inst));
+        let along = axis_bits(shape, axis);
+        let lanes = self.combining_lanes(inst);
         let (steps, kept) = (along & !lanes, (self.size(inst.combined()) - 1) & !along & !lanes);
         let to_result = BitMatrix::dropping(bits_of(self.kernel, inst.combined()), along);
         let buffers: Vec<V> = inst.results.iter().map(|&it| self.destination(it)).collect();
@@ -186,7 +187,8 @@ impl<'e> Lowering<'e> {
 
         let distinct = is_along_row.then(|| self.distinct_vectors(walk, &values)).flatten();
         let distinct = distinct.map(|distinct| distinct.at_least(done + 1));
-        let (length, rest) = (queue.len(), number(done)..distinct.unwrap_or(number(count)));
+        let length = queue.len();
+        let rest = number(done)..distinct.unwrap_or(number(count));
         let mut queue = self.walk(walk, rest, &[queue, zeros].concat(), &mut |this, at, state| {
             let terms = this.terms(reduction, at);
             let merged = this.merge(reduction, &state[..arity], &terms[..arity]);

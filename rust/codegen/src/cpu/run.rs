@@ -324,7 +324,8 @@ unsafe extern "C" fn serve(frame: &mut Frame<'_>, request: u32, data: *mut u8) -
             }
         }
         Request::Sort(ty) => {
-            let (size, row) = (ty.size(), ty.shape.last().map_or(1, |&length| length as usize));
+            let size = ty.size();
+            let row = ty.shape.last().map_or(1, |&length| length as usize);
             // SAFETY: the caller vouches for the tile.
             unsafe {
                 match ty.element.storage().bytes() {

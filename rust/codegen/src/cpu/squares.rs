@@ -42,7 +42,8 @@ impl<'e> Lowering<'e> {
     pub fn fill_in_squares(&mut self, target: Target<'e>, value: Value, square: Square) {
         let (Target { buffer, dtype, order }, Square { read, written }) = (target, square);
         let width = 1 << written.count_ones();
-        let (lines, first_line) = (self.allocate(dtype, width * width), Cursor::across(width - 1));
+        let lines = self.allocate(dtype, width * width);
+        let first_line = Cursor::across(width - 1);
         let corners = (self.size(value) - 1) & !written & !read;
         self.sweep(self.shape(value), corners, &Cursor::default(), &mut |this, corner| {
             this.repeat(0..width, &[], &mut |this, line, _| {

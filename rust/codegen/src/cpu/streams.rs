@@ -129,7 +129,8 @@ fn element_bytes(kernel: &Kernel, pointer: Value) -> u32 {
 /// Whether the pointers are a row, or a matrix of rows, of a size that is worth prefetching.
 fn is_stream(plan: &CpuPlan<'_>, pointer: Value) -> bool {
     let ty = plan.kernel.ty(pointer);
-    let (bytes, row) = (element_bytes(plan.kernel, pointer), row_bits(&ty.shape));
+    let bytes = element_bytes(plan.kernel, pointer);
+    let row = row_bits(&ty.shape);
     TILE_BYTES.contains(&(ty.size() as u32 * bytes))
         && ty.shape.iter().filter(|&&length| length > 1).count() <= 2
         && (row + 1) * bytes >= CACHE_LINE as u32

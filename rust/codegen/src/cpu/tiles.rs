@@ -211,7 +211,8 @@ impl<'e> Lowering<'e> {
     }
 
     pub fn read(&self, buffer: V<'e>, dtype: DType, at: &Cursor<'e>) -> V<'e> {
-        let (first, kind) = (self.element(buffer, dtype.bytes(), at), stored_kind(dtype));
+        let first = self.element(buffer, dtype.bytes(), at);
+        let kind = stored_kind(dtype);
         let span = (at.lanes.support() + 1).next_power_of_two();
         let stored = if at.is_dense() {
             first.load(kind, at.width())

@@ -121,7 +121,8 @@ impl Transfer {
         let offsets = addressed[..pass_bits as usize].iter().map(|&at| shared.offsets.apply(at));
         let distinct_words = offsets.clone().map(|offset| offset / 4).collect::<BitMatrix>().rank();
         let banks = offsets.map(|offset| offset % BANK_ROW_BYTES / 4).collect::<BitMatrix>().rank();
-        let (repeats, conflicts) = (layout.regs & !packed.support(), 1 << (distinct_words - banks));
+        let repeats = layout.regs & !packed.support();
+        let conflicts = 1 << (distinct_words - banks);
         Self { instruction, packed, addressed, repeats, conflicts, pass_bits, words }
     }
 

@@ -127,8 +127,9 @@ impl<'c> Module<'c> {
 
     pub fn optimise(&self, passes: &CStr, machine: &TargetMachine) -> Result<(), CompileError> {
         let (options, mut error) = (PassBuilderOptions::create(), null_mut());
-        let (module, machine, options) =
-            (self.as_mut_ptr(), machine.as_mut_ptr(), options.as_mut_ptr());
+        let module = self.as_mut_ptr();
+        let machine = machine.as_mut_ptr();
+        let options = options.as_mut_ptr();
         // SAFETY: every handle is alive, and the error is handed over.
         unsafe {
             self.guarded(|abandoned| {

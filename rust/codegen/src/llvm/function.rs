@@ -73,8 +73,8 @@ impl<'c> FunctionBuilder<'c> {
         let function = module.add_function(name, signature, None);
         for (_, at) in params.iter().zip(0..).filter(|(one, _)| matches!(one, Parameter::TensorMap))
         {
-            let (kind, bytes) =
-                (Attribute::get_named_enum_kind_id, context.i8_type().array_type(TENSOR_MAP_BYTES));
+            let kind = Attribute::get_named_enum_kind_id;
+            let bytes = context.i8_type().array_type(TENSOR_MAP_BYTES);
             let attributes = [
                 context.create_type_attribute(kind("byval"), bytes.into()),
                 context.create_enum_attribute(kind("align"), TENSOR_MAP_ALIGNMENT),

@@ -19,8 +19,8 @@ const PASSES: &CStr =
 
 /// LLVM's names for this machine's processor and its features.
 pub fn host() -> (String, String) {
-    let (name, features) =
-        (TargetMachine::get_host_cpu_name(), TargetMachine::get_host_cpu_features());
+    let name = TargetMachine::get_host_cpu_name();
+    let features = TargetMachine::get_host_cpu_features();
     (name.to_string(), features.to_string())
 }
 
@@ -31,7 +31,8 @@ pub fn generate(
     features: &str,
 ) -> Result<Vec<u8>, CompileError> {
     let internal = |error: inkwell::support::LLVMString| CompileError::Internal(error.to_string());
-    let (context, machine) = (module.get_context(), machine(processor, features)?);
+    let context = module.get_context();
+    let machine = machine(processor, features)?;
     module.set_triple(&machine.get_triple());
     module.set_data_layout(&machine.get_target_data().get_data_layout());
     let function = module.get_first_function().expect("the entry point");

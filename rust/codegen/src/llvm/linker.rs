@@ -57,7 +57,8 @@ impl Linker {
     }
 
     fn load(&mut self, object: &[u8]) -> Result<Loaded, CompileError> {
-        let (library, unused) = (self.empty_library()?, self.unused.0.clone());
+        let library = self.empty_library()?;
+        let unused = self.unused.0.clone();
         let mut loaded = Loaded { entry: 0, library: library as usize, unused };
         let (start, label) = (object.as_ptr().cast(), c"kernel".as_ptr());
         // SAFETY: the library is the JIT's, which owns the copy from the call that adds it.
@@ -116,10 +117,8 @@ impl Linker {
                 Name: LLVMOrcLLJITMangleAndIntern(self.jit, ENTRY.as_ptr()),
                 LookupFlags: LLVMOrcSymbolLookupFlags::LLVMOrcSymbolLookupFlagsRequiredSymbol,
             };
-            let (session, kind) = (
-                LLVMOrcLLJITGetExecutionSession(self.jit),
-                LLVMOrcLookupKind::LLVMOrcLookupKindStatic,
-            );
+            let session = LLVMOrcLLJITGetExecutionSession(self.jit);
+            let kind = LLVMOrcLookupKind::LLVMOrcLookupKindStatic;
             let reply = Box::into_raw(Box::new(reply)).cast();
             LLVMOrcExecutionSessionLookup(
                 session,

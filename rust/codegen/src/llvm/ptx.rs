@@ -45,8 +45,8 @@ fn machine(target: Target) -> Result<TargetMachine, CompileError> {
     INITIALISED
         .call_once(|| inkwell::targets::Target::initialize_nvptx(&InitializationConfig::default()));
     let triple = TargetTriple::create("nvptx64-nvidia-cuda");
-    let (processor, features) =
-        (target.architecture(), format!("+ptx{}", target.capabilities().ptx));
+    let processor = target.architecture();
+    let features = format!("+ptx{}", target.capabilities().ptx);
     let nvptx = inkwell::targets::Target::from_triple(&triple).ok();
     nvptx
         .and_then(|nvptx| {

@@ -69,7 +69,8 @@ impl Emitter {
         params: &[Kind],
         body: impl FnOnce(&Self),
     ) -> Module<'c> {
-        let (module, builder) = (Module::new(context), context.create_builder());
+        let module = Module::new(context);
+        let builder = context.create_builder();
         let mut e = Self {
             context: context.raw(),
             module: module.as_mut_ptr(),

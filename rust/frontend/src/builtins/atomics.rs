@@ -87,7 +87,8 @@ fn poll(call: &mut BuiltinCall) -> Result<Object> {
         let wanted = "a pointer to 16-, 32- or 64-bit integers";
         return Err(call.wrong("pointer", wanted, "loop over `tl.atomic_load` instead"));
     }
-    let (expected, timeout) = (call.tensor("expected_value")?, call.get("timeout_ns"));
+    let expected = call.tensor("expected_value")?;
+    let timeout = call.get("timeout_ns");
     let expected = access.fit(&mut call.ir, expected)?;
     let is_count = match timeout {
         Object::Tensor(time) => call.ir.ty(time).is_scalar() && call.ir.dtype(time)?.is_int(),

@@ -44,7 +44,9 @@ impl<'a> BuiltinCall<'a> {
     ) -> Result<Self> {
         let list = signature.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')'));
         let list = list.map_or("", |(list, _)| list);
-        let (mut parameters, mut optional, mut passing) = (Vec::new(), Vec::new(), Passing::Either);
+        let mut parameters = Vec::new();
+        let mut optional = Vec::new();
+        let mut passing = Passing::Either;
         for parameter in list.split(',').map(str::trim).filter(|parameter| !parameter.is_empty()) {
             let bare = parameter.split([':', '=']).next().unwrap_or(parameter);
             match bare.strip_prefix('*') {

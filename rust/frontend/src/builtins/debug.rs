@@ -21,8 +21,9 @@ pub const FUNCTIONS: Table = &[
     ("static_assert", static_assert),
     ("static_print", static_print),
     ("device_assert", |c| {
-        let (condition, message, mask) =
-            (c.get("cond"), c.get("msg"), c.optional("mask", BuiltinCall::mask)?);
+        let condition = c.get("cond");
+        let message = c.get("msg");
+        let mask = c.optional("mask", BuiltinCall::mask)?;
         assert(c, &condition, &message, mask).map(|()| Object::None)
     }),
     ("device_print", |c| printing(c).map(|(op, values)| effect(c, op, &values))),
@@ -135,7 +136,8 @@ fn static_assert(call: &mut BuiltinCall) -> Result<Object> {
 }
 
 fn static_print(call: &mut BuiltinCall) -> Result<Object> {
-    let (values, separator) = (call.get("values"), call.optional("sep", BuiltinCall::string)?);
+    let values = call.get("values");
+    let separator = call.optional("sep", BuiltinCall::string)?;
     let texts: Vec<_> =
         values.one_or_many().iter().map(|value| format::str(&call.ir.kernel, value)).collect();
     let separator = separator.as_deref().unwrap_or(" ");

@@ -80,8 +80,8 @@ impl Encoding {
     }
 
     pub fn name(self, shape: &[u32]) -> String {
-        let (number, depth) =
-            (self.number.map_or("fp8e4b15", format::dtype_name), self.depth.into());
+        let number = self.number.map_or("fp8e4b15", format::dtype_name);
+        let depth = self.depth.into();
         let name = format!("{}{number}{}", "pointer<".repeat(depth), ">".repeat(depth));
         if shape.is_empty() { name } else { format!("{name}{shape:?}") }
     }

@@ -196,7 +196,8 @@ pub fn call(
 ) -> Result<Object> {
     let overloads: Vec<_> = overloads.split(", ").filter_map(Overload::parse).collect();
     let parameters = PARAMETERS.map(|name| (name, crate::syntax::Passing::Either));
-    let (name, parameters) = (function.to_string(), &parameters[..overloads[0].arguments.len()]);
+    let name = function.to_string();
+    let parameters = &parameters[..overloads[0].arguments.len()];
     let mut values = Vec::new();
     for (argument, (parameter, _)) in arguments.bind(&name, parameters)?.into_iter().zip(parameters)
     {

@@ -142,7 +142,9 @@ pub fn keeps_nan(call: &mut BuiltinCall) -> Result<bool> {
 }
 
 fn extremum(call: &mut BuiltinCall, op: BinaryOp) -> Result<Object> {
-    let (x, y, keep_nan) = (call.get("x"), call.get("y"), keeps_nan(call)?);
+    let x = call.get("x");
+    let y = call.get("y");
+    let keep_nan = keeps_nan(call)?;
     Ok(call.ir.extremum(op, &x, &y, keep_nan)?.into())
 }
 

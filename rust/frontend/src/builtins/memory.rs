@@ -204,10 +204,12 @@ fn scalars(call: &mut BuiltinCall, parameter: &str) -> Result<Vec<Value>> {
 }
 
 fn make_block_ptr(call: &mut BuiltinCall) -> Result<Object> {
-    let (base, lengths, strides) =
-        (call.tensor("base")?, scalars(call, "shape")?, scalars(call, "strides")?);
-    let (block, offsets, mut order) =
-        (call.shape("block_shape")?, call.get("offsets"), call.ints("order")?);
+    let base = call.tensor("base")?;
+    let lengths = scalars(call, "shape")?;
+    let strides = scalars(call, "strides")?;
+    let block = call.shape("block_shape")?;
+    let offsets = call.get("offsets");
+    let mut order = call.ints("order")?;
     order.sort_unstable();
     if !order.into_iter().eq(0..block.len() as i128) {
         return Err(call.wrong(
@@ -240,9 +242,11 @@ fn advance(call: &mut BuiltinCall) -> Result<Object> {
 }
 
 fn make_descriptor(call: &mut BuiltinCall) -> Result<Object> {
-    let (base, lengths, strides) =
-        (call.tensor("base")?, scalars(call, "shape")?, scalars(call, "strides")?);
-    let (block, padding) = (call.shape("block_shape")?, call.choice("padding_option", &PADDINGS)?);
+    let base = call.tensor("base")?;
+    let lengths = scalars(call, "shape")?;
+    let strides = scalars(call, "strides")?;
+    let block = call.shape("block_shape")?;
+    let padding = call.choice("padding_option", &PADDINGS)?;
     let window = call.ir.descriptor(base, lengths, strides, block, padding.unwrap_or_default())?;
     check_layout(call, &window)?;
     Ok(window.into())

@@ -42,7 +42,8 @@ pub const BUILTINS: Table = &[
         zip(c, &columns)
     }),
     ("enumerate(items, start=)", |c| {
-        let (items, start) = (items(c)?, c.optional("start", BuiltinCall::int)?.unwrap_or(0));
+        let items = items(c)?;
+        let start = c.optional("start", BuiltinCall::int)?.unwrap_or(0);
         let positions = (0..items.len() as i128).map(|at| Object::Int(start.saturating_add(at)));
         zip(c, &[positions.collect(), items])
     }),
@@ -256,7 +257,8 @@ pub fn range(call: &mut BuiltinCall, unrolled: bool) -> Result<Object> {
 }
 
 fn extremum(call: &mut BuiltinCall, op: BinaryOp, better: Comparison) -> Result<Object> {
-    let (values, keep_nan) = (call.get("values"), super::math::keeps_nan(call)?);
+    let values = call.get("values");
+    let keep_nan = super::math::keeps_nan(call)?;
     let values = match values.one_or_many() {
         [only] => call.iterate(only)?,
         values => values.to_vec(),

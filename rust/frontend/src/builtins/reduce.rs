@@ -134,7 +134,8 @@ fn check_overflow(call: &mut BuiltinCall, x: Value, op: BinaryOp, apply: Apply) 
     let dtype = call.ir.dtype(x)?;
     if call.checks_overflow() && dtype.is_int() && dtype.bits() < 64 {
         let (wide, combine) = (call.ir.cast(x, DType::I64), call.ir.combiner(op, DType::I64));
-        let (exact, name) = (apply(call, &[wide], combine)?[0], call.name.clone());
+        let exact = apply(call, &[wide], combine)?[0];
+        let name = call.name.clone();
         call.ir.assert_fits(exact, dtype, &name);
     }
     Ok(())
@@ -187,12 +188,14 @@ fn sort(call: &mut BuiltinCall) -> Result<Object> {
 
 fn topk(call: &mut BuiltinCall) -> Result<Object> {
     let descending = call.optional("descending", BuiltinCall::flag)?.unwrap_or(true);
-    let (x, count) = (sorted(call, descending)?, typing::shape([call.int("k")?])?[0]);
+    let x = sorted(call, descending)?;
+    let count = typing::shape([call.int("k")?])?[0];
     let axis = call.ir.ty(x).rank() - 1;
     if count > call.ir.ty(x).shape[axis] {
         return Err(call.wrong("k", "at most the length of the last axis", "ask for fewer"));
     }
-    let (top, dtype) = (call.ir.slice(x, axis, 0, count), call.ir.dtype(x)?);
+    let top = call.ir.slice(x, axis, 0, count);
+    let dtype = call.ir.dtype(x)?;
     // Triton drops the rest with `tl.max`, which widens.
     Ok(call.ir.cast(top, if top == x { dtype } else { typing::widen_for_extremum(dtype) }).into())
 }

@@ -22,7 +22,8 @@ pub const FUNCTIONS: Table = &[
         Object::tuple(c.ir.aligned(values)?.map(Object::Tensor).into())
     }),
     ("broadcast_to(input, *lengths, shape=)", |c| {
-        let (x, shape) = (c.tensor("input")?, c.shape(spread_or(c, "lengths", "shape"))?);
+        let x = c.tensor("input")?;
+        let shape = c.shape(spread_or(c, "lengths", "shape"))?;
         Ok(c.ir.expand(x, &shape)?.into())
     }),
     ("reshape(input, *lengths, shape=, can_reorder=)", reshape),
@@ -85,7 +86,8 @@ fn full(call: &mut BuiltinCall) -> Result<Object> {
 }
 
 fn reshape(call: &mut BuiltinCall) -> Result<Object> {
-    let (x, shape) = (call.tensor("input")?, call.shape(spread_or(call, "lengths", "shape"))?);
+    let x = call.tensor("input")?;
+    let shape = call.shape(spread_or(call, "lengths", "shape"))?;
     if call.ir.ty(x).size() != call.ir.ty(x).with_shape(&shape).size() {
         let message = format!("cannot reshape {} to {shape:?}", call.ir.describe(&x.into()));
         return Err(Error::invalid(message, "the number of elements must stay the same"));
@@ -108,7 +110,8 @@ fn expand_dims(call: &mut BuiltinCall) -> Result<Object> {
 }
 
 fn permute(call: &mut BuiltinCall) -> Result<Object> {
-    let (x, parameter) = (call.tensor("input")?, spread_or(call, "axes", "dims"));
+    let x = call.tensor("input")?;
+    let parameter = spread_or(call, "axes", "dims");
     let rank = call.ir.ty(x).rank();
     let order = call.ints(parameter)?.into_iter().map(|axis| typing::axis(axis, rank));
     let order: Vec<_> = order.collect::<Result<_>>()?;

@@ -202,7 +202,8 @@ fn item(call: &mut BuiltinCall) -> Result<Object> {
 }
 
 fn int_dtype(call: &mut BuiltinCall) -> Result<Object> {
-    let (bits, signed) = (u32::try_from(call.int("bitwidth")?).unwrap_or(0), call.flag("signed")?);
+    let bits = u32::try_from(call.int("bitwidth")?).unwrap_or(0);
+    let signed = call.flag("signed")?;
     let dtype = typing::int_type(bits, signed && bits > 1).map(scalar_type);
     dtype.ok_or_else(|| call.wrong("bitwidth", "1, 8, 16, 32 or 64", "choose one of those"))
 }

@@ -144,7 +144,8 @@ impl Reader<'_> {
 
     /// In a file, a decorator of a kernel that needs Python is left out, with the reason.
     pub(super) fn decorate(&mut self, decorator: &Expr, value: Constant) -> Bound {
-        let (kind, kernel) = (self.decorator_kind(decorator), Decorated::of(&value));
+        let kind = self.decorator_kind(decorator);
+        let kernel = Decorated::of(&value);
         let reason = match self.apply_decorator(decorator, kind, &value) {
             Ok(result) => return Ok(result),
             Err(reason) if self.in_function() => return Err(reason),
@@ -272,7 +273,8 @@ pub fn autotune(kernel: &Constant, keywords: &[(String, Constant)]) -> Bound {
 }
 
 pub fn heuristics(kernel: &Constant, keywords: &[(String, Constant)]) -> Bound {
-    let (mut kernel, outer) = (kernel_of(kernel)?, items_of(&argument(keywords, "values")?)?);
+    let mut kernel = kernel_of(kernel)?;
+    let outer = items_of(&argument(keywords, "values")?)?;
     for (_, heuristic) in &outer {
         let heuristic = known(heuristic)?;
         if downcast::<Plain>(&heuristic).is_none() && downcast::<Partial>(&heuristic).is_none() {

@@ -46,8 +46,9 @@ impl Reader<'_> {
             Some(Known::IntEnum) => true,
             _ => return Err(refusal),
         };
-        let (mut members, mut methods, own) =
-            (Vec::new(), Vec::new(), Assigned::in_body(&class.body));
+        let mut members = Vec::new();
+        let mut methods = Vec::new();
+        let own = Assigned::in_body(&class.body);
         // Names with an underscore can change how the class works.
         if own.iter().any(|name| name.starts_with('_')) {
             return Err(refusal);

@@ -238,10 +238,11 @@ impl<'a> Forgetter<'a> {
         }
         // A function that calls itself gets this answer meanwhile.
         self.functions.insert(key, true);
-        let (file, effects) = (self.scopes[file].clone(), Effects::of(&code.body));
+        let file = self.scopes[file].clone();
+        let effects = Effects::of(&code.body);
         count_items(code.text.text.len());
-        let (changed, escapes) =
-            (&effects.changed, with_enough_stack(|| self.escapes(&file, &effects)));
+        let changed = &effects.changed;
+        let escapes = with_enough_stack(|| self.escapes(&file, &effects));
         let is_local = |name: &Name| code.has_parameter(name) || effects.bound.contains(name);
         changed.iter().filter(|it| !is_local(&it.path[0])).for_each(|it| self.change(&file, it));
         escapes.iter().filter(|it| !is_local(&it.path[0])).for_each(|it| self.escape(&file, it));

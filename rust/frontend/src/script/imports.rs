@@ -163,8 +163,8 @@ impl Importer {
             let submodule = || self.file(import.level, &[&path[..], &[&alias.name]].concat());
             let found = imported.and_then(|it| it.get(&alias.name)).or_else(submodule);
             let bound = found.unwrap_or_else(|| {
-                let (module, dotted) =
-                    (module.clone()?, format!("{}.{}", path.join("."), alias.name));
+                let module = module.clone()?;
+                let dotted = format!("{}.{}", path.join("."), alias.name);
                 let own = || member(&module, &alias.name);
                 match import.level {
                     0 => self.context.name(&dotted).map_or_else(own, Ok),

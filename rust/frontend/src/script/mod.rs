@@ -128,7 +128,8 @@ impl Script {
     pub fn kernel(&self, name: &str) -> Result<Decorated> {
         let found = self.globals.lookup(name).map_err(Error::host)?;
         let kernel = found.as_ref().and_then(Decorated::of).ok_or_else(|| {
-            let (message, names) = (format!("there is no jit function `{name}`"), self.kernels());
+            let message = format!("there is no jit function `{name}`");
+            let names = self.kernels();
             let remedy = match names.is_empty() {
                 true => "decorate it with `@tilecall.jit`".into(),
                 false => format!("the file has {}", names.join(", ")),

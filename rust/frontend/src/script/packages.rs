@@ -93,7 +93,8 @@ impl Importer {
     fn neighbours(&self, file: &Path) -> Vec<PathBuf> {
         let is_package = |folder: &Path| (self.files.exists)(&folder.join("__init__.py"));
         let top = file.ancestors().skip(1).take_while(|it| is_package(it)).last().or(file.parent());
-        let (mut folders, mut found) = (Vec::from_iter(top.map(Path::to_owned)), Vec::new());
+        let mut folders = Vec::from_iter(top.map(Path::to_owned));
+        let mut found = Vec::new();
         while let Some(folder) = folders.pop() {
             for path in (self.files.list)(&folder) {
                 if path.extension().is_some_and(|it| it == "py") {

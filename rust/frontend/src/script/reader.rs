@@ -431,7 +431,9 @@ impl<'a> Reader<'a> {
 }
 
 fn as_statement(expr: &Expr) -> Stmt {
-    let (node_index, range, value) = (Default::default(), expr.range(), expr.clone().into());
+    let node_index = Default::default();
+    let range = expr.range();
+    let value = expr.clone().into();
     ast::StmtExpr { node_index, range, value }.into()
 }
 

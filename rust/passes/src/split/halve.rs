@@ -148,8 +148,8 @@ impl Halver<'_> {
 
     /// This half's `length` numbers, of twice as many from `start`.
     fn own_range(&mut self, start: i32, length: u32) -> Value {
-        let (first, step) =
-            (self.out.arange(start, length), self.out.constant(DType::I32, length.into()));
+        let first = self.out.arange(start, length);
+        let step = self.out.constant(DType::I32, length.into());
         let offset = self.out.binary(BinaryOp::Mul, self.half, step);
         let offsets = self.out.broadcast(offset, &[length]);
         self.out.binary(BinaryOp::Add, first, offsets)

@@ -219,8 +219,9 @@ pub struct Offer {
 impl Offer {
     /// The launch must have fitting offsets, here and below.
     pub fn new(launch: &Launch, target: Target, shared_limit: u32) -> Self {
-        let (epoch, subject, options) =
-            (epoch(), subject(launch), gpu_variant_options(launch.options));
+        let epoch = epoch();
+        let subject = subject(launch);
+        let options = gpu_variant_options(launch.options);
         let (device, loaded) = (Device::Gpu(Architecture::of(target)), LOADED.lock());
         let all = loaded.variants.get(&subject).into_iter().flat_map(|it| &it[..]);
         let offered = all.filter(|it| it.is_offered(device, options, loaded.may_compile));
@@ -310,7 +311,8 @@ fn choose<T>(
             && let Some(code) = usable(&variant.code)
         {
             if variant.is_fallback && !variant.has_warned.swap(true, Ordering::Relaxed) {
-                let (kernel, reason) = (launch.program.name(), why_not(launch, device, options));
+                let kernel = launch.program.name();
+                let reason = why_not(launch, device, options);
                 tracing::warn!(kernel, "running the bundle's slow fallback: {reason}");
             }
             return Ok(Some(code));

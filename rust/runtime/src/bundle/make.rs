@@ -95,7 +95,8 @@ impl Recipe {
         invocation.with_stand_ins(|call, candidates| {
             let candidates = candidates.iter().map(|candidate| {
                 let Launch { program, options, grid, args, .. } = candidate.launch;
-                let (config, program) = (candidate.config.to_owned(), program.clone());
+                let config = candidate.config.to_owned();
+                let program = program.clone();
                 ExampleLaunch { config, program, options, grid, args: args.into() }
             });
             let tuning_key = call.tuning_key.clone();
@@ -253,7 +254,8 @@ impl Draft {
         target: BundleTarget,
         candidate: &ExampleLaunch,
     ) -> Result<Vec<Job>, Error> {
-        let (launch, kernel) = (candidate.launch(), self.store(&candidate.program)?);
+        let launch = candidate.launch();
+        let kernel = self.store(&candidate.program)?;
         let options = match target {
             BundleTarget::Gpu(_) => gpu_variant_options(launch.options),
             BundleTarget::Cpu(_) => cpu_variant_options(launch.options.fp_fusion),
@@ -310,8 +312,8 @@ impl Draft {
     /// Facts that differ often give the same code, which is then stored once.
     fn keep(&mut self, job: &Job, code: StoredCode) {
         let Job { kernel, widened, long_arrays, is_fallback: fallback, .. } = *job;
-        let (guard, fp_fusion) =
-            (guard::describe(self.program(job), &job.facts), job.options.fp_fusion);
+        let guard = guard::describe(self.program(job), &job.facts);
+        let fp_fusion = job.options.fp_fusion;
         let equal = self.variants.iter_mut().find(|it| {
             (it.kernel, it.widened, it.fp_fusion, it.fallback)
                 == (kernel, widened, fp_fusion, fallback)

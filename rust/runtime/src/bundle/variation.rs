@@ -23,7 +23,8 @@ pub fn facts(
     varying: &[String],
     facts_of: impl Fn(&Launch) -> LaunchFacts,
 ) -> Result<Vec<LaunchFacts>, Error> {
-    let (mut all, positions) = (vec![facts_of(launch)], positions(launch, varying));
+    let mut all = vec![facts_of(launch)];
+    let positions = positions(launch, varying);
     if positions.is_empty() {
         return Ok(all);
     }

@@ -67,7 +67,9 @@ pub unsafe fn run(
         Arg::Scalar(_) => CpuArgument::scalar(param.bits(arg)),
         Arg::Buffer(it) => CpuArgument::buffer(it.address, it.extent(), it.access.is_writable()),
     });
-    let (args, next, end) = (args.collect(), AtomicU64::new(0), AtomicU64::new(programs));
+    let args = args.collect();
+    let next = AtomicU64::new(0);
+    let end = AtomicU64::new(programs);
     let job = Job {
         launch,
         code,

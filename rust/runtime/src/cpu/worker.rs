@@ -132,7 +132,8 @@ impl Worker<'_> {
     /// # Safety
     /// As for [`lead`].
     unsafe fn work(&mut self) -> Result<(), Error> {
-        let (mut scratch, bytes) = (SCRATCH.take(), self.job.code.kernel.scratch_bytes());
+        let mut scratch = SCRATCH.take();
+        let bytes = self.job.code.kernel.scratch_bytes();
         let lines = bytes.div_ceil(size_of::<CacheLine>()).max(scratch.len());
         let stack = self.job.code.kernel.stack_bytes();
         let has_stack = || stack < SMALL_STACK_BYTES || has_room(2 * stack + 4 * SMALL_STACK_BYTES);

@@ -116,7 +116,8 @@ fn registers_in(report: &str) -> u32 {
 /// The state must be alive.
 unsafe fn link(state: CUlinkState, ptx: &CStr) -> Result<Vec<u8>, Error> {
     let label = c"kernel.ptx".as_ptr();
-    let (data, bytes) = (ptx.as_ptr().cast_mut().cast(), ptx.to_bytes_with_nul().len());
+    let data = ptx.as_ptr().cast_mut().cast();
+    let bytes = ptx.to_bytes_with_nul().len();
     let (mut image, mut image_bytes) = (null_mut(), 0);
     // SAFETY: the driver only reads the text, and the image lives as long as the state.
     unsafe {

@@ -91,7 +91,9 @@ impl Context {
         // SAFETY: the pointer is to a local.
         unsafe { cu!(cuCtxGetDevice(&mut device)) }?;
         let device = device::describe(device)?;
-        let (handle, timing, retired) = (handle as usize, Mutex::default(), Retired::default());
+        let handle = handle as usize;
+        let timing = Mutex::default();
+        let retired = Retired::default();
         let context = Box::leak(Box::new(Self { handle, id, device, timing, retired }));
         known.push(context);
         Ok(context)
@@ -107,7 +109,8 @@ pub fn primary(ordinal: u32) -> Result<CUcontext, Error> {
     }
     // This can take a second, so launches on other GPUs are not held up for it. Threads that race
     // here retain the same context twice, which is harmless.
-    let (device, mut handle) = (device::with_ordinal(ordinal)?, null_mut());
+    let device = device::with_ordinal(ordinal)?;
+    let mut handle = null_mut();
     // SAFETY: the pointer is to a local.
     unsafe { cu!(cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
     lock(&RETAINED).push((ordinal, handle as usize));

@@ -214,7 +214,9 @@ impl Queue {
     ) -> Result<(), Error> {
         let (threads, shared) = (function.kernel.threads, function.kernel.shared_bytes);
         let [x, y, z] = function.kernel.grid_of_blocks(grid, self.context.device.multiprocessors);
-        let (handle, stream, params) = (function.handle(), self.stream, params.as_mut_ptr());
+        let handle = function.handle();
+        let stream = self.stream;
+        let params = params.as_mut_ptr();
         // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
         unsafe {
             if is_cooperative && function.may_wait() {

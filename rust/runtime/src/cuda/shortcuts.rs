@@ -187,8 +187,8 @@ fn find<'a>(all: &'a [Compiled], queue: &Queue, fitted: &Launch) -> Option<&'a C
     let mut args = Scratch::new(ArgFacts::default());
     let args = args.take(fitted.args.len());
     kernels::gpu_arg_facts(fitted, args);
-    let (grid_limit, disjoint) =
-        (LaunchFacts::grid_limit_of(fitted.grid), kernels::is_disjoint(fitted));
+    let grid_limit = LaunchFacts::grid_limit_of(fitted.grid);
+    let disjoint = kernels::is_disjoint(fitted);
     let (speculations, mut proven) = (fitted.program.speculations(), None);
     all.iter().find(|Compiled { key, region, .. }| {
         let prove = || speculations.prove_with(region, fitted.grid, |at| fitted.bits(at));

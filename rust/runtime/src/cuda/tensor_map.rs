@@ -86,7 +86,8 @@ fn encode(map: &TensorMap) -> Result<CUtensorMap, Error> {
         128 => 3,
         _ => 0,
     };
-    let (mut encoded, every_element) = (CUtensorMap([0; 16]), map.block.map(|_| 1));
+    let mut encoded = CUtensorMap([0; 16]);
+    let every_element = map.block.map(|_| 1);
     // SAFETY: each list has as many entries as the rank asks for, and no address is followed.
     unsafe {
         cu!(cuTensorMapEncodeTiled(

@@ -258,7 +258,8 @@ impl Memory {
     /// Each problem is worded to follow the array's name.
     fn buffer(&self, array: &DeclaredArray, slots: &[i128]) -> Result<Buffer, String> {
         let Given { address: start, dtype, bytes } = self.given.ok_or("has no buffer")?;
-        let (bytes, each) = (bytes.unwrap_or_default() as u64, array.dtype.bytes() as u64);
+        let bytes = bytes.unwrap_or_default() as u64;
+        let each = array.dtype.bytes() as u64;
         match dtype {
             Some(dtype) if dtype != array.dtype => {
                 return Err(format!("holds {}, and got elements of {dtype}", array.dtype));
@@ -379,7 +380,8 @@ fn wrong_length(
 /// The slots for dense inputs with these lengths. A number that no shape names is left with no value.
 pub fn slots_for(interface: &Interface, inputs: &[&[usize]]) -> Result<Vec<i128>> {
     if inputs.len() != interface.inputs().count() {
-        let (names, given) = (list(interface.inputs().map(|it| &it.name)), inputs.len());
+        let names = list(interface.inputs().map(|it| &it.name));
+        let given = inputs.len();
         return Err(Error::invalid(format!("it takes the shapes of {names}, and got {given}")));
     }
     let mut gathered = Gathered::new(interface);

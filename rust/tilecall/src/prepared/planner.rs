@@ -262,7 +262,8 @@ impl Planner {
 
     fn key(&self, plain: &Run, general: &Run, slots: &[i128]) -> Result<Key> {
         let front = CallFront::new(&plain.call, &[]);
-        let (fields, mut varying) = (front.key(&self.configs, &plain.args)?, Vec::new());
+        let fields = front.key(&self.configs, &plain.args)?;
+        let mut varying = Vec::new();
         for (field, (name, term)) in fields.0.iter().enumerate() {
             let each = |formulas| Varying { field, formulas, bucket: front.bucket(name).cloned() };
             match (term, general.args.entry(name)) {

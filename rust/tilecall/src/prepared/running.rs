@@ -62,8 +62,8 @@ impl Running<'_> {
         let (config, plan) = if self.kernel.configs.len() == 1 {
             (0, self.bind(0, &mut args)?)
         } else {
-            let (first, mut key) =
-                (self.kernel.plan(0, slots, |it| it.passes_guards(slots))?, KeyNumbers::new());
+            let first = self.kernel.plan(0, slots, |it| it.passes_guards(slots))?;
+            let mut key = KeyNumbers::new();
             first.key.numbers(slots, &mut key);
             let known = self.kernel.winners.get(&self.at, &key);
             let known = known.map(|config| self.bind(config, &mut args).map(|plan| (config, plan)));
@@ -120,7 +120,8 @@ impl Running<'_> {
             }
             return Ok(Some(only));
         }
-        let (text, backend) = (first.key.text(self.gathered.slots()), self.at.backend());
+        let text = first.key.text(self.gathered.slots());
+        let backend = self.at.backend();
         let tuner = Tuner::from_env().map_err(Error::from_runtime)?;
         // SAFETY: the caller vouches for the stream and the buffers.
         let (winner, _) = unsafe {

@@ -64,7 +64,8 @@ impl<'a> CallFront<'a> {
     pub fn key(&self, configs: &[Config], args: &Args) -> Result<Fields> {
         let (call, mut args) = (self.call, args.clone());
         let is_tuned = |name: &str| configs.iter().any(|config| config.get(name).is_some());
-        let (definition, mut undecided) = (call.kernel.definition(), Vec::new());
+        let definition = call.kernel.definition();
+        let mut undecided = Vec::new();
         let names = match (&call.key, &definition.autotune) {
             (Some(names), _) => {
                 let mut unknown = names.iter().filter(|name| args.shape(name).is_err());

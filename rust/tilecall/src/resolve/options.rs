@@ -15,13 +15,13 @@ pub fn is_option(name: &str) -> bool {
 
 pub fn options(args: &Args) -> Result<(frontend::Options, runtime::Options)> {
     let mut settings = Settings { debug: args.kernel.definition().debug, ..Settings::default() };
-    let (mut capability, mut triton_options) = (args.kernel.definition().capability, Vec::new());
+    let mut capability = args.kernel.definition().capability;
+    let mut triton_options = Vec::new();
     for (name, entry) in args.entries.iter().filter(|(name, _)| is_option(name)) {
         // An array may have such a name by chance.
         let Entry::Value(value) = entry else { continue };
-        let (given, refuse) = (GivenOption(value), |wanted| {
-            Error::invalid(format!("`{name}` must be {wanted}, not {value}"))
-        });
+        let given = GivenOption(value);
+        let refuse = |wanted| Error::invalid(format!("`{name}` must be {wanted}, not {value}"));
         if Settings::TRITON_NAMES.contains(&name.as_str()) {
             triton_options.extend(args.kernel.parameter(name).is_none().then_some((name, value)));
         } else if name != CAPABILITY {

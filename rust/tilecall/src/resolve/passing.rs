@@ -48,8 +48,8 @@ impl Passing<'_> {
     fn whole(&mut self) -> Result<Argument> {
         let (args, name) = (self.args, &self.parameter.name);
         let is_item = |own: &str| own.strip_prefix(name).is_some_and(|rest| rest.starts_with('['));
-        let (items, given) =
-            (args.items(name), args.entries.iter().filter(|it| is_item(&it.0)).count());
+        let items = args.items(name);
+        let given = args.entries.iter().filter(|it| is_item(&it.0)).count();
         match (args.entry(name), given) {
             (Some(entry), 0) => self.entry(name, entry),
             (None, 0) => {

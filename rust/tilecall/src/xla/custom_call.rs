@@ -76,7 +76,9 @@ impl CustomCall {
     /// after the names of its results and `=`.
     pub fn stablehlo(&self, operands: &[&str]) -> Result<String> {
         if operands.len() != self.operands.len() {
-            let (name, wanted, given) = (&self.name, self.operands.len(), operands.len());
+            let name = &self.name;
+            let wanted = self.operands.len();
+            let given = operands.len();
             let message = format!("call `{name}`: it takes {wanted} operands, and got {given}");
             return Err(Error::invalid(message));
         }

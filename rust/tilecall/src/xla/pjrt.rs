@@ -148,7 +148,8 @@ impl Api {
     /// `error` must be null, or an error of this plugin's that is not used again.
     unsafe fn take_message(&self, error: Failure) -> Option<String> {
         NonNull::new(error)?;
-        let (struct_size, extensions) = (size_of::<ErrorArgs>(), std::ptr::null());
+        let struct_size = size_of::<ErrorArgs>();
+        let extensions = std::ptr::null();
         let mut args =
             ErrorArgs { struct_size, extensions, error, message: "".as_ptr(), message_size: 0 };
         // SAFETY: the message lives as long as the error, and is copied first.

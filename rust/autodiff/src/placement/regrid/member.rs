@@ -180,7 +180,8 @@ impl Regrid<'_> {
             let name = format!("stash.{}", plan.buffers.len());
             let buffer = plan.add(name, dtype, Size::Elements(elements), Source::Nothing);
             self.backward.insert(self.structure.home(inst), Some(inst), |out| {
-                let (start, program) = (out.pointer_to(plan, buffer), out.program_number(grid));
+                let start = out.pointer_to(plan, buffer);
+                let program = out.program_number(grid);
                 let pointers = out.tile_pointers(start, program, &ty.shape);
                 let mask = out.all_lanes(pointers);
                 out.store(pointers, value, mask);
@@ -188,11 +189,13 @@ impl Regrid<'_> {
             buffer
         });
         let (member, out) = (self.member?, &mut self.copier.out);
-        let (start, program) = (out.pointer_to(plan, buffer), out.cast(member.program, DType::I64));
+        let start = out.pointer_to(plan, buffer);
+        let program = out.cast(member.program, DType::I64);
         let stride =
             cut.map_or(0, |(axis, length)| length * ty.shape[axis + 1..].iter().product::<u32>());
         let offset = out.with(BinaryOp::Mul, member.part, stride.into());
-        let (start, part) = (out.add_ptr(start, offset), View { cut, ..View::default() });
+        let start = out.add_ptr(start, offset);
+        let part = View { cut, ..View::default() };
         let pointers = out.part_pointers(start, program, &ty.shape, &part.shape(&ty.shape));
         let mask = out.all_lanes(pointers);
         Some(out.load(pointers, mask))

@@ -208,8 +208,8 @@ impl Regrid<'_> {
     }
 
     fn table(&mut self, numbers: Vec<i32>) -> Value {
-        let (name, size) =
-            (format!("members.{}", self.plan.buffers.len()), Size::Elements(numbers.len() as u64));
+        let name = format!("members.{}", self.plan.buffers.len());
+        let size = Size::Elements(numbers.len() as u64);
         let buffer = self.plan.add(name, DType::I32, size, Source::Table(numbers));
         self.copier.out.pointer_to(self.plan, buffer)
     }

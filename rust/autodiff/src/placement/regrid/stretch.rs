@@ -53,8 +53,8 @@ impl Stretch<'_> {
                 && ty.size() * times as usize * sinks[0].len() <= ELEMENTS
         });
         options.find_map(|(axis, times)| {
-            let (view, mut known) =
-                (View { stretch: Some((axis, times)), ..View::default() }, FxHashMap::default());
+            let view = View { stretch: Some((axis, times)), ..View::default() };
+            let mut known = FxHashMap::default();
             let mut values = all().flat_map(|sink| {
                 let own = [sink.pointer, sink.mask, sink.adjoint].map(|value| (value, view));
                 own.into_iter().chain([(sink.loaded, view.of_loaded(sink))])
@@ -100,7 +100,8 @@ impl Stretch<'_> {
         let drifts = inst.args.iter().enumerate().map(|(position, &arg)| {
             self.drift(arg, view.of_operand(kernel, inst, position)?, known)
         });
-        let (drifts, ty) = (drifts.collect::<Option<Vec<i64>>>()?, kernel.ty(inst.result()));
+        let drifts = drifts.collect::<Option<Vec<i64>>>()?;
+        let ty = kernel.ty(inst.result());
         let is_wide = ty.element.storage().is_int() && ty.element.storage().bits() >= 32;
         match (&inst.op, &drifts[..]) {
             (Op::Arange { .. }, _) if view.stretch.is_some() => Some(-i64::from(ty.shape[0])),

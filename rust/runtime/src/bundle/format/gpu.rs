@@ -126,7 +126,8 @@ fn write_window(window: Window) -> StoredWindow {
     let conditions = conditions.into_iter().map(|Condition { number, low, high }| {
         StoredCondition { number: write_terms(&number), low, high }
     });
-    let (row_stride, conditions) = (write_terms(&row_stride), conditions.collect());
+    let row_stride = write_terms(&row_stride);
+    let conditions = conditions.collect();
     StoredWindow { array, element_bytes, columns, rows, swizzle_bytes, row_stride, conditions }
 }
 

@@ -216,7 +216,8 @@ impl CallTemplate {
         });
         let is_known = (0..3)
             .all(|axis| self.placeholder(PlaceholderTarget::Grid { candidate, axis }).is_none());
-        let (kernel, grid) = (program.kernel().clone(), is_known.then_some(*grid));
+        let kernel = program.kernel().clone();
+        let grid = is_known.then_some(*grid);
         autodiff::Launch { kernel, grid, arrays: arrays.collect(), args }
     }
 
@@ -368,8 +369,9 @@ impl Wiring<'_> {
             let it = &self.plan.buffers[buffer];
             let size =
                 if let Size::Like(array) = it.size { source.size_placeholder(array) } else { None };
-            let (existing, operand, result) =
-                (self.existing(buffer), operands.len(), results.len());
+            let existing = self.existing(buffer);
+            let operand = operands.len();
+            let result = results.len();
             if let Some(array) = existing {
                 copy_placeholder(size, PlaceholderTarget::Operand(operand));
                 operands.push(array);
@@ -434,8 +436,8 @@ impl Wiring<'_> {
     fn carrier(&mut self, operand: usize) -> usize {
         let known = self.arrays.iter().position(|it| it.origin == Origin::Operand(operand));
         known.unwrap_or_else(|| {
-            let (ty, like) =
-                (BufferType { dtype: DType::Bool, elements: 0 }, Some(Binding::Operand(operand)));
+            let ty = BufferType { dtype: DType::Bool, elements: 0 };
+            let like = Some(Binding::Operand(operand));
             self.arrays.push(DerivedArray {
                 name: "sizes".into(),
                 ty,
