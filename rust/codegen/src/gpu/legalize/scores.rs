@@ -1,7 +1,8 @@
 //! Cheaper arithmetic between two dots, which is what bounds attention.
 //!
-//! - `max(x * s)` becomes `max(x) * s` where `s` is positive and finite. Rounding keeps order, so the
-//!   bits are the same. The product is then left only in the sums that it is fused into.
+//! - `max(x * s)` becomes `max(x) * s`. Rounding keeps order, so the bits are the same if `s` is positive
+//!   and finite. Any other `s` is first multiplied into `x`, under a branch, and then counts as 1.
+//!   The product is left only in the sums that it is fused into.
 //! - `exp(x)` becomes `exp(x / 2)²` where it is only summed, and rounded into dots' operands. That
 //!   loses one bit of 22, and gives subnormal results in three instructions where PTX takes five.
 
@@ -36,17 +37,7 @@ pub fn cheapen_scores(builder: &mut Builder, options: &GpuOptions) {
         });
     }
     for (inst, factors) in maxima {
-        let product = builder.kernel[inst].args[0];
-        insert_before(builder, structure.block_of(inst), inst, |builder| {
-            scale_afterwards(builder, inst, factors)
-        });
-        // Above the branch, LLVM would share the product with the second arm, and so keep it.
-        let mut insts = std::mem::take(&mut builder.kernel[structure.block_of(inst)].insts);
-        let makes_product = |it: &mut Inst| builder.kernel[*it].results.contains(&product);
-        let moved = Vec::from_iter(insts.extract_if(.., makes_product));
-        let after = 1 + insts.iter().take_while(|&&it| it != inst).count();
-        insts.splice(after..after, moved);
-        builder.kernel[structure.block_of(inst)].insts = insts;
+        scale_afterwards(builder, &structure, inst, factors);
     }
 }
 
@@ -70,9 +61,8 @@ impl Uses<'_> {
         let product = kernel.producer(tile).filter(|it| it.op == Op::Binary(BinaryOp::Mul))?;
         let fuses = |&user: &Inst| {
             let is_sum = matches!(kernel[user].op, Op::Binary(BinaryOp::Add | BinaryOp::Sub));
-            let is_later = self.structure.position(user) > self.structure.position(inst);
             self.structure.block_of(user) == self.structure.defining_block(kernel, tile)
-                && (user == inst || (is_sum && is_later))
+                && (user == inst || is_sum)
         };
         let is_f32 = self.dtype(tile) == DType::F32;
         (is_f32 && self.of(tile)?.iter().all(fuses) && super::is_product(kernel, tile))
@@ -134,34 +124,36 @@ fn square_root_first(builder: &mut Builder, exp: Inst) {
     (data.op, data.args) = (Op::Binary(BinaryOp::Mul), [root, root][..].into());
 }
 
-/// Turns the reduction into an `if`, whose second arm is for any other scale.
-fn scale_afterwards(builder: &mut Builder, reduction: Inst, [x, scale]: [Value; 2]) {
-    let data = builder.kernel[reduction].clone();
-    let (scalar, ty) = (builder.ty(scale).clone(), builder.ty(data.result()).clone());
-    let times_scale = |builder: &mut Builder, tile: Value| {
-        let scales = builder.broadcast(scale, &builder.ty(tile).shape.clone());
-        builder.binary(BinaryOp::Mul, tile, scales)
-    };
-    let maximum = |builder: &mut Builder, tile: Value| {
-        let combiner = builder.nested(&[scalar.clone(), scalar.clone()], |builder, params| {
-            [builder.binary(BinaryOp::Max, params[0], params[1])][..].into()
+/// Turns the reduction of a product into the product of a reduction.
+fn scale_afterwards(builder: &mut Builder, structure: &Structure, max: Inst, factors: [Value; 2]) {
+    let (block, data) = (structure.block_of(max), builder.kernel[max].clone());
+    let makes_product = |it: &&Inst| builder.kernel[**it].results.contains(&data.args[0]);
+    let product = *builder.kernel[block].insts.iter().find(makes_product).expect("in the block");
+    let [mut x, mut scale] = factors;
+    // `ptxas` mixes no instructions across a branch, so this one comes before all the arithmetic.
+    insert_before(builder, block, product, |builder| {
+        let ty = builder.ty(x).clone();
+        let [zero, one, infinity] =
+            [0.0, 1.0, f32::INFINITY].map(|it| builder.constant(DType::F32, it.to_bits().into()));
+        let is_positive = builder.compare(Comparison::Gt, scale, zero);
+        let is_finite = builder.compare(Comparison::Lt, scale, infinity);
+        let keeps_order = builder.binary(BinaryOp::And, is_positive, is_finite);
+        let as_it_is = builder.nested(&[], |_, _| [x][..].into());
+        let scaled = builder.nested(&[], |builder, _| {
+            let scales = builder.broadcast(scale, &ty.shape);
+            [builder.binary(BinaryOp::Mul, x, scales)][..].into()
         });
-        builder.inst(data.op.clone(), &[tile], &[combiner], std::slice::from_ref(&ty))[0]
-    };
-    let [zero, infinity] =
-        [0.0, f32::INFINITY].map(|x| builder.constant(DType::F32, x.to_bits().into()));
-    let is_positive = builder.compare(Comparison::Gt, scale, zero);
-    let is_finite = builder.compare(Comparison::Lt, scale, infinity);
-    let keeps_order = builder.binary(BinaryOp::And, is_positive, is_finite);
-    let after = builder.nested(&[], |builder, _| {
-        let unscaled = maximum(builder, x);
-        [times_scale(builder, unscaled)][..].into()
+        x = builder.inst(Op::If, &[keeps_order], &[as_it_is, scaled], std::slice::from_ref(&ty))[0];
+        scale = builder.select(keeps_order, scale, one);
+        let scales = builder.broadcast(scale, &ty.shape);
+        builder.kernel[product].args = [x, scales][..].into();
     });
-    let before = builder.nested(&[], |builder, _| {
-        let scaled = times_scale(builder, x);
-        [maximum(builder, scaled)][..].into()
+    insert_before(builder, block, max, |builder| {
+        let ty = builder.ty(data.result()).clone();
+        let unscaled = builder.inst(data.op, &[x], &data.blocks, std::slice::from_ref(&ty))[0];
+        let scales = builder.broadcast(scale, &ty.shape);
+        let data = &mut builder.kernel[max];
+        (data.op, data.args) = (Op::Binary(BinaryOp::Mul), [unscaled, scales][..].into());
+        data.blocks.clear();
     });
-    let data = &mut builder.kernel[reduction];
-    (data.op, data.args, data.blocks) =
-        (Op::If, [keeps_order][..].into(), [after, before][..].into());
 }

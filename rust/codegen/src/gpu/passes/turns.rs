@@ -12,6 +12,7 @@
 //!
 //! Where the dots take longer, the tensor cores keep the groups apart by themselves.
 
+use rustc_hash::FxHashSet;
 use tilecall_ir::UnaryOp;
 
 use super::barriers::meets;
@@ -78,6 +79,12 @@ fn cut(types: &Types, body: &mut Block) -> Option<()> {
     (is_free && is_alone).then_some(())?;
 
     insts[middle..end].rotate_right(end - second);
+    // Waiting for a slot is a loop, across which `ptxas` would fill no gaps.
+    let used: FxHashSet<Value> = insts.iter().flat_map(Inst::uses).collect();
+    let is_for_next =
+        |inst: &mut Inst| matches!(inst.op, Op::AwaitFull { .. }) && !used.contains(&inst.result());
+    let slots = Vec::from_iter(insts.extract_if(middle.., is_for_next));
+    insts.extend(slots);
     let site = insts[dots[0]].site;
     let bare = |op| Inst::bare(op, site);
     // `ptxas` would move the pass and the wait above the reduction.

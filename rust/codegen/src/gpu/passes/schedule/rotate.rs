@@ -323,8 +323,16 @@ fn overlap_deferred(graph: &Graph, room: &Room) -> Option<Order> {
     let opening = *issues.iter().rfind(|&&at| at < next_wait)?;
     let order = graph.as_written();
     let order = graph.sink(&order, issue, beyond(&order, opening));
-    let order = sink_wait(graph, &sink_refills(graph, order), wait, |_| false);
+    let mut order = sink_wait(graph, &sink_refills(graph, order), wait, |_| false);
     let overlaps = place(&order, next_wait) < place(&order, wait);
+    // Waiting for the next deferred dot's slot is a loop, across which `ptxas` mixes no arithmetic.
+    for full in positions(&block.insts, |inst| matches!(inst.op, Op::AwaitFull { .. })) {
+        let is_between =
+            (place(&order, next_wait)..place(&order, wait)).contains(&place(&order, full));
+        if is_between && block.yields.contains(&block.insts[full].result()) {
+            order = graph.sink(&order, full, |number| number == wait);
+        }
+    }
     let spare = DOT_REGISTERS * (issues.len() as u32 - 1);
     (overlaps && graph.registers(&order) + spare <= room.registers).then_some(order)
 }
