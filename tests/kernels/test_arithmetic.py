@@ -318,6 +318,22 @@ def test_libdevice(dtype):
 
 
 @tc.jit
+def fast_functions(a_ptr, b_ptr, out_ptr):
+    a, b = load_pair(a_ptr, b_ptr, 128)
+    powers = (libdevice.fast_expf(b), libdevice.fast_exp10f(b), libdevice.fast_powf(a, b))
+    logarithms = (libdevice.fast_logf(a), libdevice.fast_log2f(a), libdevice.fast_log10f(a))
+    store_rows(out_ptr, (*powers, *logarithms, libdevice.fast_dividef(b, a)))
+
+
+def test_libdevices_fast_functions():
+    a, b = np.geomspace(2, 1e6, 128, dtype=F32), np.linspace(-3, 3, 128, dtype=F32)
+    out = unwritten((7, 128), F32)
+    fast_functions[(1,)](a, b, out)
+    a, b = a.astype(F64), b.astype(F64)
+    assert_close(out, [np.exp(b), 10**b, a**b, np.log(a), np.log2(a), np.log10(a), b / a], 2e-5)
+
+
+@tc.jit
 def mixed(a_ptr, b_ptr, out_ptr):
     a, b = load_pair(a_ptr, b_ptr)
     store_rows(out_ptr, (a + b, b - a, a * b))

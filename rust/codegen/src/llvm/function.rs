@@ -260,11 +260,16 @@ impl<'c> FunctionBuilder<'c> {
         Some((vector, position as usize, vector.into_vector_value().get_type().get_size() as usize))
     }
 
-    /// The 32-bit integer whose upper half `value` was taken from, if it was.
+    pub fn is_made_by(&self, value: Val<'c>, opcode: Opcode) -> bool {
+        operand(value, opcode, 0).is_some()
+    }
+
+    /// The bits of the pair whose upper half this 16-bit `value` was taken from, if it was.
     pub fn word_with_upper_half(&self, value: Val<'c>) -> Option<Val<'c>> {
-        let (pair, position, _) = self.place_in_vector(value)?;
-        let word = operand(pair, Opcode::BitCast, 0)?;
-        (position == 1 && word.get_type() == self.ty(DType::U32)).then_some(word)
+        let (pair, 1, 2) = self.place_in_vector(value)? else { return None };
+        let word =
+            operand(pair, Opcode::BitCast, 0).filter(|it| it.get_type() == self.ty(DType::U32));
+        Some(word.unwrap_or_else(|| self.cast(Opcode::BitCast, pair, self.ty(DType::U32))))
     }
 
     pub(super) fn signature(&self, results: &[Ty<'c>], args: &[Val<'c>]) -> FunctionType<'c> {

@@ -297,48 +297,48 @@ def signbit(arg0: Operand) -> tensor:
     int32."""
 
 def fast_sinf(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_cosf(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_tanf(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_tanhf(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_expf(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_exp10f(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_logf(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_log2f(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_log10f(arg0: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32) and
-    gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32) and gives fp32."""
 
 def fast_powf(arg0: Operand, arg1: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32, fp32)
-    and gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32, fp32) and gives fp32."""
 
 def fast_dividef(arg0: Operand, arg1: Operand) -> tensor:
-    """A fast approximation of the function of that name, or of division. Takes (fp32, fp32)
-    and gives fp32."""
+    """A fast approximation of the function of that name, or of division. On a GPU, subnormal
+    numbers may count as zero, as under Triton. Takes (fp32, fp32) and gives fp32."""
 
 def rcp64h(arg0: Operand) -> tensor:
     """An approximate reciprocal, in the upper 32 bits only. Takes (fp64) and gives fp64."""

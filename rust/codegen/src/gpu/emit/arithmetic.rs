@@ -1,6 +1,6 @@
 //! Elementwise operations.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{LN_2, LOG2_10, LOG2_E, LOG10_2};
 
 use tilecall_ir::{BinaryOp, Comparison, DType, Rounding, UnaryOp};
 
@@ -81,6 +81,20 @@ fn elements<'c>(
             let test = |(&a, &b): (&Val<'c>, &Val<'c>)| f.instruction(name, f.ty(to), &[a, b]);
             args[0].iter().zip(&args[1]).map(test).collect()
         }
+        // LLVM would take a shared address apart to add each count, in four instructions and not two.
+        Op::Offset(2..)
+            if (1..count).any(|at| args[0][at] == args[0][0] && args[1][at] != args[1][0]) =>
+        {
+            let hide = |address: Val<'c>| match f.is_made_by(address, Opcode::Add) {
+                true => f.instruction("mov.b64", address.get_type(), &[address]),
+                false => address,
+            };
+            args[0]
+                .iter()
+                .zip(&args[1])
+                .map(|(&address, &count)| apply(&[hide(address), count]))
+                .collect()
+        }
         // Apart, the two would take a register each.
         Op::Select if matches!(to, DType::F16 | DType::BF16) && count > 1 => {
             let select = |at: usize| {
@@ -129,9 +143,30 @@ fn element<'c>(f: &Thread<'c>, op: &Op, args: &[Val<'c>], dtypes: &[DType], to: 
             let count = f.resize(count, DType::U64, dtypes[1].is_signed());
             f.add(address, f.shift(count, bytes.ilog2() as i32))
         }
-        (Op::Libdevice(symbol), _) => f.call_for(symbol, f.ty(to), args),
+        (Op::Libdevice(symbol), _) => {
+            fast(f, symbol, args).unwrap_or_else(|| f.call_for(symbol, f.ty(to), args))
+        }
         _ => unreachable!("{op:?} is not elementwise on {} operands", args.len()),
     }
+}
+
+/// Those of libdevice's approximations that would take three times as long to keep subnormal numbers.
+/// They flush them, as under Triton.
+fn fast<'c>(f: &Thread<'c>, symbol: &str, args: &[Val<'c>]) -> Option<Val<'c>> {
+    let flushing = |name: &str, args: &[Val<'c>]| {
+        f.instruction(&format!("{name}.approx.ftz.f32"), args[0].get_type(), args)
+    };
+    let times = |x: Val<'c>, factor: f32| f.binary(Opcode::FMul, x, f.f32(factor));
+    Some(match (symbol.strip_prefix("__nv_fast_")?, args) {
+        ("expf", &[x]) => flushing("ex2", &[times(x, LOG2_E)]),
+        ("exp10f", &[x]) => flushing("ex2", &[times(x, LOG2_10)]),
+        ("log2f", _) => flushing("lg2", args),
+        ("logf", _) => times(flushing("lg2", args), LN_2),
+        ("log10f", _) => times(flushing("lg2", args), LOG10_2),
+        ("powf", &[x, y]) => flushing("ex2", &[f.binary(Opcode::FMul, y, flushing("lg2", &[x]))]),
+        ("fdividef", _) => flushing("div", args),
+        _ => return None,
+    })
 }
 
 /// Calls libdevice's `f32` or `f64` version of a C function.

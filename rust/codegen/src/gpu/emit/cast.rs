@@ -54,7 +54,9 @@ pub fn cast_all<'c>(f: &Thread<'c>, values: &[Val<'c>], from: DType, to: DType) 
 
 fn cast<'c>(f: &Thread<'c>, x: Val<'c>, from: DType, to: DType) -> Val<'c> {
     // One instruction, where LLVM would take the half out and then shift it back.
-    if let (DType::BF16, DType::F32, Some(word)) = (from, to, f.word_with_upper_half(x)) {
+    if (from, to) == (DType::BF16, DType::F32)
+        && let Some(word) = f.word_with_upper_half(x)
+    {
         return f.bitcast(f.and_const(word, 0xffff_0000), to);
     }
     match (from.is_float(), to.is_float()) {
