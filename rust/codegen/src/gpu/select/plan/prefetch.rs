@@ -36,16 +36,18 @@ impl Prefetch {
         let (kernel, inside) = (cx.kernel, &looped.inside);
         let body = kernel.as_for(looped.inst)?.body;
         let is_innermost = !inside.iter().any(|&inst| kernel[inst].op.is_loop());
-        // Beside a ring, the registers for an operand's addresses would cost resident programs.
+        // An operand's addresses would cost too many registers beside a ring, and too many
+        // instructions where it is gathered.
         let has_ring = fetched.values().any(|fetch| inside.contains(&fetch.load));
-        let dots = inside.iter().filter_map(|&inst| kernel[inst].as_dot()).filter(|_| has_ring);
+        let dots = inside.iter().filter_map(|&inst| kernel[inst].as_dot());
         let operands = dots.flat_map(|dot| [dot.a, dot.b]);
         let operands = Vec::from_iter(operands.filter_map(|it| cx.views.rearranged(kernel, it)));
         let is_candidate = |&inst: &Inst| {
             let data = &kernel[inst];
             matches!(data.op, Op::Load(hints) if !hints.volatile)
                 && !fetched.contains_key(&data.result())
-                && operands.iter().all(|operand| operand.value != data.result())
+                && (operands.iter().all(|operand| operand.value != data.result())
+                    || (!has_ring && cx.accesses[&inst].contiguous != 0))
                 && cx.structure.defining_block(kernel, data.access().pointer) == body
         };
         let mut loads: Vec<(Inst, Layout)> = (kernel[body].insts.iter().copied())
