@@ -216,3 +216,65 @@ def test_a_product_of_few_rows_uses_wgmma(m, n, warps, order):
     few_rows[1](*args, num_warps=warps)
     np.testing.assert_array_equal(args[2], a.astype(F32) @ b.astype(F32))
     assert not [it for it in code(few_rows, *args, num_warps=warps).remarks if "mma.sync" in it]
+
+
+@tc.jit
+def widened(a_ptr, b_ptr, out_ptr, PRECISION: tl.constexpr):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
+    a, b = tl.load(a_ptr + at).to(tl.float32), tl.load(b_ptr + at).to(tl.float32)
+    tl.store(out_ptr + at, tl.dot(a, b.T, input_precision=PRECISION))
+
+
+@cases(
+    ["left", "right", "precision", "unit"],
+    [
+        (BF16, BF16, "tf32", "bf16.bf16"),
+        (F16, F16, "tf32x3", "f16.f16"),
+        (F16, BF16, "tf32", "tf32.tf32"),
+        (BF16, BF16, "ieee", "fma.rn.f32"),
+    ],
+)
+def test_widened_halves_are_multiplied_as_they_were(left, right, precision, unit):
+    a, b = small_values((32, 32), left, limit=100), small_values((32, 32), right, 1, limit=100)
+    out = unwritten((32, 32), F32)
+    widened[1](a, b, out, precision)
+    assert_same(out, (a.astype(F64) @ b.astype(F64).T).astype(F32))
+    assert unit in code(widened, a, b, out, precision).asm["ptx"]
+
+
+@tc.jit
+def delayed(x_ptr, out_ptr, n):
+    at = tl.arange(0, 128)
+    older, newer = tl.load(x_ptr + at), tl.load(x_ptr + 128 + at)
+    for i in tl.static_range(4):
+        if i < n:
+            tl.store(out_ptr + i * 128 + at, older)
+            older, newer = newer, tl.load(x_ptr + (i + 2) * 128 + at)
+    tl.store(out_ptr + 4 * 128 + at, older)
+
+
+@cases("n", [-1, 0, 2, 3, 7])
+def test_an_unrolled_branch_on_a_count_is_nested(n):
+    x, out = random_values((6, 128), I32), unwritten((5, 128), I32)
+    expected, done = out.copy(), np.clip(n, 0, 4)
+    expected[:done], expected[4] = x[:done], x[done]
+    delayed[1](x, out, n)
+    assert_same(out, expected)
+    lines = code(delayed, x, out, n).asm["schedule"].splitlines()
+    assert len({line.index("%") for line in lines if " = if " in line}) == 4
+
+
+@tc.jit
+def shifted_rows(x_ptr, starts_ptr, out_ptr, stride):
+    rows, columns = tl.arange(0, 128)[:, None], tl.arange(0, 16)[None, :]
+    at = x_ptr + rows + columns * stride + tl.load(starts_ptr + rows) + rows // 3
+    tl.store(out_ptr + columns * 128 + rows, tl.load(at))
+
+
+def test_offsets_along_one_axis_are_added_before_the_others():
+    x, out = random_values(17 * 201, I32), unwritten((16, 128), I32)
+    rows, starts = np.arange(128), (np.arange(128) * 7 % 5).astype(I32)
+    shifted_rows[1](x, starts, out, 201)
+    assert_same(out, x[np.arange(16)[:, None] * 201 + rows + starts + rows // 3])
+    # A thread has 16 elements.
+    assert code(shifted_rows, x, starts, out, 201).asm["ptx"].count("add.s64") < 2 * 16

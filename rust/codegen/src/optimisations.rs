@@ -80,6 +80,14 @@ pub enum Optimisation {
     Turns,
     /// Doing without a producer where programs share a multiprocessor, or have time to copy.
     Sharing,
+    /// A second version of the code after a loaded pointer, offset or stride, for when that is aligned.
+    Versions,
+    /// Nesting a branch in the one before it, which its condition implies.
+    Branches,
+    /// Adding a pointer's smaller offsets first.
+    Offsets,
+    /// Multiplying 16-bit floats as they are, where a kernel widens them for a `tf32` dot.
+    Halves,
 }
 
 impl Optimisation {
@@ -120,6 +128,10 @@ impl Optimisation {
         (Self::Multicast, "multicast"),
         (Self::Turns, "turns"),
         (Self::Sharing, "sharing"),
+        (Self::Versions, "versions"),
+        (Self::Branches, "branches"),
+        (Self::Offsets, "offsets"),
+        (Self::Halves, "halves"),
     ];
 }
 

@@ -65,14 +65,31 @@ fn analysed<T>(
     let finish = |cx: &Analyses, numbering, options: &GpuOptions, refusal: Option<Remark>| {
         finish(cx, numbering, options, Spread { parts, refusal: refusal.or(unsplit) })
     };
+    if let Some(versioned) = legalize::version_on_alignment(&kernel, facts, asked) {
+        match with_final_options(&versioned, facts, asked, numbering, finish) {
+            Err(CompileError::SharedMemory { .. } | CompileError::TooLarge(_)) => {}
+            finished => return finished,
+        }
+    }
+    with_final_options(&kernel, facts, asked, numbering, finish)
+}
+
+/// Chooses a legalized kernel's blocks, warps and stages. `finish` is told why it has no cluster.
+fn with_final_options<T>(
+    kernel: &Kernel,
+    facts: &LaunchFacts,
+    asked: &GpuOptions,
+    numbering: sites::Numbering,
+    finish: impl Fn(&Analyses, sites::Numbering, &GpuOptions, Option<Remark>) -> Result<T, CompileError>,
+) -> Result<T, CompileError> {
     let analyse = |kernel, options: &GpuOptions| {
         tracing::debug_span!("analyse").in_scope(|| Analyses::new(kernel, facts, options))
     };
     let single = &GpuOptions { num_ctas: 1, ..asked.clone() };
-    let mut cx = analyse(&kernel, single);
+    let mut cx = analyse(kernel, single);
     let spread = cluster::wanted(&cx, asked, numbering).and_then(|wanted| {
         let Some(options) = wanted else { return Ok(None) };
-        let cx = analyse(&kernel, &options);
+        let cx = analyse(kernel, &options);
         cluster::check(&cx, asked, &options, numbering).map(|()| Some((cx, options)))
     });
     let unspread = match spread {
@@ -81,11 +98,11 @@ fn analysed<T>(
         Err(remark) => remark,
     };
     let options = &GpuOptions { num_warps: warps_that_fit(&cx, single), ..single.clone() };
-    size::check_for_gpu(&kernel, options)?;
+    size::check_for_gpu(kernel, options)?;
     if options != single {
-        cx = analyse(&kernel, options);
+        cx = analyse(kernel, options);
     }
-    let exposed = legalize::expose_loads(&kernel);
+    let exposed = legalize::expose_loads(kernel);
     if let Some((kernel, tiles)) = &exposed {
         let cx = analyse(kernel, options);
         let options = &with_ample_stages(&cx, numbering, options);

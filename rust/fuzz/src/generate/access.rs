@@ -283,7 +283,28 @@ impl Generator {
             };
             self.extend(&mut layout, page, 48);
         }
+        if !shape.is_empty() && self.choose.chance(8) {
+            let start = self.node(Self::loaded_start);
+            self.extend(&mut layout, start, 1);
+        }
         layout
+    }
+
+    /// An offset that is the same in every run, and whose alignment only the program can test.
+    fn loaded_start(&mut self) -> Bounded {
+        let start = self.choose.pick(&[16, 0, -32, 8, 4, 1, -3]);
+        let (bytes, buffer) = (i32::to_le_bytes(start).to_vec(), self.buffers.len());
+        self.buffers.push(Buffer {
+            dtype: I32,
+            bytes,
+            origin: 0,
+            misalignment: 0,
+            agreement: None,
+        });
+        let (pointer, mask) = (self.base(buffer), self.b.constant(Bool, 1));
+        let value =
+            self.load_from(&Place { pointer, mask, buffer, offsets: Vec::new() }, Want::Any);
+        Bounded { value, low: start.into(), high: start.into() }
     }
 
     /// Indices in `0..=high` that come from memory, as those of a page table do.

@@ -241,6 +241,26 @@ impl Generator {
         })[0]
     }
 
+    /// The copies of an unrolled `if i < n`, through which two tiles pass. Not every `i` is in order.
+    pub(super) fn store_unrolled(&mut self) {
+        let ty = Type::tile(self.dtype(|_| true), &self.shape());
+        let count = self.known_scalar().value;
+        let mut tiles: Values = (0..2).map(|_| self.shallow(1, |g| g.any(&ty))).collect();
+        for copy in 0..2 + self.choose.below(3) {
+            let position = if self.choose.chance(15) { self.choose.below(4) } else { copy };
+            let position = self.b.constant(I32, position.into());
+            let runs = self.b.compare(Comparison::Lt, position, count);
+            let taken = self.block(&[], |g, _| {
+                g.scope.values.extend(tiles.iter().map(|&tile| (tile, Want::Any)));
+                g.store_value(tiles[0], Want::Any);
+                Values::from_iter([tiles[1], g.shallow(1, |g| g.any(&ty))])
+            });
+            let skipped = self.block(&[], |_, _| tiles.clone());
+            tiles = self.b.inst(Op::If, &[runs], &[taken, skipped], &self.types(&tiles));
+        }
+        self.node(|g| g.store_value(tiles[0], Want::Any));
+    }
+
     pub(super) fn either(&mut self, fill: impl Fn(&mut Self) -> Values) -> Values {
         let condition = self.node(|g| {
             if g.choose.chance(50) {

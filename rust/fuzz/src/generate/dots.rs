@@ -143,7 +143,14 @@ impl Generator {
             let operand = with_length(&ty, depth_axis, k).with_element(kind.operands[side]);
             self.node(|g| g.operand(&operand, Want::Whole(bounds[side]), side == 0))
         });
-        if self.choose.chance(12) {
+        let adds_afterwards = self.choose.chance(12);
+        let can_be_half = kind.operands[0] == F32 && bounds.iter().all(|&it| it <= ELEVEN_BITS);
+        let was_half = self.choose.chance(when(can_be_half, 25));
+        let [a, b] = [a, b].map(|operand| match was_half {
+            true => [F16, F32].into_iter().fold(operand, |x, dtype| self.b.cast(x, dtype)),
+            false => operand,
+        });
+        if adds_afterwards {
             let zero = self.same(acc, 0);
             let product = self.b.value(Op::Dot(kind.precision), &[a, b, zero], ty);
             return self.b.binary(BinaryOp::Add, acc, product);

@@ -67,6 +67,7 @@ impl Generator {
             (when(self.executions() <= 24, 22), Self::store_ragged),
             (5, Self::store_misdescribed),
             (when(self.executions() <= 24, 10), Self::store_tails),
+            (when(grows, 4), Self::store_unrolled),
         ]);
         self.fuel -= 1;
         let style =

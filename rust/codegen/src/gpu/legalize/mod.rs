@@ -1,18 +1,22 @@
 //! Rewrites for the GPU alone: dots that the target has no instruction for, repetitive loads, wide
 //! comparisons, [`polls`], products to [`transpose`] or whose [`columns`] to reorder, and the
-//! [`scores`] and [`masks`] between two dots.
-//! [`expose`] has those that pay only if a load is then fetched ahead.
+//! [`scores`] and [`masks`] between two dots, runs of [`branches`], and the order of [`offsets`].
+//! [`expose`] has those that pay only if a load is then fetched ahead, and [`versions`] one that may
+//! make the kernel too large.
 //!
 //! Each emits what must come first, and turns the instruction into the last step, so that its
 //! result stays valid.
 
+mod branches;
 mod columns;
 mod expose;
 mod extremes;
 mod masks;
+mod offsets;
 mod polls;
 mod scores;
 mod transpose;
+mod versions;
 
 use tilecall_ir::{
     BinaryOp, Block, Builder, Comparison, DType, DotOperands, DotPrecision, Inst, Kernel,
@@ -21,7 +25,7 @@ use tilecall_ir::{
 use tilecall_passes::{IndexAnalysis, constant_bits, hoist_invariants, producers, remove_dead};
 
 pub use self::expose::expose_loads;
-use super::Capabilities;
+pub use self::versions::version_on_alignment;
 use super::ir::Factor;
 use crate::layout::{DotShape, LANE_BITS, WGMMA_ROWS};
 use crate::{GpuOptions, Optimisation};
@@ -41,6 +45,12 @@ pub fn legalize(mut kernel: Kernel, facts: &LaunchFacts, options: &GpuOptions) -
     }
     if !options.disabled.contains(Optimisation::Masks) {
         masks::skip_masks(&mut builder, facts, options.num_warps << LANE_BITS);
+    }
+    if !options.disabled.contains(Optimisation::Branches) {
+        branches::nest_branches(&mut builder, Kernel::BODY);
+    }
+    if !options.disabled.contains(Optimisation::Offsets) {
+        offsets::reorder_offsets(&mut builder, facts);
     }
     match builder.kernel.inst_count() == count {
         true => builder.kernel,
@@ -75,7 +85,7 @@ fn rewrite(builder: &mut Builder, block: Block, index: &IndexAnalysis, options: 
         }
         (builder.block, builder.span) = (block, builder.kernel[inst].span);
         match builder.kernel[inst].op {
-            Op::Dot(precision) => rewrite_dot(builder, inst, precision, options.capabilities()),
+            Op::Dot(precision) => rewrite_dot(builder, inst, precision, options),
             Op::Load(hints) if !hints.volatile => load_distinct(builder, inst, index),
             Op::Compare(Comparison::Eq | Comparison::Ne)
                 if !options.disabled.contains(Optimisation::Division) =>
@@ -147,9 +157,10 @@ fn load_distinct(builder: &mut Builder, inst: Inst, index: &IndexAnalysis) {
 fn rewrite_dot(
     builder: &mut Builder,
     inst: Inst,
-    precision: DotPrecision,
-    capabilities: Capabilities,
+    mut precision: DotPrecision,
+    options: &GpuOptions,
 ) {
+    let capabilities = options.capabilities();
     let DotOperands { mut a, mut b, mut acc } = builder.kernel[inst].dot();
     let mut op = Op::Dot(precision);
     let is_fp8 = builder.ty(a).element.storage().is_fp8();
@@ -158,6 +169,13 @@ fn rewrite_dot(
     if is_exacting || (is_fp8 && !capabilities.fp8) {
         (a, b) = (builder.cast(a, DType::F16), builder.cast(b, DType::F16));
         op = Op::Dot(DotPrecision::Ieee);
+    }
+    if matches!(precision, DotPrecision::Tf32 | DotPrecision::Tf32x3)
+        && !options.disabled.contains(Optimisation::Halves)
+        && let Some(halves) = unwidened(builder, [a, b])
+    {
+        ([a, b], precision) = (halves, DotPrecision::Ieee);
+        op = Op::Dot(precision);
     }
     // For `mma.sync`, selection splits the operands once they are in its layouts.
     let shape = DotShape::new(&builder.ty(a).shape, &builder.ty(b).shape);
@@ -191,6 +209,28 @@ fn rewrite_dot(
     }
     let data = &mut builder.kernel[inst];
     (data.op, data.args) = (op, args.into());
+}
+
+/// The 16-bit floats of one type that both of a dot's operands were widened from. `tf32` holds those
+/// exactly, so their own product is the same, at twice the rate.
+fn unwidened(builder: &mut Builder, operands: [Value; 2]) -> Option<[Value; 2]> {
+    let kernel = &builder.kernel;
+    let [a, b] = operands.map(|operand| {
+        let permutation = kernel.producer(operand).filter(|it| matches!(it.op, Op::Permute(_)));
+        let cast = kernel.producer(permutation.map_or(operand, |it| it.operand()))?;
+        matches!(cast.op, Op::Cast(_))
+            .then(|| (cast.operand(), permutation.map(|it| it.op.clone())))
+    });
+    let (a, b) = a.zip(b)?;
+    let (dtype, depth) = (kernel.ty(a.0).element.storage(), *kernel.ty(operands[0]).shape.last()?);
+    (matches!(dtype, DType::F16 | DType::BF16)
+        && kernel.ty(b.0).element.storage() == dtype
+        && depth * dtype.bytes() >= Factor::STEP_BYTES)
+        .then_some(())?;
+    Some([a, b].map(|(half, permutation)| match permutation {
+        Some(Op::Permute(order)) => builder.permute(half, &order),
+        _ => half,
+    }))
 }
 
 /// The part of `x` that `tf32` holds, and the rest.

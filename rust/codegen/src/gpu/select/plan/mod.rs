@@ -25,7 +25,7 @@ use rustc_hash::FxHashMap;
 use tilecall_ir::{Inst, Kernel, Op, Value};
 use tilecall_passes::{bits_of, operand_map};
 
-use self::access::Access;
+pub use self::access::Access;
 pub use self::analyses::Analyses;
 use self::assign::{Node, access_choice, default_layout};
 pub use self::blocks::BlockCopy;
