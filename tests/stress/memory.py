@@ -89,13 +89,15 @@ def kernels(run: Run, route: Route) -> None:
             in_threads(min(cores, 12), chain, range(start, min(start + batch, end), length))
             if jax:
                 jax.clear_caches()  # They are bounded too, but far from full.
+        # Under XLA, evicted code stays on the GPU until more is loaded.
+        check(route, [plain_step(100 + total + end)])
 
     compile_kernels(0, filling)
     what = f"kernels {filling:,} to {total:,}"
     # The heap's gaps count as resident. XLA's compiles move both figures, up and down.
     slack = {"heap": 2 * MIB, "rss": 20 * MIB} if jax else {"heap": MIB, "rss": 10 * MIB}
     require_flat(route, what, lambda: compile_kernels(filling, total), **slack)
-    assert tc.cache_info().compiles - compiles == total, "the kernels were not all distinct"
+    assert tc.cache_info().compiles - compiles == total + 2, "the kernels were not all distinct"
 
 
 def tunings(run: Run, route: Route) -> None:
