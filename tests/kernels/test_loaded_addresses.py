@@ -13,7 +13,7 @@ def code(kernel, *args, **options):
 
 @tc.jit
 def grouped(a_ptr, b_ptr, out_ptr, table_ptr, groups, steps):
-    """Each group has a start in `a`, a stride in `b`, and a start in `out`, which is loaded late."""
+    """Each group has a start in `a`, a stride in `b`, and a start in `out` that comes late."""
     line, done = tl.arange(0, 64), 0
     for group in range(groups):
         a_at = a_ptr + tl.load(table_ptr + 3 * group) + line[:, None] * 256 + line
