@@ -167,3 +167,23 @@ fn a_call_that_tunes_loads_every_candidate_ahead() {
     invoke(&call, &arrays, load);
     assert_eq!(cache_info().compiles, 1);
 }
+
+#[test]
+fn code_that_is_evicted_while_a_program_loads_goes_when_the_next_one_does() {
+    let _turn = take_turn();
+    let gpu = Gpu::new(0);
+    let arrays = gpu.upload(&Arrays::before());
+    let calls = [2, 4, 8].map(|block| careless(&[block]));
+    let evict_load_and_run = || {
+        clear_caches();
+        calls.iter().for_each(|call| invoke(call, &arrays, load));
+        calls.iter().for_each(|call| run(call, &arrays, &gpu).unwrap());
+        gpu.wait();
+        count("modules")
+    };
+    evict_load_and_run();
+    let steady = evict_load_and_run();
+    assert_eq!([evict_load_and_run(), evict_load_and_run()], [steady; 2]);
+    invoke(&calls[0], &arrays, load);
+    assert_eq!(count("modules"), steady - 3);
+}
