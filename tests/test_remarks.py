@@ -106,6 +106,8 @@ def large(a, b, out, flag, depth, FLAW: tl.constexpr):
         x, y = tl.load(a + rows * 512 + k + line), tl.load(b + columns[:, None] * 512 + k + line)
         total = tl.dot(x, y.T, total)
     at = (a if FLAW == "written" else out) + rows * 256 + columns
+    if FLAW == "loaded start":
+        at += tl.load(flag)
     if FLAW == "read":
         total += tl.load(at)
     tl.store(at, total, cache_modifier=".cs" if FLAW == "hint" else "")
@@ -140,7 +142,13 @@ def test_a_loop_is_told_why_it_has_no_producer(flaw, options, why):
 
 @pytest.mark.parametrize(
     ("flaw", "why"),
-    [("", None), ("hint", "cache hints"), ("read", "the same array"), ("signal", "an atomic")],
+    [
+        ("", None),
+        ("hint", "cache hints"),
+        ("read", "the same array"),
+        ("loaded start", "tl.multiple_of"),
+        ("signal", "an atomic"),
+    ],
 )
 def test_a_persistent_kernels_store_is_told_why_it_is_no_tensor_copy(flaw, why):
     check_large(flaw, {}, "store_tensor ", "this store is not a tensor copy", why)

@@ -86,3 +86,20 @@ def test_a_loaded_index_gets_no_version():
     row_of[1](x, index, out, 1025)
     assert_same(out, x[2, :1024])
     assert "bra" not in code(row_of, x, index, out, 1025)
+
+
+@tc.jit
+def sum_of_slices(x_ptr, starts_ptr, out_ptr, COUNT: tl.constexpr):
+    at, total = tl.arange(0, 1024), 0
+    for i in tl.static_range(COUNT):
+        total += tl.load(x_ptr + tl.load(starts_ptr + i) + at)
+    tl.store(out_ptr + at, total)
+
+
+@cases(["slices", "has_versions"], [(2, True), (3, False)])
+def test_starts_that_would_take_many_tests_get_none(slices, has_versions):
+    x, starts = placed(count((1100,))), np.array([16, 5, 32], I32)
+    out = placed(unwritten(1024, I32))
+    sum_of_slices[1](x, starts, out, slices)
+    assert_same(out, sum(x[start : start + 1024] for start in starts[:slices]))
+    assert ("bra" in code(sum_of_slices, x, starts, out, slices)) == has_versions

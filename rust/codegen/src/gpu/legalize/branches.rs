@@ -8,6 +8,8 @@ use tilecall_passes::with_nested;
 
 /// Bounds the depth of the blocks.
 const LONGEST_RUN: usize = 32;
+/// Each nesting takes time in proportion to its block.
+const MOST_BRANCHES: usize = 256;
 
 pub fn nest_branches(builder: &mut Builder, block: Block) {
     for inst in builder.kernel[block].insts.clone() {
@@ -15,7 +17,7 @@ pub fn nest_branches(builder: &mut Builder, block: Block) {
     }
     let (insts, mut run) = (builder.kernel[block].insts.clone(), 1);
     let branches = Vec::from_iter(insts.into_iter().filter(|&it| builder.kernel[it].op == Op::If));
-    for pair in branches.windows(2).rev() {
+    for pair in branches.windows(2).rev().take(MOST_BRANCHES) {
         let nests = run < LONGEST_RUN && nest(builder, block, pair[0], pair[1]).is_some();
         run = if nests { run + 1 } else { 1 };
     }

@@ -43,12 +43,15 @@ pub fn version_on_alignment(
 ) -> Option<Kernel> {
     (!options.disabled.contains(Optimisation::Versions)).then_some(())?;
     let mut versioned: Option<Kernel> = None;
-    for _ in 0..MOST_TESTS {
+    for _ in 0..=MOST_TESTS {
         let kernel = versioned.as_ref().unwrap_or(kernel);
-        let Some(test) = Test::new(kernel, facts, options) else { break };
+        let Some(test) = Test::new(kernel, facts, options) else {
+            return versioned.map(|kernel| remove_dead(&hoist_invariants(kernel)));
+        };
         versioned = Some(test.apply(kernel.clone()));
     }
-    versioned.map(|kernel| remove_dead(&hoist_invariants(kernel)))
+    // The accesses that are left would keep the others in their narrow layout.
+    None
 }
 
 struct Test {

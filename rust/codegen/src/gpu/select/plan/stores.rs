@@ -53,10 +53,14 @@ pub fn tensor_stores(
     }
     let publishes = |&inst: &Inst| matches!(kernel[inst].op, Op::Atomic { .. } | Op::Fence(_));
     let publishes = cx.awaits_others || insts.iter().any(publishes);
+    // A store's own version for unaligned addresses is in its way too, and a hint removes that.
+    let has_second_version =
+        insts.iter().any(|&it| matches!(kernel[it].op, Op::Store(_)) && kernel[it].span.is_none());
     let obstacle = |store: Inst| match kernel[store].op {
         _ if publishes => Some(Cause::Publishes),
         Op::Store(hints) if hints != MemoryHints::default() => Some(Cause::CacheHints),
-        _ => (!is_alone(cx, store)).then_some(Cause::OtherAccess),
+        _ if is_alone(cx, store) => None,
+        _ => Some(if has_second_version { Cause::NotAligned } else { Cause::OtherAccess }),
     };
     let strides = Strides::new(kernel, &cx.index);
     let sharers = stores.iter().filter(|&&store| obstacle(store).is_none()).count() as u32;
