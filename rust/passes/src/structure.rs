@@ -90,6 +90,10 @@ pub fn with_nested(kernel: &Kernel, inst: Inst) -> impl Iterator<Item = Inst> {
     std::iter::once(inst).chain(kernel[inst].blocks.iter().flat_map(|&block| kernel.walk(block)))
 }
 
+pub fn has_inner_loop(kernel: &Kernel, looped: Inst) -> bool {
+    with_nested(kernel, looped).skip(1).any(|inst| kernel[inst].op.is_loop())
+}
+
 /// The instructions that `roots` are computed from, looking behind those that `passes` allows.
 pub fn producers(
     kernel: &Kernel,

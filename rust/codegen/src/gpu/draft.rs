@@ -1,7 +1,7 @@
 //! Runs selection and the passes, again with less each time, until a kernel fits in shared memory.
 
 use tilecall_ir::{Inst, Kernel, Op};
-use tilecall_passes::with_nested;
+use tilecall_passes::has_inner_loop;
 
 use super::ir::{self, ScheduledKernel};
 use super::parts::Spread;
@@ -41,10 +41,8 @@ impl Budget {
         }
         // Losing a deep pipeline altogether would be several times slower, which must not pass unseen.
         // But Triton pipelines only an innermost `for`, so no other loop's blocks were sized for one.
-        let is_bonus = |&looped: &Inst| {
-            kernel[looped].op == Op::While
-                || with_nested(kernel, looped).any(|it| it != looped && kernel[it].op.is_loop())
-        };
+        let is_bonus =
+            |&looped: &Inst| kernel[looped].op == Op::While || has_inner_loop(kernel, looped);
         let least =
             if self.stages == MAX_STAGES || plan.stages.keys().any(is_bonus) { 1 } else { 2 };
         match plan.stages.values().max().map(|stages| stages - 1).filter(|&stages| stages >= least)

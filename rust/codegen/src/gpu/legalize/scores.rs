@@ -10,7 +10,8 @@ use std::f32::consts::LOG2_E;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tilecall_ir::{
-    BinaryOp, Builder, Comparison, DType, DotPrecision, Inst, Kernel, Op, UnaryOp, Value,
+    BinaryOp, Builder, Comparison, DType, Definition, DotPrecision, Inst, Kernel, Op, UnaryOp,
+    Value,
 };
 use tilecall_passes::Structure;
 
@@ -127,8 +128,9 @@ fn square_root_first(builder: &mut Builder, exp: Inst) {
 /// Turns the reduction of a product into the product of a reduction.
 fn scale_afterwards(builder: &mut Builder, structure: &Structure, max: Inst, factors: [Value; 2]) {
     let (block, data) = (structure.block_of(max), builder.kernel[max].clone());
-    let makes_product = |it: &&Inst| builder.kernel[**it].results.contains(&data.args[0]);
-    let product = *builder.kernel[block].insts.iter().find(makes_product).expect("in the block");
+    let Definition::Result(product, _) = builder.kernel.definition(data.operand()) else {
+        unreachable!("a product is an instruction's result")
+    };
     let [mut x, mut scale] = factors;
     // `ptxas` mixes no instructions across a branch, so this one comes before all the arithmetic.
     insert_before(builder, block, product, |builder| {

@@ -15,8 +15,8 @@ use tilecall_ir::{
     BinaryOp, Block, Builder, Comparison, Definition, Inst, Kernel, LaunchFacts, Op, Value, Values,
 };
 use tilecall_passes::{
-    IndexAnalysis, Structure, UnitSteps, bits_of, hoist_invariants, producers, remove_dead,
-    with_nested,
+    IndexAnalysis, Structure, UnitSteps, bits_of, has_inner_loop, hoist_invariants, producers,
+    remove_dead, with_nested,
 };
 
 use super::insert_before;
@@ -84,8 +84,9 @@ impl Test {
         let widths = |accesses: &[Inst], multiples: &[Multiple]| {
             Vec::from_iter(analyse(accesses, multiples).iter().map(Access::copied_bytes))
         };
-        let mut causes = analyse(&accesses, &[]).into_iter().map(|access| access.narrowness);
-        accesses.retain(|_| causes.next() == Some(Cause::NotAligned));
+        let plain: FxHashMap<Inst, Access> =
+            accesses.iter().copied().zip(analyse(&accesses, &[])).collect();
+        accesses.retain(|access| plain[access].narrowness == Cause::NotAligned);
 
         let scalars = loaded_terms(kernel, &accesses);
         let loads = insts.iter().flat_map(|&inst| kernel[inst].results.iter().copied());
@@ -93,8 +94,8 @@ impl Test {
         let mut multiples = Vec::from_iter(loads.map(|value| (value, VECTOR_BYTES.into())));
         multiples.first()?;
         let gaining = |accesses: &mut Vec<Inst>, multiples: &[Multiple]| {
-            let mut both = widths(accesses, &[]).into_iter().zip(widths(accesses, multiples));
-            accesses.retain(|_| both.next().is_some_and(|(before, after)| after > before));
+            let mut widths = widths(accesses, multiples).into_iter();
+            accesses.retain(|access| widths.next() > Some(plain[access].copied_bytes()));
         };
         gaining(&mut accesses, &multiples);
 
@@ -118,13 +119,9 @@ impl Test {
         let (block, start) = place(kernel, &structure, multiples.last()?.0, first)?;
         (!trusts_more_hints(kernel, facts, &multiples)).then_some(())?;
         // A branch in an innermost loop would keep its loads from being fetched ahead.
-        let is_outer =
-            |&looped: &Inst| with_nested(kernel, looped).skip(1).any(|it| kernel[it].op.is_loop());
-        structure.loops_around(block).last().is_none_or(is_outer).then_some(Self {
-            multiples,
-            block,
-            start,
-        })
+        let innermost = structure.loops_around(block).last();
+        innermost.is_none_or(|&looped| has_inner_loop(kernel, looped)).then_some(())?;
+        Some(Self { multiples, block, start })
     }
 
     fn apply(&self, kernel: Kernel) -> Kernel {

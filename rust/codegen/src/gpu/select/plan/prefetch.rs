@@ -10,7 +10,7 @@
 //! grids, and for loads of single elements. Those that feed a dot are mostly in L2 already.
 
 use tilecall_ir::{Inst, Op, Value};
-use tilecall_passes::bits_of;
+use tilecall_passes::{bits_of, has_inner_loop};
 
 use super::loops::Loop;
 use super::{Analyses, Fetched};
@@ -35,7 +35,7 @@ impl Prefetch {
     pub fn new(cx: &Analyses, looped: &Loop, fetched: &Fetched) -> Option<Self> {
         let (kernel, inside) = (cx.kernel, &looped.inside);
         let body = kernel.as_for(looped.inst)?.body;
-        let is_innermost = !inside.iter().any(|&inst| kernel[inst].op.is_loop());
+        let is_innermost = !has_inner_loop(kernel, looped.inst);
         // An operand's addresses would cost too many registers beside a ring, and too many
         // instructions where it is gathered.
         let has_ring = fetched.values().any(|fetch| inside.contains(&fetch.load));
