@@ -110,6 +110,11 @@ def placed(array, offset=0):
     return copy
 
 
+def code(kernel, *args, **options):
+    """The kernel as it is compiled for Hopper, whichever back end runs the test."""
+    return kernel.warmup(*args, grid=1, target="sm_90", **options)
+
+
 def assert_same(actual, expected, what=""):
     """Equal values of `actual`'s type. Zeros must agree in sign; all NaNs are alike."""
     expected = np.asarray(expected).astype(actual.dtype)

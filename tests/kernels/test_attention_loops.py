@@ -10,6 +10,7 @@ from support import (
     IS_HOPPERS_PLAN,
     assert_same,
     cases,
+    code,
     placed,
     small_values,
     unwritten,
@@ -19,10 +20,6 @@ import tilecall as tc
 import tilecall.language as tl
 
 SIDE, STEPS = 64, 4
-
-
-def code(kernel, *args, **options):
-    return kernel.warmup(*args, grid=1, target="sm_90", **options)
 
 
 def scores_and_operands():

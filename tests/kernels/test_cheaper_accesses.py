@@ -12,6 +12,7 @@ from support import (
     IS_HOPPERS_PLAN,
     assert_same,
     cases,
+    code,
     count,
     placed,
     random_values,
@@ -21,10 +22,6 @@ from support import (
 
 import tilecall as tc
 import tilecall.language as tl
-
-
-def code(kernel, *args, **options):
-    return kernel.warmup(*args, grid=1, target="sm_90", **options).asm
 
 
 @tc.jit
@@ -46,7 +43,7 @@ def test_an_update_in_place_has_barriers_only_if_addresses_change_threads(step, 
         at = first + np.arange(512)
         expected[48 + at + shift] = expected[48 + at] * 3 + at
     assert_same(x, expected)
-    assert ("barrier" in code(slide, x, 48, step, shift)["schedule"]) == meets
+    assert ("barrier" in code(slide, x, 48, step, shift).asm["schedule"]) == meets
 
 
 @tc.jit
@@ -62,7 +59,7 @@ def test_a_start_that_changes_in_a_loop_keeps_its_barrier():
     for step, start in enumerate(4 * starts):
         expected[start : start + 512] = expected[start : start + 512] * 3 + step
     assert_same(x, expected)
-    assert "barrier" in code(wander, x, starts)["schedule"]
+    assert "barrier" in code(wander, x, starts).asm["schedule"]
 
 
 @tc.jit
@@ -81,7 +78,7 @@ def test_tiles_that_interleave_need_no_barrier(gap, meets):
     expected[left] = left + gap
     expected[left + gap] = left
     assert_same(x, expected)
-    asm = code(swap_columns, x, gap)
+    asm = code(swap_columns, x, gap).asm
     assert ("barrier" in asm["schedule"]) == meets
     # A thread's second row is a constant away from its first.
     assert re.search(r"ld\.global.*\+4096\]", asm["ptx"])
@@ -107,7 +104,7 @@ def test_a_mask_that_ends_inside_a_vector_keeps_the_others_whole(dtype):
         add_rows[1](*args)
         total = np.where(inside, 2 * x + y, 10 + np.arange(256)).astype(dtype)
         assert_same(out, [np.where(inside, total, unwritten((8, 256), dtype)), total])
-    asm = code(add_rows, *args)
+    asm = code(add_rows, *args).asm
     assert re.search(r"@\S+ ld\.global\S*\.v[24]", asm["ptx"])
     assert re.search(r"@\S+ st\.global\S*\.v[24]", asm["ptx"])
     assert asm["schedule"].rindex("= load ") < asm["schedule"].rindex("op=mul")
@@ -134,7 +131,7 @@ def test_a_recurrence_stages_its_state_once_and_fetches_its_gate(stages):
     for step in range(5):
         assert_same(args[2][step], state * gates[step])
         state = w[step].sum(0) @ (state * gates[step])
-    schedule = code(recur, *args, num_stages=stages)["schedule"]
+    schedule = code(recur, *args, num_stages=stages).asm["schedule"]
     if IS_HOPPERS_PLAN:
         assert schedule.count("shared_store") == 1
         assert "= load " not in schedule
@@ -160,7 +157,7 @@ def test_dots_that_share_a_computed_operand_compute_it_once():
     left, right = a.astype(F32), b.astype(F32) * scales
     np.testing.assert_array_equal(args[3], np.stack([left @ right, left @ left @ right], -1))
     # Each of 64 threads has 32 elements, in pairs.
-    assert len(re.findall(r"mul\S*\.f16x2", code(share_right, *args, num_warps=2)["ptx"])) == 16
+    assert len(re.findall(r"mul\S*\.f16x2", code(share_right, *args, num_warps=2).asm["ptx"])) == 16
 
 
 @tc.jit
@@ -173,7 +170,7 @@ def test_neighbouring_lanes_scatter_neighbouring_elements():
     bins, counts = placed(small_values(2048, I32, limit=20) + 20), np.zeros(41, I32)
     tally[1](bins, counts)
     assert_same(counts, np.bincount(bins, minlength=41))
-    schedule = code(tally, bins, counts)["schedule"]
+    schedule = code(tally, bins, counts).asm["schedule"]
     layout = re.search(r"atomic .*layout=(#\d+)", schedule)[1]
     assert f"{layout} = lanes 1 2 4 8 16 " in schedule
 
@@ -192,7 +189,7 @@ def test_indices_meet_wide_labels_in_32_bits():
     one_hot[1](*args)
     assert_same(args[1], np.where(np.arange(-10, 118) == labels[:, None], 1, 2))
     # A thread has eight columns of one row.
-    assert len(re.findall(r"setp\.\w+\.[bsu]64", code(one_hot, *args)["ptx"])) <= 2
+    assert len(re.findall(r"setp\.\w+\.[bsu]64", code(one_hot, *args).asm["ptx"])) <= 2
 
 
 @tc.jit
@@ -213,7 +210,7 @@ def test_a_load_that_is_not_fetched_goes_before_the_refill():
     schedule = half_fetched.warmup(*args, grid=1, target="sm_80").asm["schedule"]
     loop = schedule.partition("await_copies")[2]
     assert loop.index("= load ") < loop.index("copy_async")
-    assert "prefetch" not in schedule + code(half_fetched, *args)["schedule"]
+    assert "prefetch" not in schedule + code(half_fetched, *args).asm["schedule"]
 
 
 @tc.jit
@@ -232,7 +229,7 @@ def test_only_a_narrow_product_trades_programs_for_a_third_stage(m, stages):
     args, options = (a, b, placed(unwritten((m, 64), F32)), 4, m), {"num_warps": 8, "num_stages": 2}
     stream[1](*args, **options)
     np.testing.assert_array_equal(args[2], a.astype(F32) @ b.astype(F32))
-    assert re.search(rf"= ring .*stages={stages}", code(stream, *args, **options)["schedule"])
+    assert re.search(rf"= ring .*stages={stages}", code(stream, *args, **options).asm["schedule"])
 
 
 @tc.jit
@@ -254,4 +251,4 @@ def test_scales_are_fetched_with_the_operands():
     factors = np.pad(scales, ((0, 2), (0, 0)))[rows].T[:, :, None]
     products = a[:, rows].astype(F32) @ b.astype(F32)
     np.testing.assert_array_equal(args[4], (products * factors).sum(0))
-    assert "= load " not in code(block_scaled, *args)["schedule"].partition("await_copies")[2]
+    assert "= load " not in code(block_scaled, *args).asm["schedule"].partition("await_copies")[2]

@@ -1,14 +1,22 @@
 """Addresses that come from memory, which get a version of the code for when they are aligned."""
 
 import numpy as np
-from support import F16, F32, I32, I64, assert_same, cases, count, placed, small_values, unwritten
+from support import (
+    F16,
+    F32,
+    I32,
+    I64,
+    assert_same,
+    cases,
+    code,
+    count,
+    placed,
+    small_values,
+    unwritten,
+)
 
 import tilecall as tc
 import tilecall.language as tl
-
-
-def code(kernel, *args, **options):
-    return kernel.warmup(*args, grid=1, target="sm_90", **options).asm["ptx"]
 
 
 @tc.jit
@@ -41,7 +49,7 @@ def test_each_group_takes_the_version_that_its_numbers_allow(dtype):
         expected[start : start + 4096] = (left @ right.T).ravel() + done
         done += first
     assert_same(out, expected)
-    ptx = code(grouped, a, b, out, table, 4, 3)
+    ptx = code(grouped, a, b, out, table, 4, 3).asm["ptx"]
     assert "cp.async" in ptx and "st.global.v4" in ptx
 
 
@@ -57,7 +65,7 @@ def test_a_pointer_made_from_a_loaded_integer(shift):
     x, table, out = placed(count((1100,))), np.array([4 * shift], I64), placed(unwritten(1024, I32))
     through_an_address[1](x, table, out)
     assert_same(out, x[shift : shift + 1024])
-    assert ".v4" in code(through_an_address, x, table, out).partition("st.global")[0]
+    assert ".v4" in code(through_an_address, x, table, out).asm["ptx"].partition("st.global")[0]
 
 
 @tc.jit
@@ -85,7 +93,7 @@ def test_a_loaded_index_gets_no_version():
     x, index, out = placed(count((3, 1025))), np.array([2], I32), placed(unwritten(1024, I32))
     row_of[1](x, index, out, 1025)
     assert_same(out, x[2, :1024])
-    assert "bra" not in code(row_of, x, index, out, 1025)
+    assert "bra" not in code(row_of, x, index, out, 1025).asm["ptx"]
 
 
 @tc.jit
@@ -102,4 +110,4 @@ def test_starts_that_would_take_many_tests_get_none(slices, has_versions):
     out = placed(unwritten(1024, I32))
     sum_of_slices[1](x, starts, out, slices)
     assert_same(out, sum(x[start : start + 1024] for start in starts[:slices]))
-    assert ("bra" in code(sum_of_slices, x, starts, out, slices)) == has_versions
+    assert ("bra" in code(sum_of_slices, x, starts, out, slices).asm["ptx"]) == has_versions

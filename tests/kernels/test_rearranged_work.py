@@ -13,6 +13,7 @@ from support import (
     U32,
     assert_same,
     cases,
+    code,
     placed,
     random_values,
     small_values,
@@ -21,10 +22,6 @@ from support import (
 
 import tilecall as tc
 import tilecall.language as tl
-
-
-def code(kernel, *args, **options):
-    return kernel.warmup(*args, grid=1, target="sm_90", **options)
 
 
 @tc.jit
