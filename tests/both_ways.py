@@ -3,11 +3,23 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec as P
 
 import tilecall as tc
 
 # The largest error of a result, as a share of its largest element.
 TOLERANCES = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
+
+
+def gradient(f):
+    return jax.grad(lambda x, w: jnp.sum(f(x, w) ** 2), (0, 1))
+
+
+def sharded(f):
+    mesh = jax.make_mesh(
+        (2,), ("rows",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")[:2]
+    )
+    return jax.shard_map(f, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P("rows"))
 
 
 def to_jax(tensor):
