@@ -5,7 +5,19 @@ import re
 
 import numpy as np
 import pytest
-from support import F16, F32, I8, I32, I64, assert_same, cases, placed, small_values, unwritten
+from support import (
+    F16,
+    F32,
+    I8,
+    I32,
+    I64,
+    assert_same,
+    cases,
+    code,
+    placed,
+    small_values,
+    unwritten,
+)
 
 import tilecall as tc
 import tilecall.language as tl
@@ -188,3 +200,23 @@ def test_a_load_whose_address_comes_from_a_dot_with_a_resident_tile():
     labels, out = small_values(64, I32, 3, limit=1000), unwritten(192, I32)
     nearest_codes[1](points, codes, labels, out, 3)
     assert_same(out, labels[(points.astype(F32) @ codes.astype(F32).T).argmax(1)])
+
+
+@tc.jit
+def scaled_steps(a, b, scales, out, steps, M: tl.constexpr):
+    m, n = tl.arange(0, M)[:, None], tl.arange(0, 64)
+    total = tl.zeros((M, 64), tl.float32)
+    for i in range(steps):
+        x, y = tl.load(a + (i * M + m) * 64 + n), tl.load(b + (i * 64 + n[:, None]) * 64 + n)
+        total += tl.dot(x, y) * tl.load(scales + i * M + m)
+    tl.store(out + m * 64 + n, total)
+
+
+def test_without_wgmma_a_slots_scales_take_one_row_of_the_banks():
+    a, b = placed(small_values((5, 16, 64), F16)), placed(small_values((5, 64, 64), F16, seed=1))
+    scales, out = placed(small_values((5, 16, 1), F32, seed=2)), placed(unwritten((16, 64), F32))
+    args = a, b, scales, out, 5, 16
+    scaled_steps[1](*args, num_stages=3)
+    np.testing.assert_array_equal(out, (a.astype(F32) @ b.astype(F32) * scales).sum(0))
+    schedule = code(scaled_steps, *args, num_stages=3).asm["schedule"]
+    assert f"slot_bytes={a[0].nbytes + b[0].nbytes + 128} " in schedule

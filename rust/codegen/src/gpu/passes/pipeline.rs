@@ -57,7 +57,8 @@ impl Pass {
         let staging = take_staging(&mut b.insts, &looped);
 
         let channels = ring::channels(&looped, &[]);
-        let shape = Shape::new(b.types, &looped, stages, &channels);
+        let swizzles = |inst: &Inst| matches!(inst.op, Op::Issue { .. } | Op::FetchTensor { .. });
+        let shape = Shape::new(b.types, &looped, stages, &channels, looped.any(&swizzles));
         let buffer = shape.allocate(b);
         let mut start = Builder::new(b.types, looped.site);
         let signals = shape.signals(&mut start, false, !is_repeated);

@@ -125,7 +125,7 @@ pub fn run(function: &mut ScheduledKernel, options: &GpuOptions) {
     let (mut b, mut rings) = (Builder::new(types, None), Vec::<Lasting>::new());
     body.walk(&mut |inst| {
         let Some(stages) = ring::stages(inst) else { return };
-        let shape = Shape::new(b.types, inst, stages, &ring::channels(inst, kept_longer));
+        let shape = Shape::new(b.types, inst, stages, &ring::channels(inst, kept_longer), true);
         if rings.iter().all(|it| it.shape != shape) {
             b.site = inst.site;
             let signals = shape.signals(&mut b, true, true);
@@ -197,7 +197,7 @@ impl Rewriter<'_> {
             ring::prepare_addresses(before, &mut looped, leads);
         }
         let channels = ring::channels(&looped, self.kept_longer);
-        let shape = Shape::new(before.types, &looped, stages, &channels);
+        let shape = Shape::new(before.types, &looped, stages, &channels, true);
         let number = self.rings.iter().position(|it| it.shape == shape).expect("a ring for each");
         let (Lasting { buffer, signals, .. }, start) = (&self.rings[number], all[number]);
         let ring = Ring::new(&looped, &shape, channels, *buffer, signals);

@@ -8,7 +8,9 @@
 use tilecall_ir::{BinaryOp, Comparison, DType};
 
 use super::slice::{Slice, hoist_inputs, lead, only_computes, positions};
-use crate::gpu::ir::{Block, Builder, Inst, Op, Roots, Type, Types, Value, Values, alignment_for};
+use crate::gpu::ir::{
+    Block, Builder, Inst, Op, Roots, SHARED_ALIGNMENT, Type, Types, Value, Values, alignment_for,
+};
 use crate::layout::{BANK_ROW_BYTES, VECTOR_BYTES, WARP_GROUP_BITS};
 
 /// The registers that a load may hold for a whole iteration.
@@ -98,7 +100,15 @@ pub fn prepare_addresses(before: &mut Builder, looped: &mut Inst, leads: bool) {
 }
 
 impl Shape {
-    pub fn new(types: &Types, looped: &Inst, stages: u32, channels: &[Vec<usize>]) -> Self {
+    /// Slots lie a whole swizzle apart if the hardware swizzles them, since it does so by absolute
+    /// addresses. Otherwise a slot's few scales need not cost a resident program.
+    pub fn new(
+        types: &Types,
+        looped: &Inst,
+        stages: u32,
+        channels: &[Vec<usize>],
+        hardware_swizzles: bool,
+    ) -> Self {
         let bytes = |at: usize| {
             let fetch = &looped.blocks[0].insts[at];
             let least =
@@ -115,8 +125,9 @@ impl Shape {
             let is_tensor = matches!(looped.blocks[0].insts[fetches[0]].op, Op::FetchTensor { .. });
             (is_tensor, fetches.iter().map(offset).collect())
         };
+        let most = if hardware_swizzles { SHARED_ALIGNMENT } else { BANK_ROW_BYTES };
         let (end, alignment) =
-            (sum(&mut largest_first.iter()), alignment_for(bytes(largest_first[0])));
+            (sum(&mut largest_first.iter()), alignment_for(bytes(largest_first[0])).min(most));
         let slot_bytes = end.checked_next_multiple_of(alignment).unwrap_or(u32::MAX);
         Self { stages, slot_bytes, channels: channels.iter().map(channel).collect() }
     }
