@@ -196,6 +196,24 @@ def test_an_infinity_times_padding_is_a_nan(use):
     np.testing.assert_array_equal(np.isnan(out), expected)
 
 
+@tc.jit
+def scaled_padding(x_ptr, y_ptr, out_ptr, scale, SCALE: tl.constexpr):
+    m, d = tl.arange(0, 64)[:, None], tl.arange(0, 64)
+    x = tl.load(x_ptr + m * 64 + d, mask=d < 48, other=0) * (scale if SCALE is None else SCALE)
+    y = tl.load(y_ptr + m * 64 + d, mask=m < 48, other=0)
+    tl.store(out_ptr + m * 64 + d, tl.dot(x.to(tl.float16), y))
+
+
+@cases(["scale", "is_constant"], [(2.0, True), (2.0, False), (np.inf, True), (np.inf, False)])
+def test_padding_times_an_infinite_scale_is_a_nan(scale, is_constant):
+    ones, out = placed(np.ones((64, 64), F16)), placed(np.zeros((64, 64), F32))
+    args = ones, ones, out, scale, scale if is_constant else None
+    scaled_padding[1](*args)
+    assert_same(out, np.full((64, 64), 96 if scale == 2 else np.nan))
+    is_skipped = "to=64" not in code(scaled_padding, *args).asm["schedule"]
+    assert is_skipped == (is_constant and scale == 2)
+
+
 @tc.jit(do_not_specialize=["length"])
 def ragged_depth(a_ptr, b_ptr, out_ptr, length, BRANCHES: tl.constexpr):
     m, k = tl.arange(0, 64), tl.arange(0, 32)

@@ -32,6 +32,6 @@ pub use prologue::{guard, load_arguments, offset_pointers};
 pub use simplify::{hoist_invariants, remove_dead, simplify};
 pub use speculation::{Claim, ClaimChecker, Region, Speculations, stays_within};
 pub use split::{Obstacle, Split, split};
-pub use structure::{Structure, has_inner_loop, known_trips, producers, with_nested};
+pub use structure::{Structure, Users, has_inner_loop, known_trips, producers, users, with_nested};
 pub use waits::Waits;
 pub use widen::{LONG_ARRAY_ELEMENTS, widen_offsets};

@@ -94,6 +94,17 @@ pub fn has_inner_loop(kernel: &Kernel, looped: Inst) -> bool {
     with_nested(kernel, looped).skip(1).any(|inst| kernel[inst].op.is_loop())
 }
 
+pub type Users = FxHashMap<Value, Vec<Inst>>;
+
+/// The instructions that take each value as an argument. A block that yields it is not among them.
+pub fn users(kernel: &Kernel) -> Users {
+    let mut users = Users::default();
+    for inst in kernel.walk(Kernel::BODY) {
+        kernel[inst].args.iter().for_each(|&arg| users.entry(arg).or_default().push(inst));
+    }
+    users
+}
+
 /// The instructions that `roots` are computed from, looking behind those that `passes` allows.
 pub fn producers(
     kernel: &Kernel,

@@ -8,24 +8,19 @@
 
 use std::f32::consts::LOG2_E;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use tilecall_ir::{
     BinaryOp, Builder, Comparison, DType, Definition, DotPrecision, Inst, Kernel, Op, UnaryOp,
     Value,
 };
-use tilecall_passes::Structure;
+use tilecall_passes::{Structure, Users, users};
 
 use super::insert_before;
 use crate::GpuOptions;
 
-type Users = FxHashMap<Value, Vec<Inst>>;
-
 pub fn cheapen_scores(builder: &mut Builder, options: &GpuOptions) {
     let (structure, insts) = (Structure::new(&builder.kernel), builder.kernel.walk(Kernel::BODY));
-    let mut users = Users::default();
-    for &inst in &insts {
-        builder.kernel[inst].args.iter().for_each(|&arg| users.entry(arg).or_default().push(inst));
-    }
+    let users = users(&builder.kernel);
     let uses = Uses { kernel: &builder.kernel, structure: &structure, users };
     let weights = Vec::from_iter(insts.iter().copied().filter(|&inst| uses.makes_weights(inst)));
     let maxima = insts.iter().filter_map(|&inst| Some((inst, uses.scaled_operand(inst)?)));

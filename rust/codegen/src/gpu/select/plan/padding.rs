@@ -5,8 +5,9 @@
 //! goes if both operands are padding there, and a column if nothing uses it.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use tilecall_interp::float_value;
 use tilecall_ir::{BinaryOp, Comparison, DotOperands, InstData, Kernel, Op, Value};
-use tilecall_passes::{flows, source_axis};
+use tilecall_passes::{flows, source_axis, users};
 
 use super::Analyses;
 
@@ -29,16 +30,10 @@ pub fn needed(cx: &Analyses, dot: &InstData) -> (u32, u32) {
 /// How many positions along `axis` come before those that cannot affect anything that the kernel does.
 fn used_extent(cx: &Analyses, tile: Value, axis: usize) -> u32 {
     let (kernel, length) = (cx.kernel, cx.kernel.ty(tile).shape[axis]);
-    let mut users = FxHashMap::<Value, Vec<&InstData>>::default();
-    let mut carried = FxHashMap::<Value, Vec<Value>>::default();
-    for inst in kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]) {
-        if inst.op.is_control() {
-            for (from, to) in flows(kernel, inst) {
-                carried.entry(from).or_default().push(to);
-            }
-        } else {
-            inst.args.iter().for_each(|&arg| users.entry(arg).or_default().push(inst));
-        }
+    let (users, mut carried) = (users(kernel), FxHashMap::<Value, Vec<Value>>::default());
+    let insts = kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]);
+    for (from, to) in insts.filter(|it| it.op.is_control()).flat_map(|it| flows(kernel, it)) {
+        carried.entry(from).or_default().push(to);
     }
     let (mut pending, mut seen, mut used) = (vec![(tile, axis)], FxHashSet::default(), 0);
     while let Some((tile, axis)) = pending.pop() {
@@ -46,7 +41,8 @@ fn used_extent(cx: &Analyses, tile: Value, axis: usize) -> u32 {
             continue;
         }
         pending.extend(carried.get(&tile).into_iter().flatten().map(|&next| (next, axis)));
-        for inst in users.get(&tile).into_iter().flatten() {
+        let readers = users.get(&tile).into_iter().flatten().map(|&inst| &kernel[inst]);
+        for inst in readers.filter(|it| !it.op.is_control()) {
             if let Some(write) = inst.as_access()
                 && !matches!(inst.op, Op::Load(_))
                 && ![write.pointer, write.mask].contains(&tile)
@@ -86,16 +82,16 @@ fn extent(cx: &Analyses, tile: Value, axis: usize, levels: u32) -> u32 {
     let Some(inst) = kernel.producer(tile).filter(|_| levels > 0) else { return length };
     let of = |operand: Value| extent(cx, operand, axis, levels - 1);
     let is_zero = |operand: Value| kernel.constant(operand) == Some(0);
-    let is_scalar = |operand: Value| {
-        let repeated = kernel.producer(operand).filter(|it| it.op == Op::Broadcast);
-        repeated.is_some_and(|it| kernel.ty(it.operand()).is_scalar())
+    let is_finite = |operand: Value| {
+        let dtype = kernel.ty(operand).element.storage();
+        dtype.is_int()
+            || kernel.constant(operand).is_some_and(|bits| float_value(dtype, bits).is_finite())
     };
     match (&inst.op, &inst.args[..]) {
         (Op::Load(_), &[_, mask, other]) if is_zero(other) => of(mask),
         (Op::Select, &[mask, kept, other]) if is_zero(other) => of(mask).min(of(kept)),
         (Op::Binary(BinaryOp::And), &[a, b]) => of(a).min(of(b)),
-        // Another tile could hold a NaN just there. A scalar one shows in the rest of the tile too.
-        (Op::Binary(BinaryOp::Mul), &[a, b]) if is_scalar(a) || is_scalar(b) => of(a).min(of(b)),
+        (Op::Binary(BinaryOp::Mul), &[a, b]) if is_finite(a) || is_finite(b) => of(a).min(of(b)),
         (Op::Cast(_) | Op::Hint(..), &[source]) => of(source),
         (Op::Compare(how @ (Comparison::Lt | Comparison::Le)), &[counter, limit])
         | (Op::Compare(how @ (Comparison::Gt | Comparison::Ge)), &[limit, counter]) => {
