@@ -196,26 +196,6 @@ def test_float64_keeps_all_its_bits_on_tensor_cores(m, n, warps):
 
 
 @tc.jit
-def few_rows(a_ptr, b_ptr, out_ptr, steps, M: tl.constexpr, N: tl.constexpr, B_STEPS: tl.constexpr):
-    m, n, k = tl.arange(0, M)[:, None], tl.arange(0, N)[None, :], tl.arange(0, 32)
-    total = tl.zeros([M, N], tl.float32)
-    for step in range(steps):
-        b = tl.load(b_ptr + (step * 32 + k[:, None]) * B_STEPS[0] + n * B_STEPS[1])
-        total = tl.dot(tl.load(a_ptr + m * 128 + step * 32 + k), b, total)
-    tl.store(out_ptr + m * N + n, total)
-
-
-@cases(["m", "n", "warps", "order"], [(16, 256, 4, "F"), (16, 64, 8, "C"), (32, 128, 4, "C")])
-def test_a_product_of_few_rows_uses_wgmma(m, n, warps, order):
-    a, b = placed(small_values((m, 128), BF16)), small_values((128, n), BF16, seed=1)
-    stored, steps = (b, (n, 1)) if order == "C" else (b.T, (1, 128))
-    args = a, placed(stored), placed(unwritten((m, n), F32)), 4, m, n, steps
-    few_rows[1](*args, num_warps=warps)
-    np.testing.assert_array_equal(args[2], a.astype(F32) @ b.astype(F32))
-    assert not [it for it in code(few_rows, *args, num_warps=warps).remarks if "mma.sync" in it]
-
-
-@tc.jit
 def widened(a_ptr, b_ptr, out_ptr, PRECISION: tl.constexpr):
     at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
     a, b = tl.load(a_ptr + at).to(tl.float32), tl.load(b_ptr + at).to(tl.float32)

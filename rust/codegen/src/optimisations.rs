@@ -42,7 +42,7 @@ pub enum Optimisation {
     Invariants,
     /// One barrier for several exchanges between warps.
     Exchanges,
-    /// Reordering a dot's columns, so that bytes along them are read four at a time.
+    /// Reordering a dot's columns, so that bytes or words along them are read together.
     Columns,
     /// Skipping a mask on a dot's result where it turns nothing off.
     Masks,

@@ -10,10 +10,11 @@ use super::passes::{
     producer, ptxas, schedule, stores, turns,
 };
 use super::remarks::{Cause, Missed, Remark};
-use super::roles::{Possible, Registers, Roles};
+use super::roles::{Attempt, Possible, Registers, Roles};
 use super::select;
 use super::select::plan::{Analyses, Plan};
 use super::sites::Numbering;
+use super::target::resident_by_shared_memory;
 use crate::options::MAX_STAGES;
 use crate::{CompileError, GpuOptions, Optimisation};
 
@@ -128,8 +129,8 @@ impl Draft {
         Self { plan, function, shared_bytes, outcome, remarks, possible }
     }
 
-    /// The same kernel with a producer, if that pays, and fits with as many stages. It has the
-    /// budget's roles, or else does not persist.
+    /// The same kernel with a producer, if that pays, and fits with as many stages. If it persists,
+    /// it has the budget's roles.
     fn specialised(
         mut self,
         cx: &Analyses,
@@ -138,19 +139,22 @@ impl Draft {
         budget: Budget,
     ) -> Self {
         let Some(possible) = self.possible else { return self };
-        let with_producer = |registers: Registers| {
-            let options = &GpuOptions { max_registers: Some(registers.program), ..options.clone() };
-            let all =
-                possible.persists.then_some(budget.roles).into_iter().chain([Roles::Producer]);
-            let mut drafts =
-                all.map(|roles| Self::new(cx, numbering, options, Budget { roles, ..budget }));
-            let fitting = drafts.find(|it| it.shared_bytes <= options.shared_limit);
+        let with_producer = |(attempts, registers): (Vec<Attempt>, Registers)| {
+            let max_registers = Some(registers.program);
+            let fitting =
+                attempts.into_iter().find_map(|Attempt { roles, num_stages, programs }| {
+                    let options = &GpuOptions { max_registers, num_stages, ..options.clone() };
+                    let draft = Self::new(cx, numbering, options, Budget { roles, ..budget });
+                    let (limit, bytes) = (options.shared_limit, draft.shared_bytes);
+                    (bytes <= limit && resident_by_shared_memory(limit, bytes) >= programs)
+                        .then_some(draft)
+                });
             let mut draft = fitting.ok_or(Cause::SharedMemory)?;
             registers.assign(&mut draft.function);
             Ok(draft)
         };
-        let registers = possible.registers(cx, &self.function, self.shared_bytes, options);
-        match registers.map(|it| it.and_then(with_producer)) {
+        let chosen = possible.choose(cx, &self.function, self.shared_bytes, options, budget.roles);
+        match chosen.map(|it| it.and_then(with_producer)) {
             Some(Ok(draft)) => return draft,
             Some(Err(cause)) => self.remarks.extend(possible.remark(cause)),
             None => {}

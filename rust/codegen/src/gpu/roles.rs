@@ -1,7 +1,8 @@
 //! Chooses the kernels that get a producer warp, and those whose blocks persist.
 //!
 //! Both serve a program that has a multiprocessor to itself. Where several fit, one's copies and
-//! stores already overlap another's dots, and one more warp would only take their registers.
+//! stores already overlap another's dots, and one more warp would only take their registers. The
+//! exception is a narrow product of computed weights, whose dot is over before its copies are issued.
 
 use tilecall_ir::Kernel;
 
@@ -25,12 +26,20 @@ const PRODUCERS_SPARE_REGISTERS: u32 = 16;
 /// What arithmetic outside the loops may take beyond the count, unless it gives only so many words.
 const MARGIN: u32 = 48;
 const MOST_PLAIN_WORDS: u32 = 600;
+/// A `wgmma` of more columns takes long enough to hide the issue of tensor copies.
+const MOST_NARROW_COLUMNS: u32 = 32;
+/// About as many narrow products with a producer as a multiprocessor's registers hold.
+const CORESIDENT_PROGRAMS: u32 = 5;
+/// They wait mostly for memory, so they get this many stages if they all still fit.
+const CORESIDENT_STAGES: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Roles {
     /// The program's own warps make its copies.
     Shared,
     Producer,
+    /// It has a producer, although several programs fit in a multiprocessor.
+    CoresidentProducer,
     /// It has a producer too. Each program was split into `parts`, which may form `pairs`.
     Persistent {
         parts: u32,
@@ -38,14 +47,23 @@ pub enum Roles {
     },
 }
 
+/// A way to give a kernel a producer. It is taken if shared memory has room for so many `programs`.
+pub struct Attempt {
+    pub roles: Roles,
+    pub num_stages: u32,
+    pub programs: u32,
+}
+
 /// What a kernel's code allows.
 #[derive(Clone, Copy)]
 pub struct Possible {
-    pub persists: bool,
+    persists: bool,
     needs: Needs,
     /// The copies use `cp.async`, and the program's warps have nothing else to do while their dots
     /// run. A producer's fewer threads would make the copies no sooner.
     has_time_to_copy: bool,
+    /// One warp group computes narrow dots' operands, and waits for whichever warp issues a tensor copy.
+    waits_for_issuer: bool,
     /// Of the first loop that fetches.
     site: Option<Site>,
 }
@@ -66,12 +84,17 @@ impl Possible {
             && plan.order.is_none()
             && persist::suits(function);
         let has_time_to_copy = needs.warps > 1 && only_issues_dots(function);
+        // Programs that wait for each other must all stay resident.
+        let waits_for_issuer = !cx.awaits_others
+            && needs.warps == 1
+            && threads == GROUP_THREADS
+            && has_only_narrow_dots(function);
         let mut site = None;
         function.body.walk(&mut |inst| {
             site =
                 site.or(inst.site.filter(|_| inst.op.is_loop() && inst.blocks.iter().any(fetches)));
         });
-        let possible = Self { persists, needs, has_time_to_copy, site };
+        let possible = Self { persists, needs, has_time_to_copy, waits_for_issuer, site };
         (needs.warps == 1 || cx.allows(Optimisation::Copiers)).then_some(possible)
     }
 
@@ -79,26 +102,44 @@ impl Possible {
         self.site.map(|site| Remark { site, missed: Missed::Producer, cause })
     }
 
-    /// If a producer would pay, how to share out the registers, or why there can be none.
-    /// `function` has been scheduled without one.
-    pub fn registers(
+    /// If a producer would pay, what to try in turn and how to share out the registers, or why there can
+    /// be none. `function` has been scheduled without one. A kernel that persists has the roles `persistent`.
+    pub fn choose(
         &self,
         cx: &Analyses,
         function: &ScheduledKernel,
         shared_bytes: u32,
         options: &GpuOptions,
-    ) -> Option<Result<Registers, Cause>> {
+        persistent: Roles,
+    ) -> Option<Result<(Vec<Attempt>, Registers), Cause>> {
         let threads = function.types.block_threads();
         let held = (peak_words(cx) / u64::from(threads)).min(REGISTER_FILE.into()) as u32;
         let needed = schedule::peak_registers(function).max(held) + SPARE_REGISTERS;
-        let is_alone = resident_by_shared_memory(options.shared_limit, shared_bytes) == 1
-            || 2 * threads * needed.min(options.registers()) > REGISTER_FILE;
-        let pays = (is_alone && !self.has_time_to_copy) || !cx.allows(Optimisation::Sharing);
+        let resident = resident_by_shared_memory(options.shared_limit, shared_bytes);
+        let is_alone =
+            resident == 1 || 2 * threads * needed.min(options.registers()) > REGISTER_FILE;
+        let attempt = |roles, programs| Attempt { roles, num_stages: options.num_stages, programs };
+        let attempts = if (is_alone && !self.has_time_to_copy) || !cx.allows(Optimisation::Sharing)
+        {
+            let all = self.persists.then_some(persistent).into_iter().chain([Roles::Producer]);
+            all.map(|roles| attempt(roles, 1)).collect()
+        } else {
+            self.waits_for_issuer.then_some(())?;
+            // From one stage, more would add fetches whose needs have not been examined.
+            let deepens = cx.allows(Optimisation::Stages)
+                && (2..CORESIDENT_STAGES).contains(&options.num_stages);
+            let roles = Roles::CoresidentProducer;
+            let deeper =
+                Attempt { roles, num_stages: CORESIDENT_STAGES, programs: CORESIDENT_PROGRAMS };
+            let as_asked = attempt(roles, resident.min(CORESIDENT_PROGRAMS));
+            deepens.then_some(deeper).into_iter().chain([as_asked]).collect()
+        };
         let obstacle = self.needs.obstacle.or(options.max_registers.map(|_| Cause::RegisterLimit));
-        pays.then(|| match obstacle {
+        let registers = match obstacle {
             Some(cause) => Err(cause),
             None => self.share_out(function, needed).ok_or(Cause::FewRegisters),
-        })
+        };
+        Some(registers.map(|registers| (attempts, registers)))
     }
 
     fn share_out(&self, function: &ScheduledKernel, needed: u32) -> Option<Registers> {
@@ -121,6 +162,16 @@ impl Possible {
 
 fn fetches(body: &Block) -> bool {
     body.insts.iter().any(|inst| inst.op.is_fetch())
+}
+
+/// Whether every `wgmma` has few columns, and its first operand in registers.
+fn has_only_narrow_dots(function: &ScheduledKernel) -> bool {
+    !function.body.any(&|inst| match inst.op {
+        Op::Issue { product, .. } => {
+            product.shape.n > MOST_NARROW_COLUMNS || function.types.is_shared(inst.args[0])
+        }
+        _ => false,
+    })
 }
 
 /// Whether each loop that fetches computes nothing for its dots, nor from their tiles and sums.

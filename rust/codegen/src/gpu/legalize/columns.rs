@@ -10,7 +10,7 @@ use tilecall_passes::{IndexAnalysis, Structure, producers};
 use crate::layout::WGMMA_ROWS;
 
 /// The columns of one instruction.
-const FRAGMENT: u32 = 8;
+pub const FRAGMENT: u32 = 8;
 const BYTES_OF_A_WORD: u32 = 4;
 
 pub fn reorder_columns(builder: &mut Builder, index: &IndexAnalysis, warps: u32) {
@@ -47,18 +47,21 @@ fn gains(kernel: &Kernel, index: &IndexAnalysis, dot: Inst, warps: u32) -> bool 
 fn reorder(builder: &mut Builder, dot: Inst) {
     let (op, DotOperands { a, b, acc }) =
         (builder.kernel[dot].op.clone(), builder.kernel[dot].dot());
-    let swapped = |builder: &mut Builder, tile: Value, [outer, inner]: [u32; 2]| {
-        let groups = builder.ty(tile).size() as u32 / (outer * inner);
-        let split = builder.reshape(tile, &[groups, outer, inner]);
-        builder.permute(split, &[0, 2, 1])
-    };
-    let [b, acc] = [b, acc].map(|tile| {
-        let (shape, moved) =
-            (builder.ty(tile).shape.clone(), swapped(builder, tile, [FRAGMENT, BYTES_OF_A_WORD]));
-        builder.reshape(moved, &shape)
-    });
+    let [b, acc] = [b, acc].map(|tile| reordered(builder, tile, [FRAGMENT, BYTES_OF_A_WORD]));
     let sum = builder.value(op, &[a, b, acc], builder.ty(acc).clone());
     let sum = swapped(builder, sum, [BYTES_OF_A_WORD, FRAGMENT]);
     let data = &mut builder.kernel[dot];
     (data.op, data.args) = (Op::Reshape, [sum][..].into());
+}
+
+/// Takes each run of `outer * inner` columns as a matrix of that shape, and transposes it.
+pub fn reordered(builder: &mut Builder, tile: Value, run: [u32; 2]) -> Value {
+    let (shape, moved) = (builder.ty(tile).shape.clone(), swapped(builder, tile, run));
+    builder.reshape(moved, &shape)
+}
+
+fn swapped(builder: &mut Builder, tile: Value, [outer, inner]: [u32; 2]) -> Value {
+    let groups = builder.ty(tile).size() as u32 / (outer * inner);
+    let split = builder.reshape(tile, &[groups, outer, inner]);
+    builder.permute(split, &[0, 2, 1])
 }

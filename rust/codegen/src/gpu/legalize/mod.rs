@@ -33,12 +33,14 @@ use crate::{GpuOptions, Optimisation};
 pub fn legalize(mut kernel: Kernel, facts: &LaunchFacts, options: &GpuOptions) -> Kernel {
     polls::mark_polls(&mut kernel);
     let index = IndexAnalysis::without_hints(&kernel, facts);
-    let mut builder = Builder::new(kernel);
+    let (mut builder, mut to_reorder) = (Builder::new(kernel), Vec::new());
     if !options.disabled.contains(Optimisation::Columns) {
+        to_reorder = transpose::dots_to_reorder(&builder.kernel, &index);
         columns::reorder_columns(&mut builder, &index, options.num_warps);
     }
     rewrite(&mut builder, Kernel::BODY, &index, options);
-    let mut builder = Builder::new(transpose::transpose_products(builder.kernel, options));
+    let mut builder =
+        Builder::new(transpose::transpose_products(builder.kernel, &to_reorder, options));
     let count = builder.kernel.inst_count();
     if !options.disabled.contains(Optimisation::Scores) {
         scores::cheapen_scores(&mut builder, options);

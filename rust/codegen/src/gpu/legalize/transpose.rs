@@ -4,10 +4,14 @@
 //! `wgmma` takes only its first operand from registers. Dequantised weights would otherwise go
 //! through shared memory, and past a barrier, in every iteration. A product of few rows gets
 //! `wgmma` this way too, and with it tensor copies.
+//!
+//! A thread has two columns of `b` in every 16, which lie eight apart. If `b` is made from bytes or
+//! words that lie along its columns, those are [reordered](super::columns), and the two are one read.
 
-use tilecall_ir::{Builder, DType, Definition, DotOperands, Inst, Kernel, Op, Value};
-use tilecall_passes::{Structure, known_trips, producers, remove_dead};
+use tilecall_ir::{Builder, DType, Definition, DotOperands, Inst, InstData, Kernel, Op, Value};
+use tilecall_passes::{IndexAnalysis, Structure, known_trips, producers, remove_dead};
 
+use super::columns::{FRAGMENT, reordered};
 use crate::gpu::ir::Factor;
 use crate::layout::{LANE_BITS, ROWS_OF_A_WARP, WARP_GROUP_BITS, WGMMA_ROWS};
 use crate::{GpuOptions, Optimisation};
@@ -17,8 +21,11 @@ const LEAST_TRIPS: u64 = 8;
 /// Of a `wgmma`.
 const LEAST_COLUMNS: u32 = 8;
 const SWAPPED: [u8; 2] = [1, 0];
+/// Of a thread, in each 16 columns of `b`.
+const OWN_COLUMNS: u32 = 2;
 
-pub fn transpose_products(kernel: Kernel, options: &GpuOptions) -> Kernel {
+/// The dots `to_reorder` get their columns reordered too.
+pub fn transpose_products(kernel: Kernel, to_reorder: &[Inst], options: &GpuOptions) -> Kernel {
     let has_wgmma =
         options.capabilities().wgmma && options.num_warps << LANE_BITS >= 1 << WARP_GROUP_BITS;
     if !has_wgmma || options.disabled.contains(Optimisation::Transpose) {
@@ -41,7 +48,9 @@ pub fn transpose_products(kernel: Kernel, options: &GpuOptions) -> Kernel {
         return kernel;
     }
     let mut builder = Builder::new(kernel);
-    sums.into_iter().for_each(|(looped, at)| transpose(&mut builder, &structure, looped, at));
+    for (looped, at) in sums {
+        transpose(&mut builder, &structure, to_reorder, looped, at);
+    }
     remove_dead(&builder.kernel)
 }
 
@@ -87,16 +96,52 @@ fn gains(kernel: &Kernel, structure: &Structure, dot: Inst, warps: u32) -> bool 
     }
 }
 
+/// The dots of few rows whose `b` is made only from tiles in which two adjacent columns are one read. Tiles of
+/// 16-bit elements are better read by `ldmatrix`.
+pub fn dots_to_reorder(kernel: &Kernel, index: &IndexAnalysis) -> Vec<Inst> {
+    let gains_by_it = |b: Value| {
+        let made_from = producers(kernel, [b], |inst| kernel[inst].op.is_elementwise());
+        let loads =
+            made_from.iter().map(|&it| &kernel[it]).filter(|it| matches!(it.op, Op::Load(_)));
+        let differs_by_row = |load: &&InstData| {
+            index.axis(load.access().pointer, 0).constancy < kernel.ty(b).shape[0]
+        };
+        let lies_along_columns = |load: &InstData| {
+            matches!(kernel.ty(load.result()).element.storage().bytes(), 1 | 4)
+                && index.aligned_run(load.access().pointer, 1) >= OWN_COLUMNS
+        };
+        let mut tiles = loads.filter(differs_by_row).peekable();
+        tiles.peek().is_some() && tiles.all(lies_along_columns)
+    };
+    let mut dots = kernel.walk(Kernel::BODY);
+    let has_few_rows = |acc: Value| matches!(kernel.ty(acc).shape[..], [..WGMMA_ROWS, _]);
+    dots.retain(|&inst| {
+        kernel[inst].as_dot().is_some_and(|dot| has_few_rows(dot.acc) && gains_by_it(dot.b))
+    });
+    dots
+}
+
 /// Makes the loop carry the transposed sum too, which leaves the other one dead.
-fn transpose(builder: &mut Builder, structure: &Structure, looped: Inst, at: usize) {
+fn transpose(
+    builder: &mut Builder,
+    structure: &Structure,
+    to_reorder: &[Inst],
+    looped: Inst,
+    at: usize,
+) {
     let operands = builder.kernel.as_for(looped).expect("a `for`");
     let (body, init, sum) = (operands.body, operands.inits[at], operands.yields[at]);
     let dot = builder.kernel.producer(sum).expect("a dot").clone();
+    let reorders = to_reorder.iter().any(|&it| builder.kernel[it].results[..] == [sum]);
+    let in_order = |builder: &mut Builder, tile: Value, run: [u32; 2]| {
+        if reorders { reordered(builder, tile, run) } else { tile }
+    };
     let block = structure.block_of(looped);
     let insts = &mut builder.kernel[block].insts;
     let mut rest = insts.split_off(insts.iter().take_while(|&&it| it != looped).count());
 
     (builder.block, builder.span) = (block, dot.span);
+    let init = in_order(builder, init, [FRAGMENT, OWN_COLUMNS]);
     let init = builder.permute(init, &SWAPPED);
     let ty = builder.ty(init).clone();
     builder.kernel[block].insts.push(rest.remove(0));
@@ -104,12 +149,14 @@ fn transpose(builder: &mut Builder, structure: &Structure, looped: Inst, at: usi
     let (old, new) =
         (builder.kernel[looped].results[at], builder.kernel.add_result(looped, ty.clone()));
     let result = builder.permute(new, &SWAPPED);
+    let result = in_order(builder, result, [OWN_COLUMNS, FRAGMENT]);
     builder.kernel[block].insts.extend(rest);
     builder.kernel.replace_uses(block, |value| if value == old { result } else { value });
 
     builder.block = body;
     let acc = builder.kernel.add_block_param(body, ty.clone());
-    let [a, b] = [dot.dot().b, dot.dot().a].map(|operand| builder.permute(operand, &SWAPPED));
+    let b = in_order(builder, dot.dot().b, [FRAGMENT, OWN_COLUMNS]);
+    let [a, b] = [b, dot.dot().a].map(|operand| builder.permute(operand, &SWAPPED));
     let sum = builder.value(dot.op, &[a, b, acc], ty);
     builder.kernel[body].yields.push(sum);
 }

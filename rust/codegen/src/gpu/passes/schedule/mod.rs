@@ -18,6 +18,7 @@ mod waits;
 use self::order::{Graph, Order, reorder};
 use super::slice::{Slice, hoist, lead, only_computes, positions};
 use crate::gpu::ir::{Block, Builder, Inst, Op, ScheduledKernel, Types, buffers, issues_since};
+use crate::gpu::roles::Roles;
 use crate::gpu::{Budget, REGISTER_FILE, SPARE_REGISTERS};
 use crate::layout::WARP_GROUP_BITS;
 use crate::{GpuOptions, Optimisation, Optimisations, Site};
@@ -42,7 +43,7 @@ pub struct Room {
 }
 
 impl Room {
-    fn new(function: &ScheduledKernel, options: &GpuOptions) -> Self {
+    fn new(function: &ScheduledKernel, options: &GpuOptions, roles: Roles) -> Self {
         let all = buffers(function);
         let live_with = |start: &usize| {
             let live = all.iter().filter(|other| other.life.contains(start));
@@ -51,7 +52,8 @@ impl Room {
         let bytes = all.iter().map(|buffer| live_with(buffer.life.start())).max().unwrap_or(1);
         let (threads, shared_limit) = (function.types.block_threads(), options.shared_limit);
         let rings_last = function.producer().is_some();
-        let most = if rings_last { 1 } else { options.capabilities().resident_threads / threads };
+        let is_alone = rings_last && roles != Roles::CoresidentProducer;
+        let most = if is_alone { 1 } else { options.capabilities().resident_threads / threads };
         let resident = (shared_limit / bytes).min(most);
         let registers = options.registers().saturating_sub(SPARE_REGISTERS);
         let shares_multiprocessor = threads == 1 << WARP_GROUP_BITS && resident > 1;
@@ -82,7 +84,7 @@ struct Scheduler {
 }
 
 pub fn run(function: &mut ScheduledKernel, options: &GpuOptions, budget: Budget) -> Outcome {
-    let (room, disabled) = (Room::new(function, options), options.disabled);
+    let (room, disabled) = (Room::new(function, options, budget.roles), options.disabled);
     let keeps_rings = budget.keeps_rings && !disabled.contains(Optimisation::HeadStart);
     let mut scheduler = Scheduler { room, disabled, keeps_rings, outcome: Outcome::default() };
     let ScheduledKernel { types, body, .. } = function;
