@@ -23,6 +23,8 @@ const LEAST_COLUMNS: u32 = 8;
 const SWAPPED: [u8; 2] = [1, 0];
 /// Of a thread, in each 16 columns of `b`.
 const OWN_COLUMNS: u32 = 2;
+/// Reordering made a product of 512 columns 4% slower.
+const MOST_REORDERED_COLUMNS: u32 = 128;
 
 /// The dots `to_reorder` get their columns reordered too.
 pub fn transpose_products(kernel: Kernel, to_reorder: &[Inst], options: &GpuOptions) -> Kernel {
@@ -96,7 +98,7 @@ fn gains(kernel: &Kernel, structure: &Structure, dot: Inst, warps: u32) -> bool 
     }
 }
 
-/// The dots of few rows whose `b` is made only from tiles in which two adjacent columns are one read. Tiles of
+/// The small dots whose `b` is made only from tiles in which two adjacent columns are one read. Tiles of
 /// 16-bit elements are better read by `ldmatrix`.
 pub fn dots_to_reorder(kernel: &Kernel, index: &IndexAnalysis) -> Vec<Inst> {
     let gains_by_it = |b: Value| {
@@ -114,9 +116,10 @@ pub fn dots_to_reorder(kernel: &Kernel, index: &IndexAnalysis) -> Vec<Inst> {
         tiles.peek().is_some() && tiles.all(lies_along_columns)
     };
     let mut dots = kernel.walk(Kernel::BODY);
-    let has_few_rows = |acc: Value| matches!(kernel.ty(acc).shape[..], [..WGMMA_ROWS, _]);
+    let is_small =
+        |acc: Value| matches!(kernel.ty(acc).shape[..], [..WGMMA_ROWS, ..=MOST_REORDERED_COLUMNS]);
     dots.retain(|&inst| {
-        kernel[inst].as_dot().is_some_and(|dot| has_few_rows(dot.acc) && gains_by_it(dot.b))
+        kernel[inst].as_dot().is_some_and(|dot| is_small(dot.acc) && gains_by_it(dot.b))
     });
     dots
 }
