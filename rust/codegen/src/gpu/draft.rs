@@ -145,8 +145,8 @@ impl Draft {
                 attempts.into_iter().find_map(|Attempt { roles, num_stages, programs }| {
                     let options = &GpuOptions { max_registers, num_stages, ..options.clone() };
                     let draft = Self::new(cx, numbering, options, Budget { roles, ..budget });
-                    let (limit, bytes) = (options.shared_limit, draft.shared_bytes);
-                    (bytes <= limit && resident_by_shared_memory(limit, bytes) >= programs)
+                    (resident_by_shared_memory(options.shared_limit, draft.shared_bytes)
+                        >= programs)
                         .then_some(draft)
                 });
             let mut draft = fitting.ok_or(Cause::SharedMemory)?;

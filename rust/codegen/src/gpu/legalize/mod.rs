@@ -35,7 +35,7 @@ pub fn legalize(mut kernel: Kernel, facts: &LaunchFacts, options: &GpuOptions) -
     let index = IndexAnalysis::without_hints(&kernel, facts);
     let (mut builder, mut to_reorder) = (Builder::new(kernel), Vec::new());
     if !options.disabled.contains(Optimisation::Columns) {
-        to_reorder = transpose::dots_to_reorder(&builder.kernel, &index);
+        to_reorder = transpose::sums_to_reorder(&builder.kernel, &index);
         columns::reorder_columns(&mut builder, &index, options.num_warps);
     }
     rewrite(&mut builder, Kernel::BODY, &index, options);

@@ -26,8 +26,8 @@ const OWN_COLUMNS: u32 = 2;
 /// Reordering made a product of 512 columns 4% slower.
 const MOST_REORDERED_COLUMNS: u32 = 128;
 
-/// The dots `to_reorder` get their columns reordered too.
-pub fn transpose_products(kernel: Kernel, to_reorder: &[Inst], options: &GpuOptions) -> Kernel {
+/// The sums `to_reorder` get their columns reordered too.
+pub fn transpose_products(kernel: Kernel, to_reorder: &[Value], options: &GpuOptions) -> Kernel {
     let has_wgmma =
         options.capabilities().wgmma && options.num_warps << LANE_BITS >= 1 << WARP_GROUP_BITS;
     if !has_wgmma || options.disabled.contains(Optimisation::Transpose) {
@@ -98,9 +98,9 @@ fn gains(kernel: &Kernel, structure: &Structure, dot: Inst, warps: u32) -> bool 
     }
 }
 
-/// The small dots whose `b` is made only from tiles in which two adjacent columns are one read. Tiles of
+/// The results of small dots whose `b` is made only from tiles in which two adjacent columns are one read. Tiles of
 /// 16-bit elements are better read by `ldmatrix`.
-pub fn dots_to_reorder(kernel: &Kernel, index: &IndexAnalysis) -> Vec<Inst> {
+pub fn sums_to_reorder(kernel: &Kernel, index: &IndexAnalysis) -> Vec<Value> {
     let gains_by_it = |b: Value| {
         let made_from = producers(kernel, [b], |inst| kernel[inst].op.is_elementwise());
         let loads =
@@ -115,29 +115,27 @@ pub fn dots_to_reorder(kernel: &Kernel, index: &IndexAnalysis) -> Vec<Inst> {
         let mut tiles = loads.filter(differs_by_row).peekable();
         tiles.peek().is_some() && tiles.all(lies_along_columns)
     };
-    let mut dots = kernel.walk(Kernel::BODY);
     let is_small =
         |acc: Value| matches!(kernel.ty(acc).shape[..], [..WGMMA_ROWS, ..=MOST_REORDERED_COLUMNS]);
-    dots.retain(|&inst| {
-        kernel[inst].as_dot().is_some_and(|dot| is_small(dot.acc) && gains_by_it(dot.b))
-    });
-    dots
+    let insts = kernel.walk(Kernel::BODY).into_iter().map(|inst| &kernel[inst]);
+    let dots =
+        insts.filter(|it| it.as_dot().is_some_and(|dot| is_small(dot.acc) && gains_by_it(dot.b)));
+    dots.map(InstData::result).collect()
 }
 
 /// Makes the loop carry the transposed sum too, which leaves the other one dead.
 fn transpose(
     builder: &mut Builder,
     structure: &Structure,
-    to_reorder: &[Inst],
+    to_reorder: &[Value],
     looped: Inst,
     at: usize,
 ) {
     let operands = builder.kernel.as_for(looped).expect("a `for`");
     let (body, init, sum) = (operands.body, operands.inits[at], operands.yields[at]);
     let dot = builder.kernel.producer(sum).expect("a dot").clone();
-    let reorders = to_reorder.iter().any(|&it| builder.kernel[it].results[..] == [sum]);
     let in_order = |builder: &mut Builder, tile: Value, run: [u32; 2]| {
-        if reorders { reordered(builder, tile, run) } else { tile }
+        if to_reorder.contains(&sum) { reordered(builder, tile, run) } else { tile }
     };
     let block = structure.block_of(looped);
     let insts = &mut builder.kernel[block].insts;
